@@ -20,7 +20,7 @@ cluster_boot:
   vm_groups:
     default:
       vm_spec:
-        GCP: {machine_type: n1-standard-2, zone: us-central1-a}
+        GCP: {machine_type: n1-standard-2}
         AWS: {machine_type: m5.large, zone: us-east-1}
         Azure: {machine_type: Standard_D2s_v3, zone: eastus}
       vm_count: null
@@ -45,6 +45,10 @@ def CheckPrerequisites(config: RunSpec) -> None:
             f"--cluster_boot_time_reboot cannot go with --cloud={config.machines[-1].cloud}, "
             "which never reboots."
         )
+
+
+def ExpectedMinutes(config: RunSpec) -> float:
+    return 5 + config.lifecycle.minutes_of_runs(5 if config.options.time_reboot else 0.1)
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:

@@ -18,7 +18,7 @@ device_query:
     default:
       vm_count: null
       vm_spec:
-        GCP: {machine_type: g2-standard-4, zone: us-central1-a, boot_disk_size: 50}
+        GCP: {machine_type: g2-standard-4, boot_disk_size: 50}
         AWS: {machine_type: g6.xlarge, zone: us-west-2, boot_disk_size: 50}
 """
 MAIN_METRICS = ("device_count", "memory_bytes", "cuda_cores")
@@ -30,6 +30,10 @@ _PROGRAM = "deviceQuery"
 def CheckPrerequisites(config: RunSpec) -> None:
     machines.check(config)
     cuda_samples.check_folder(config.options.samples_dir, _PROGRAM)
+
+
+def ExpectedMinutes(config: RunSpec) -> float:
+    return machines.SETUP_MINUTES + config.lifecycle.minutes_of_runs(0.5)
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:

@@ -11,7 +11,8 @@ from accelbench.benchmarks.storage.target import Target, clients, warn_if_locked
 from accelbench.benchmarks.storage.workloads import STOCK
 from accelbench.config.settings import LOCAL
 from accelbench.config.specs import RunSpec
-from accelbench.packages import page_cache, python_environment, workload
+from accelbench.packages import page_cache, python_environment
+from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.sample import Sample
@@ -26,7 +27,7 @@ dlio:
     default:
       vm_count: null
       vm_spec:
-        GCP: {machine_type: n1-standard-16, zone: us-central1-b, boot_disk_size: 50}
+        GCP: {machine_type: n1-standard-16, boot_disk_size: 50}
         AWS: {machine_type: m6i.4xlarge, zone: us-west-2, boot_disk_size: 50}
         Azure: {machine_type: Standard_D16s_v5, zone: westus2, boot_disk_size: 50}
       disk_spec:
@@ -86,7 +87,7 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     spec.accelerators_used = ()
     vms, target, scale = clients(spec), Target(spec), spec.config.software.scale
     if not scale:
-        has_accelerator = workload.accelerators_of(vms[0])
+        has_accelerator = accelerators_of(vms[0])
         scale = _scale_with_accelerator(spec.options) if has_accelerator else "mini"
     planned = plan.make(spec.options, scale)
     refusals.check(planned, len(vms))

@@ -9,6 +9,7 @@ from accelbench import errors, progress
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.gpu_tools import bandwidth_test, machines
 from accelbench.benchmarks.gpu_tools.samples_options import SamplesOptions
+from accelbench.benchmarks.training import ordered
 from accelbench.config.options import option
 from accelbench.config.specs import RunSpec
 from accelbench.packages import cuda_samples, cuda_toolkit
@@ -21,13 +22,16 @@ gpu_pcie_bandwidth:
   vm_groups:
     default:
       vm_spec:
-        GCP: {machine_type: g2-standard-4, zone: us-central1-a, boot_disk_size: 50}
+        GCP: {machine_type: g2-standard-4, boot_disk_size: 50}
         AWS: {machine_type: g6.xlarge, zone: us-west-2, boot_disk_size: 50}
 """
 _METRICS = {each: f"{each.capitalize()} bandwidth" for each in bandwidth_test.DIRECTIONS}
 MAIN_METRICS = tuple(f"{metric}, mean" for metric in _METRICS.values())
 
 _PROGRAM = "bandwidthTest"
+_QUICK_SIZES = (32 * 10**6, 32 * 10**6, 1)
+_COPIES_OF_EACH_SIZE = 200  # A hundred each way.
+_SLOWEST_BYTES_PER_SECOND = 6e9  # PCIe 3.0 with eight lanes.
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "min": min,
     "max": max,
@@ -65,6 +69,15 @@ def CheckPrerequisites(config: RunSpec) -> None:
     if len(config.machines) > 1:
         raise errors.Config.InvalidValue(f"{BENCHMARK_NAME} measures one machine.")
     cuda_samples.check_folder(config.options.samples_dir, _PROGRAM)
+
+
+def ExpectedMinutes(config: RunSpec) -> float:
+    options, gpus = config.options, ordered.gpus_in_all(config) or 8
+    start, stop, step = options.transfer_sizes if options.mode == "range" else _QUICK_SIZES
+    sizes = range(start, stop + 1, step)
+    copied = len(sizes) * (sizes[0] + sizes[-1]) / 2 * _COPIES_OF_EACH_SIZE
+    seconds = options.iterations * gpus * (2 + copied / _SLOWEST_BYTES_PER_SECOND)
+    return machines.SETUP_MINUTES + config.lifecycle.minutes_of_runs(seconds / 60)
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:

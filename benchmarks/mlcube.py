@@ -23,7 +23,7 @@ mlcube:
   vm_groups:
     default:
       vm_spec:
-        GCP: {machine_type: a2-highgpu-1g, zone: us-central1-b, boot_disk_size: 200}
+        GCP: {machine_type: a2-highgpu-1g, boot_disk_size: 200}
         AWS: {machine_type: g5.2xlarge, zone: us-west-2, boot_disk_size: 200}
         Azure: {machine_type: Standard_NC24ads_A100_v4, zone: westus2, boot_disk_size: 200}
       disk_spec:

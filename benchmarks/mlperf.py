@@ -27,7 +27,7 @@ mlperf:
     default:
       vm_count: null
       vm_spec:
-        GCP: {machine_type: a2-highgpu-8g, zone: us-central1-b, boot_disk_size: 200}
+        GCP: {machine_type: a2-highgpu-8g, boot_disk_size: 200}
         AWS: {machine_type: p4d.24xlarge, zone: us-west-2, boot_disk_size: 200}
         Azure: {machine_type: Standard_ND96asr_v4, zone: westus2, boot_disk_size: 200}
       disk_spec:
@@ -107,10 +107,17 @@ def OtherData(config: RunSpec) -> list[tuple[Source, list[File]]]:
     return _implementation(config).other_data()
 
 
+def NeedsScratchDisk(config: RunSpec) -> bool:
+    return _implementation(config).needs_scratch_disk()
+
+
+def Caveats(config: RunSpec) -> list[str]:
+    return _implementation(config).caveats()
+
+
 def ExpectedMinutes(config: RunSpec) -> float:
     setup, each = _implementation(config).minutes()
-    runs = _run_count(config) * config.lifecycle.run_stage_iterations
-    return setup + each * runs + config.lifecycle.run_stage_time / 60
+    return setup + config.lifecycle.minutes_of_runs(each * _run_count(config))
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:

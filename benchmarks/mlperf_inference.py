@@ -10,6 +10,7 @@ from accelbench.benchmarks.inference.options import NVIDIA, OURS, Common, Portab
 from accelbench.benchmarks.inference.ours import Ours
 from accelbench.config.options import declared
 from accelbench.config.specs import RunSpec
+from accelbench.datasets import staging
 from accelbench.datasets.sources import File, Source
 from accelbench.sample import Sample
 
@@ -20,7 +21,7 @@ mlperf_inference:
   vm_groups:
     default:
       vm_spec:
-        GCP: {machine_type: a2-highgpu-1g, zone: us-central1-b, boot_disk_size: 200}
+        GCP: {machine_type: a2-highgpu-1g, boot_disk_size: 200}
         AWS: {machine_type: p4d.24xlarge, zone: us-west-2, boot_disk_size: 200}
         Azure: {machine_type: Standard_ND96asr_v4, zone: westus2, boot_disk_size: 200}
       disk_spec:
@@ -65,6 +66,10 @@ def DataSets(config: RunSpec) -> list[str]:
 
 def OtherData(config: RunSpec) -> list[tuple[Source, list[File]]]:
     return ours.other_data() if (ours := _ours(config)) else harness.other_data(config)
+
+
+def NeedsScratchDisk(config: RunSpec) -> bool:
+    return staging.needs_scratch_disk(config) if _ours(config) else True
 
 
 def ExpectedMinutes(config: RunSpec) -> float:

@@ -20,9 +20,9 @@ mlperf_inference_cpu:
   vm_groups:
     default:
       vm_spec:
-        GCP: {machine_type: n2-standard-16, zone: us-central1-b, boot_disk_size: 400}
-        AWS: {machine_type: m6i.4xlarge, zone: us-west-2, boot_disk_size: 400}
-        Azure: {machine_type: Standard_D16s_v5, zone: westus2, boot_disk_size: 400}
+        GCP: {machine_type: n2-standard-16, boot_disk_size: 200}
+        AWS: {machine_type: m6i.4xlarge, zone: us-west-2, boot_disk_size: 200}
+        Azure: {machine_type: Standard_D16s_v5, zone: westus2, boot_disk_size: 200}
 """
 MAIN_METRICS = mlperf_inference.MAIN_METRICS
 

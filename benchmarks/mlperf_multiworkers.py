@@ -15,6 +15,7 @@ MAIN_METRICS = mlperf.MAIN_METRICS
 
 Options, CheckPrerequisites = mlperf.Options, mlperf.CheckPrerequisites
 DataSets, OtherData, ExpectedMinutes = mlperf.DataSets, mlperf.OtherData, mlperf.ExpectedMinutes
+NeedsScratchDisk, Caveats = mlperf.NeedsScratchDisk, mlperf.Caveats
 Prepare, Run, Cleanup = mlperf.Prepare, mlperf.Run, mlperf.Cleanup
 Resume, HasMoreRuns = mlperf.Resume, mlperf.HasMoreRuns
 

@@ -8,6 +8,7 @@ from accelbench.benchmarks.training import fixed_length
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.job import Job, Scale
 from accelbench.config.options import option
+from accelbench.datasets import staging
 from accelbench.sample import Sample
 
 BENCHMARK_NAME = "mnist"
@@ -62,3 +63,4 @@ CheckPrerequisites, DataSets, Prepare, Cleanup = (
     _JOB.cleanup,
 )
 ExpectedMinutes = _JOB.expected_minutes
+NeedsScratchDisk = staging.needs_scratch_disk

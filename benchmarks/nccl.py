@@ -30,11 +30,13 @@ nccl:
     default:
       vm_count: null
       vm_spec:
-        GCP: {machine_type: a2-highgpu-8g, zone: us-central1-b, boot_disk_size: 100}
+        GCP: {machine_type: a2-highgpu-8g, boot_disk_size: 100}
         AWS: {machine_type: p4d.24xlarge, zone: us-west-2, boot_disk_size: 100}
 """
 MAIN_METRICS = ("avg_busbw_mean", "max_out_of_place_algbw_mean")
 
+_START_SECONDS, _WARM_UP_CALLS = 20, 5
+_SLOWEST_BYTES_PER_SECOND = 1e9  # TCP on one network card.
 _PASSED_ON = ("minbytes", "maxbytes", "stepfactor", "ngpus", "nthreads", "iters")
 
 
@@ -55,6 +57,15 @@ def CheckPrerequisites(config: RunSpec) -> None:
             "A new machine has no nccl-tests. Give a build that is here with --nccl_tests_dir, "
             "or an --image that has one. For a folder of the image, add --nonccl_install_tests."
         )
+
+
+def ExpectedMinutes(config: RunSpec) -> float:
+    options: Options = config.options
+    # The sizes sum to at most twice the largest, and each goes out and back, in place and not.
+    moved = 8 * bytes_in(options.maxbytes) * (options.iters + _WARM_UP_CALLS)
+    each = _START_SECONDS + moved / _SLOWEST_BYTES_PER_SECOND + options.seconds_between_runs
+    seconds = each * options.num_runs * len(options.operations)
+    return machines.SETUP_MINUTES + config.lifecycle.minutes_of_runs(seconds / 60)
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:

@@ -11,13 +11,14 @@ from accelbench import errors, progress
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.pnetcdf import inputs, log
 from accelbench.benchmarks.pnetcdf.options import Options
+from accelbench.benchmarks.training.estimates import SETUP_MINUTES
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.implementation import not_comparable
-from accelbench.benchmarks.training.job import SETUP_MINUTES
 from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import RunSpec
 from accelbench.findings import Finding
-from accelbench.packages import micromamba, pnetcdf, python_environment, workload
+from accelbench.packages import micromamba, pnetcdf, python_environment
+from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.remote.vm import Vm
@@ -33,7 +34,7 @@ pnetcdf_mnist:
     default:
       vm_count: null
       vm_spec:
-        GCP: {machine_type: n2-standard-8, zone: us-central1-a, boot_disk_size: 50}
+        GCP: {machine_type: n2-standard-8, boot_disk_size: 50}
         AWS: {machine_type: m6i.2xlarge, zone: us-west-2, boot_disk_size: 50}
 """
 MAIN_METRICS = ("Accuracy", "Loss", "Examples Per Second")
@@ -87,14 +88,13 @@ def CheckPrerequisites(config: RunSpec) -> None:
 
 def ExpectedMinutes(config: RunSpec) -> float:
     each = _MINUTES_AN_EPOCH * _epochs(config.options, config.software.scale or "full")
-    flags = config.lifecycle
-    return SETUP_MINUTES + each * flags.run_stage_iterations + flags.run_stage_time / 60
+    return SETUP_MINUTES + config.lifecycle.minutes_of_runs(each)
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
     options, software = spec.options, spec.config.software
     wants_gpus = not (options.cpu_only or software.cpu_stand_in)
-    has_gpus = wants_gpus and all(in_parallel(workload.accelerators_of, spec.vms))
+    has_gpus = wants_gpus and all(in_parallel(accelerators_of, spec.vms))
     spec.device = "cuda" if has_gpus else "cpu"
     spec.accelerators_used = None if has_gpus else ()
     with_gpus = "full" if inputs.is_given(spec.config) else "short"

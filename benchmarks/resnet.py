@@ -9,6 +9,7 @@ from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.job import Job, Scale
 from accelbench.config.options import option
 from accelbench.config.specs import RunSpec
+from accelbench.datasets import staging
 from accelbench.sample import Sample
 
 BENCHMARK_NAME = "resnet"
@@ -87,3 +88,5 @@ CheckPrerequisites, DataSets, Prepare, Cleanup = (
     _JOB.prepare,
     _JOB.cleanup,
 )
+NeedsScratchDisk = staging.needs_scratch_disk
+Caveats = _JOB.caveats

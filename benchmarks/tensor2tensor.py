@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.training import fixed_length
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.job import Job, Scale
 from accelbench.config.options import option
+from accelbench.config.specs import RunSpec
+from accelbench.datasets import staging
 from accelbench.sample import Sample
 
 BENCHMARK_NAME = "tensor2tensor"
@@ -62,6 +64,11 @@ class Options(fixed_length.Options):
     batch_size: int | None = option(None, "Global, in pairs. Default: 64 a device.", minimum=1)
 
 
+def ExpectedMinutes(config: RunSpec) -> float:
+    work = max(config.options.train_steps / 1000, 1)
+    return replace(_JOB, full_minutes=_JOB.full_minutes * work).expected_minutes(config)
+
+
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     options = spec.options
     spec.run_labels["model"] = options.model
@@ -85,4 +92,4 @@ CheckPrerequisites, DataSets, Prepare, Cleanup = (
     _JOB.prepare,
     _JOB.cleanup,
 )
-ExpectedMinutes = _JOB.expected_minutes
+NeedsScratchDisk = staging.needs_scratch_disk

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from accelbench.packages import (
     docker,
     nvidia_docker,
-    nvidia_driver,
     python_environment,
     workload_image,
 )
-from accelbench.remote.vm import Accelerators, Vm
+from accelbench.packages.devices import accelerators_of
+from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
 
@@ -35,18 +35,6 @@ class Program(NamedTuple):
     """What the program must find: cpu, gpu or tpu."""
     devices: int | None
     """How many on this machine, if that is known."""
-
-
-def accelerators_of(vm: Vm) -> Accelerators | None:
-    """What the machine was ordered with. For the user's own, the GPUs that it leaves to us."""
-    if vm.is_rented or not vm.system.has_nvidia_gpu or (vm.seat and not vm.accelerators):
-        return vm.accelerators
-    nvidia_driver.record(vm)
-    if vm.accelerators:  # Of a Slurm node's GPUs, the others are not ours.
-        vm.labels["num_gpus"] = vm.accelerators.count
-    if not vm.labels["num_gpus"]:
-        return None
-    return Accelerators("gpu", vm.labels["gpu_name"], vm.labels["num_gpus"])
 
 
 def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str] = ()) -> Program:

@@ -81,9 +81,18 @@ class GroupReader:
         for name in nodes.keys() & tpus.keys():
             raise tpus[name].invalid("a group of vm_groups has this name too.")
         has_own_hosts = bool(self._pool) or any(n.child("static_vms").value for n in nodes.values())
-        return {name: self._vm_group(node, has_own_hosts) for name, node in nodes.items()} | {
-            name: self._tpu_group(node) for name, node in tpus.items()
+        groups = {
+            name: replace(
+                self._vm_group(node, has_own_hosts),
+                has_own_disks=self._names_disks(user.child("vm_groups").child(name)),
+            )
+            for name, node in nodes.items()
         }
+        return groups | {name: self._tpu_group(node) for name, node in tpus.items()}
+
+    def _names_disks(self, group: Node) -> bool:
+        in_flags = self._flags.keys() & {*_DISK_FLAGS, "data_root"}
+        return bool(in_flags or group.mapping().keys() & {"disk_spec", "disk_count"})
 
     def _is_asked_for(self, group: Node) -> bool:
         places = [self._flags, *(entry.mapping() for _, entry in group.child("vm_spec").entries())]

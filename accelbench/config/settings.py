@@ -102,6 +102,10 @@ class Lifecycle:
         False, "Tears down after a failure even if --run_stage leaves teardown out."
     )
 
+    def minutes_of_runs(self, each: float) -> float:
+        """Of all the calls of Run, given those of one."""
+        return each * self.run_stage_iterations + self.run_stage_time / 60
+
 
 @dataclass(frozen=True)
 class Software:
@@ -120,6 +124,9 @@ class Software:
     )
     container_base_image: str = option(
         "python:3.12-slim-bookworm", "What the workload's image is built on."
+    )
+    workload_python: str | None = option(
+        None, "A Python on the machines that runs the workload as it is. Nothing is installed."
     )
     workload_wheels: str | None = option(
         None, "A folder of wheels on this machine, for machines that reach no package index."

@@ -102,10 +102,12 @@ class TpuGroupSpec:
 @dataclass(frozen=True)
 class OrderedGpus:
     model: str
-    """As --gpu_type spells it."""
+    """As --gpu_type spells it, or a TPU's generation."""
     number: int
     tpu_devices: int = 0
     """What a TPU has in their place, on all of its workers, as JAX counts them."""
+    share: float = 1
+    """Less, if the machine has only a part of one GPU."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,8 @@ class MachineSpec:
     os_type: str | None = None
     gpus: OrderedGpus | None = None
     """What its cloud says that it comes with. None if only the machine can tell."""
+    vcpus: int | None = None
+    """The same, on all of a slice's workers."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,8 @@ class VmGroupSpec:
     placement_group_name: str | None = None
     provision_order: int = 0
     provision_delay_seconds: float = 0
+    has_own_disks: bool = False
+    """The user said something about its scratch disks, so they are more than a default."""
 
     @property
     def vm_count(self) -> int:
@@ -145,6 +151,12 @@ class VmGroupSpec:
     @property
     def cloud(self) -> str | None:
         return self.machines[-1].cloud if self.machines else None
+
+    def without_default_disks(self) -> "VmGroupSpec":
+        if self.has_own_disks:
+            return self
+        bare = (each if each.host else replace(each, disks=()) for each in self.machines)
+        return replace(self, machines=tuple(bare))
 
 
 def _unsigned(name: str, value: Any) -> Any:

@@ -19,6 +19,7 @@ _log = logging.getLogger(__name__)
 
 METRICS = ("staging_time", "staging_rate")
 
+_MOST_ON_A_BOOT_DISK = 10 * catalogue.GB
 _MAKE_DATA_FOLDER = """
 test -e /data || if [ -n "$2" ]; then ln -s "$2" /data; else install -d -o "$1" /data; fi
 """
@@ -126,6 +127,16 @@ def note(vm: Vm, moved: transfer.Moved, seconds: float, **labels: str) -> None:
     vm.pending_samples.append(Sample("staging_time", seconds, "seconds", facts))
     if moved.size:
         vm.pending_samples.append(Sample("staging_rate", moved.size / seconds / 1e6, "MB/s", facts))
+
+
+def needs_scratch_disk(run: RunSpec) -> bool:
+    """Whether it stages more than a boot disk should be asked to hold."""
+    staged = (
+        name
+        for name in run.datasets
+        if run.data.whole_of(name) not in run.snapshots and not path_on_machine(run, name)
+    )
+    return sum(catalogue.named(name).raw_bytes for name in staged) > _MOST_ON_A_BOOT_DISK
 
 
 def root_on(vm: Vm, run: RunSpec) -> str:

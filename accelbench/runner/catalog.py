@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from accelbench import errors
 from accelbench.benchmark_spec import Finished
@@ -23,6 +23,7 @@ from accelbench.sample import Sample
 FlagScope = Callable[[Mapping[str, Any]], AbstractContextManager[object]]
 """Makes a run's flags visible to a module that reads absl's global ones."""
 
+_T = TypeVar("_T")
 _SHIPPED = Path(__file__).parent.parent / "benchmarks"
 PREPARE_FUNCTIONS = {
     "prepare_system": "PrepareSystem",
@@ -62,21 +63,29 @@ class Benchmark:
         return tuple(getattr(self.module, "MAIN_METRICS", ()))
 
     def expected_minutes(self, run: RunSpec) -> float | None:
-        estimate = getattr(self.module, "ExpectedMinutes", None)
-        with self.flag_scope(run.flags), _blaming(self.module.__file__, "ExpectedMinutes"):
-            return float(estimate(run)) if estimate else None
+        return self._ask("ExpectedMinutes", run, float)
 
     def with_data(self, run: RunSpec) -> RunSpec:
-        """The run, with the data sets that its module's `DataSets` names."""
-        if not hasattr(self.module, "DataSets"):
-            return run
-        with self.flag_scope(run.flags), _blaming(self.module.__file__, "DataSets"):
-            names = list(self.module.DataSets(run))
-        return replace(run, datasets={name: run.data.location(name) for name in names})
+        """The run, with the data sets that it will stage, and no disk that it has no use for."""
+        names = self._ask("DataSets", run, list) or ()
+        run = replace(run, datasets={name: run.data.location(name) for name in names})
+        if self._ask("NeedsScratchDisk", run, bool) is False:
+            groups = {name: group.without_default_disks() for name, group in run.vm_groups.items()}
+            return replace(run, vm_groups=groups)
+        return run
 
     def diagnose(self, run: RunSpec) -> list[Finding]:
-        with self.flag_scope(run.flags), _blaming(self.module.__file__, "Diagnose"):
-            return list(self.module.Diagnose(run)) if hasattr(self.module, "Diagnose") else []
+        return self._ask("Diagnose", run, list) or []
+
+    def caveats(self, run: RunSpec) -> list[str]:
+        return self._ask("Caveats", run, list) or []
+
+    def _ask(self, hook: str, run: RunSpec, kind: Callable[[Any], _T]) -> _T | None:
+        """None if the module has no such function."""
+        if not hasattr(self.module, hook):
+            return None
+        with self.flag_scope(run.flags), _blaming(self.module.__file__, hook):
+            return kind(getattr(self.module, hook)(run))
 
     def compare(self, run: Finished, others: Sequence[Finished]) -> list[Sample]:
         with self.flag_scope(run.config.flags), _blaming(self.module.__file__, "Compare"):

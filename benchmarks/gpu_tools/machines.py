@@ -5,6 +5,9 @@ from accelbench.benchmarks.training import ordered
 from accelbench.config.settings import SLURM
 from accelbench.config.specs import RunSpec
 
+SETUP_MINUTES = 15
+"""Booting, and on a bare image a driver with its reboot."""
+
 
 def check(config: RunSpec) -> None:
     if config.tpu_groups or not config.machines:

@@ -18,7 +18,8 @@ from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, sources, staging
 from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import inference
-from accelbench.packages import nvidia_driver, python_environment, workload
+from accelbench.packages import nvidia_driver, python_environment
+from accelbench.packages.devices import accelerators_of
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -120,12 +121,12 @@ class Ours:
 
     def expected_minutes(self) -> float:
         """For the worst case: a search, and a few tries at full length."""
-        has_data, flags = bool(self.datasets()), self.config.lifecycle
+        has_data = bool(self.datasets())
         scale = self.config.software.scale or ("full" if has_data else "short")
         each = 10 + 4 * (self.options.seconds or _SCALES[scale].seconds) / 60
         size = sum(catalogue.named(name).raw_bytes for name in self.datasets())
         setup = _SETUP_MINUTES + size / _STAGING_BYTES_PER_MINUTE
-        return setup + each * flags.run_stage_iterations + flags.run_stage_time / 60
+        return setup + self.config.lifecycle.minutes_of_runs(each)
 
     def prepare(self, spec: BenchmarkSpec[Any]) -> None:
         provider = self._choose_provider(spec)
@@ -166,7 +167,7 @@ class Ours:
 
     def _choose_provider(self, spec: BenchmarkSpec[Any]) -> str:
         vm, asked = spec.vms[0], self.options.provider
-        if asked == "cpu" or vm.software.cpu_stand_in or not workload.accelerators_of(vm):
+        if asked == "cpu" or vm.software.cpu_stand_in or not accelerators_of(vm):
             if asked not in (None, "cpu") and not vm.software.cpu_stand_in:
                 raise errors.Setup.InvalidSetupError(
                     f"The provider {asked} needs an NVIDIA GPU, and {vm.name} has none."

@@ -42,8 +42,11 @@ def config_of(name: str, description: str) -> str:
     default:
       vm_count: null
       vm_spec:
-        GCP: {{machine_type: g2-standard-8, zone: us-central1-a, boot_disk_size: 300}}
-        AWS: {{machine_type: g6.2xlarge, zone: us-west-2, boot_disk_size: 300}}
+        GCP: {{machine_type: g2-standard-8, boot_disk_size: 100}}
+        AWS: {{machine_type: g6.2xlarge, zone: us-west-2, boot_disk_size: 100}}
+      disk_spec:
+        GCP: {{disk_size: 300, mount_point: /scratch}}
+        AWS: {{disk_size: 300, mount_point: /scratch}}
 """
 
 

@@ -44,6 +44,13 @@ class Implementation(ABC):
         """What it stages from outside the catalogue. This may use the network."""
         return []
 
+    def needs_scratch_disk(self) -> bool:
+        return True
+
+    def caveats(self) -> list[str]:
+        """What may spoil the result, as far as the config tells."""
+        return []
+
     @abstractmethod
     def minutes(self) -> tuple[float, float]:
         """What the set-up is expected to take, and what each run."""

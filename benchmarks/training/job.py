@@ -10,24 +10,21 @@ from typing import Any, NamedTuple
 
 from accelbench import errors, progress
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.training import ordered
+from accelbench.benchmarks.training import estimates, ordered
 from accelbench.benchmarks.training.implementation import not_comparable, trainers
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, staging
 from accelbench.mlperf import log
 from accelbench.packages import page_cache, python_environment, workload
+from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
 
-SETUP_MINUTES = 10
-
 _COORDINATOR_PORT = 8476
 _OWN_PORTS = range(20000, 30000)  # Below those that the kernel hands out.
-_STAGING_BYTES_PER_MINUTE = 10e9
-_SHORT_RUN_MINUTES = 5
 
 
 class Scale(NamedTuple):
@@ -66,17 +63,28 @@ class Job:
         might = is_given and (scale is None or (scale == "mini" and self.mini_takes_data))
         return [self.dataset] if scale == "full" or might else []
 
-    def minutes(self, config: RunSpec) -> tuple[float, float]:
-        """For the set-up, and for each run."""
-        if config.software.scale == "mini" or not self.datasets(config):
-            return SETUP_MINUTES, _SHORT_RUN_MINUTES
-        size = 0 if config.snapshots else catalogue.named(self.dataset).raw_bytes
-        slowness = max(8 / (ordered.gpus_in_all(config) or 8), 1)
-        return SETUP_MINUTES + size / _STAGING_BYTES_PER_MINUTE, self.full_minutes * slowness
+    def minutes(self, config: RunSpec, short_length: float = 1) -> tuple[float, float]:
+        """For the set-up, and for each run. `short_length` is a multiple of the default."""
+        if self._may_be_full(config):
+            setup = estimates.setup_minutes(config, self.dataset)
+            return setup, estimates.full_minutes(config, self.dataset, self.full_minutes)
+        setup = estimates.setup_minutes(config, None)
+        if config.software.scale == "mini":
+            return setup, estimates.MINI_MINUTES
+        return setup, estimates.short_minutes(config, short_length)
+
+    def caveats(self, config: RunSpec) -> list[str]:
+        return list(estimates.caveats(config, self.dataset)) if self._may_be_full(config) else []
+
+    def _may_be_full(self, config: RunSpec) -> bool:
+        """Without --scale, machines that are known to have no accelerator get `mini`."""
+        if config.software.scale:
+            return config.software.scale == "full"
+        return bool(self.datasets(config)) and not ordered.is_cpu_only(config)
 
     def expected_minutes(self, config: RunSpec) -> float:
-        (setup, each), flags = self.minutes(config), config.lifecycle
-        return setup + each * flags.run_stage_iterations + flags.run_stage_time / 60
+        setup, each = self.minutes(config)
+        return setup + config.lifecycle.minutes_of_runs(each)
 
     def prepare(self, spec: BenchmarkSpec[Any], *, scratch_folder: str | None = None) -> None:
         """`scratch_folder` is one more that the workload may write to."""
@@ -110,7 +118,7 @@ class Job:
     def _scale(self, spec: BenchmarkSpec[Any]) -> str:
         if asked := spec.config.software.scale:
             return asked
-        if not workload.accelerators_of(trainers(spec)[0]):
+        if not accelerators_of(trainers(spec)[0]):
             return "mini"
         return "full" if spec.config.datasets else "short"
 

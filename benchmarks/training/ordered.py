@@ -19,3 +19,8 @@ def gpus_in_all(run: RunSpec) -> int | None:
 
 def tpu_devices_in_all(run: RunSpec) -> int:
     return sum(machine.gpus.tpu_devices for machine in run.machines if machine.gpus)
+
+
+def is_cpu_only(run: RunSpec) -> bool:
+    """False too if only the machines can tell."""
+    return all(gpus_of(machine) == 0 for machine in run.machines) and not tpu_devices_in_all(run)

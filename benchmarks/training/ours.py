@@ -15,11 +15,13 @@ from accelbench.benchmarks.training.report import Report
 from accelbench.config.checks import check_absolute
 from accelbench.config.options import option
 from accelbench.config.spelling import suggest
+from accelbench.datasets import staging
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
 
 _PATCH_SIZE = 128
+_SHORT_STEPS, _SHORT_BLOCKS = 50, 5
 _JOBS = {
     "resnet": Job(
         "mlperf_resnet",
@@ -103,7 +105,15 @@ class Ours(Implementation):
         return self._job.datasets(self.config)
 
     def minutes(self) -> tuple[float, float]:
-        return self._job.minutes(self.config)
+        options = self.config.options
+        steps = (options.steps or _SHORT_STEPS) * (options.max_epochs or _SHORT_BLOCKS)
+        return self._job.minutes(self.config, steps / (_SHORT_STEPS * _SHORT_BLOCKS))
+
+    def needs_scratch_disk(self) -> bool:
+        return staging.needs_scratch_disk(self.config) or bool(self.config.options.decoded_cache)
+
+    def caveats(self) -> list[str]:
+        return self._job.caveats(self.config)
 
     def prepare(self, spec: BenchmarkSpec[Any]) -> None:
         options = spec.options

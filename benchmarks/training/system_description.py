@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from accelbench.mlperf.training import TrainingRun
-from accelbench.packages import workload
+from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Vm
 
 _LEFT_TO_THE_SUBMITTER = (
@@ -19,7 +19,7 @@ def describe(vms: Sequence[Vm], run: TrainingRun) -> dict[str, str]:
     vm, found = vms[0], run.value("environment")
     environment = found if isinstance(found, dict) else {}
     cpu, labels = vm.system.lscpu.data, vm.labels
-    chips = None if vm.software.cpu_stand_in else workload.accelerators_of(vm)
+    chips = None if vm.software.cpu_stand_in else accelerators_of(vm)
     machine = vm.machine_type or (f"{chips.count}x_{chips.model}" if chips else "cpu")
     free = vm.RemoteCommand(["df", "--output=fstype,size", "-BG", vm.GetScratchDir()])[0].split()
     software = {**{name: labels.get(name) for name in _SOFTWARE}, **environment}

@@ -8,6 +8,7 @@ import pytest
 from accelbench import errors
 from accelbench.benchmarks.vendors import batch, workspace
 from accelbench.packages import docker, nvidia_docker, workload
+from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Accelerators, Seat
 from tests.lab import apt, gpu_machine
 from tests.machines import open_vm
@@ -88,13 +89,13 @@ def test_a_container_gets_only_the_gpus_of_the_run(host, tmp_path):
     host.path("/home/bench/.bashrc").write_text("export CUDA_VISIBLE_DEVICES=1\n")
     with open_vm(tmp_path, host.static_vm()) as vm:
         assert nvidia_docker.run_arguments(vm) == [f'--gpus="device={UUID(1)}"', *devices[::2]]
-        assert workload.accelerators_of(vm) == Accelerators("gpu", "NVIDIA L4", 1)
+        assert accelerators_of(vm) == Accelerators("gpu", "NVIDIA L4", 1)
         with pytest.raises(errors.Config.InvalidValue, match="takes every GPU"):
             batch.BatchWorkspace._require_every_gpu(SimpleNamespace(_submission="It"), vm)
 
     host.path("/home/bench/.bashrc").write_text("export CUDA_VISIBLE_DEVICES=\n")
     with open_vm(tmp_path, host.static_vm()) as vm:
-        assert workload.accelerators_of(vm) is None
+        assert accelerators_of(vm) is None
         with pytest.raises(errors.Config.InvalidValue, match="no GPU"):
             nvidia_docker.run_arguments(vm)
 

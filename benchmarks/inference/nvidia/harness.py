@@ -37,7 +37,8 @@ def check(config: RunSpec) -> None:
 def expected_minutes(config: RunSpec) -> float:
     is_search = Plan(config).scenario == "Server" and not config.options.qps
     trials, tests = (rates.MOST_TRIALS, 2) if is_search else (1, 1)
-    return _SET_UP_MINUTES + trials * _TRIAL_MINUTES + tests * _TEST_MINUTES
+    each = trials * _TRIAL_MINUTES + tests * _TEST_MINUTES
+    return _SET_UP_MINUTES + config.lifecycle.minutes_of_runs(each)
 
 
 def other_data(config: RunSpec) -> list[tuple[Source, list[File]]]:
