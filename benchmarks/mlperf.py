@@ -152,11 +152,13 @@ def _train(spec: BenchmarkSpec[Options], *, rejoins: bool) -> Iterator[Sample]:
 
     report = Report(log_path, rule)
     spec.timed = report.timed
-    spec.run_labels |= {"converged": not report.problem, "seed": seed}
+    spec.run_labels["seed"] = seed
+    if has_target := spec.run_labels["scale"] != "short":
+        spec.run_labels["converged"] = not report.problem
     yield from implementation.samples(spec, report)
     yield from report.results()
     yield from report.curves.samples()
-    if spec.run_labels["scale"] == "short":  # It has no target to converge to.
+    if not has_target:
         yield Sample("speed", report.speed, "samples/sec")
         run_set.count(spec, size)
         return
