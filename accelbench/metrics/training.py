@@ -83,6 +83,13 @@ _PERFORMANCE = Table(
             "Three times the forward pass's products, over the chip's dense bfloat16 peak, "
             "where that is known",
         ),
+        Metric(
+            "peak_device_memory",
+            "GiB",
+            NEITHER,
+            "The most that JAX held at once on the fullest device, compiling included. A CPU "
+            "gives none",
+        ),
     ),
 )
 _SCALING = Table(
