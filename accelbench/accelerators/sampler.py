@@ -21,6 +21,7 @@ FIELDS = (
 )
 """As nvidia-smi names them. The program for TPUs writes the same columns."""
 _BEFORE_DRIVER_535 = (*FIELDS[:-1], "clocks_throttle_reasons.active")
+_LIMITS = ("enforced.power.limit", "power.default_limit")
 _START = """
 file=$1 seconds=$2
 shift 2
@@ -55,6 +56,8 @@ class Sampler:
         self._kind = kind
         self._file = f"{vm.transport.folder}/telemetry_{run_number}.csv"
         self._has_started = False
+        self.lowered_limits: dict[str, str] = {}
+        """For each GPU whose power limit was below its default at the start, what the two are."""
 
     def start(self, period: float, used: Sequence[str] | None) -> None:
         """Does nothing if an earlier controller has, or if the run has none of the GPUs."""
@@ -63,9 +66,15 @@ class Sampler:
             python = python_environment.command(vm, "telemetry", "cpu")
             command = [*python, "-m", "workloads.telemetry", str(period)]
         else:
-            found = gpus.ours(vm, ["driver_version"], used)
+            found = gpus.ours(vm, ["driver_version", *_LIMITS], used)
             if not found:
                 return
+            for gpu in found:
+                limit, default = (smi.number(gpu[field]) for field in _LIMITS)
+                if limit and default and limit < default:
+                    self.lowered_limits[self._name(str(gpu["index"]))] = (
+                        f"a power limit of {limit:g} W, where its default is {default:g} W"
+                    )
             is_old = int(str(found[0]["driver_version"]).partition(".")[0]) < 535
             command = [
                 *("stdbuf", "-oL", "nvidia-smi", "--format=csv,noheader,nounits"),
@@ -92,8 +101,11 @@ class Sampler:
         path = vm.output_folder / Path(self._file).name
         vm.PullFile(path, self._file)
         devices = parse(path.read_text(errors="replace")).items()
-        named = {f"{self._kind.upper()} {index} of {vm.name}": each for index, each in devices}
+        named = {self._name(index): each for index, each in devices}
         return Recording(named, share, complaint.strip().rpartition("\n")[2])
+
+    def _name(self, index: str) -> str:
+        return f"{self._kind.upper()} {index} of {self._vm.name}"
 
 
 def parse(text: str) -> dict[str, list[Reading]]:

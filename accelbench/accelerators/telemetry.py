@@ -2,14 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from accelbench.benchmark_spec import Timed
 from accelbench.sample import Sample
 
-_REASONS = {
-    0x04: "the power limit",
+_AT_POWER_LIMIT = 0x04
+_SLOWDOWNS = {
     0x08: "a hardware slowdown",
     0x20: "heat",
     0x40: "heat",
@@ -34,7 +34,11 @@ class Reading(NamedTuple):
 
 
 class Summary:
-    """`timed` narrows it to the part of the run that the benchmark's result is about."""
+    """`timed` narrows it to the part of the run that the benchmark's result is about.
+
+    A busy GPU runs at its power limit by design. That is throttling only for the devices in
+    `lowered_limits`, which describes each one's limit.
+    """
 
     def __init__(
         self,
@@ -42,7 +46,9 @@ class Summary:
         devices: Mapping[str, Sequence[Reading]],
         period: float,
         timed: Timed | None,
+        lowered_limits: Mapping[str, str],
     ) -> None:
+        self._lowered_limits = lowered_limits
         self._kind = kind
         self._timed = timed
         times = [reading.time for readings in devices.values() for reading in readings]
@@ -70,7 +76,11 @@ class Summary:
             if values := [v for name in self._devices for v, _ in self._known(name, field)]:
                 yield Sample(f"{self._kind}_peak_{metric}", max(values), unit)
         if throttled := self._throttled():
-            yield Sample("throttled_time", max(throttled.values()), "seconds")
+            # The label parts the series from stored points that count every power limit in.
+            meaning = {"excludes": "normal_power_limit"}
+            yield Sample("throttled_time", max(throttled.values()), "seconds", meaning)
+            limited = (self._seconds_with(name, _AT_POWER_LIMIT) for name in throttled)
+            yield Sample("power_limited_time", max(limited), "seconds")
         yield from self._energy()
 
     def warnings(self) -> dict[str, str]:
@@ -79,8 +89,8 @@ class Summary:
         throttled = self._throttled()
         worst = max(throttled, key=throttled.__getitem__, default=None)
         if worst and throttled[worst] > _THROTTLED_SHARE * self._seconds:
-            masks = [int(mask) for mask, _ in self._known(worst, "reasons")]
-            causes = {cause: None for bit, cause in _REASONS.items() if any(m & bit for m in masks)}
+            slowdowns = self._slowdowns(worst).items()
+            causes = {cause: None for bit, cause in slowdowns if self._seconds_with(worst, bit)}
             found["throttled"] = (
                 f"{worst} was throttled for {throttled[worst]:.0f} of {self._seconds:.0f} s, "
                 f"by {' and '.join(causes)}"
@@ -108,19 +118,27 @@ class Summary:
         pairs = ((getattr(reading, field), seconds) for reading, seconds in self._devices[device])
         return [(value, seconds) for value, seconds in pairs if value is not None]
 
-    def _each(
-        self, field: str, reduce: Callable[[list[tuple[float, float]]], float]
-    ) -> dict[str, float]:
+    def _means(self, field: str) -> dict[str, float]:
         return {
-            name: reduce(known) for name in self._devices if (known := self._known(name, field))
+            name: statistics.fmean(*zip(*known, strict=True))
+            for name in self._devices
+            if (known := self._known(name, field))
         }
 
-    def _means(self, field: str) -> dict[str, float]:
-        return self._each(field, lambda known: statistics.fmean(*zip(*known, strict=True)))
-
     def _throttled(self) -> dict[str, float]:
-        bits = sum(_REASONS)
-        return self._each("reasons", lambda known: sum(s for mask, s in known if int(mask) & bits))
+        return {
+            name: self._seconds_with(name, sum(self._slowdowns(name)))
+            for name in self._devices
+            if self._known(name, "reasons")
+        }
+
+    def _slowdowns(self, device: str) -> dict[int, str]:
+        if limit := self._lowered_limits.get(device):
+            return {_AT_POWER_LIMIT: limit, **_SLOWDOWNS}
+        return _SLOWDOWNS
+
+    def _seconds_with(self, device: str, bits: int) -> float:
+        return sum(seconds for mask, seconds in self._known(device, "reasons") if int(mask) & bits)
 
 
 def _with_seconds(

@@ -55,7 +55,14 @@ _TELEMETRY = Table(
             "throttled_time",
             "seconds",
             LOWER,
-            "Of the worst GPU: held back by its power limit, heat or a hardware slowdown",
+            "Of the worst GPU: slowed by heat, by its hardware, or by a power limit below its "
+            "default that the run did not ask for",
+        ),
+        Metric(
+            "power_limited_time",
+            "seconds",
+            NEITHER,
+            "The longest that any GPU ran at its power limit, which is normal at full load",
         ),
         Metric(
             "energy{_to_train|}",

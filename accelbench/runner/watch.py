@@ -111,12 +111,17 @@ class Watch:
     def _sum_up(self, recordings: Mapping[Vm, Recording]) -> Seen:
         samples: list[Sample] = []
         marks: dict[str, str] = {}
+        lowered: dict[str, str] = {}
+        if not self._flags.power_limit:  # A limit that the run asked for is what it measures.
+            for vm in recordings:
+                lowered |= self._samplers[vm].lowered_limits
+        period = self._flags.telemetry_seconds
         for kind in sorted({self._kinds[vm] for vm in recordings}):
             devices: dict[str, list[Reading]] = {}
             for vm in (vm for vm in self._kinds if self._kinds[vm] == kind):
                 # A machine without readings stands as a device without any, and so bars a sum.
                 devices |= (vm in recordings and recordings[vm].devices) or {vm.name: []}
-            summary = Summary(kind, devices, self._flags.telemetry_seconds, self._spec.timed)
+            summary = Summary(kind, devices, period, self._spec.timed, lowered)
             samples += summary.samples()
             marks |= summary.warnings()
         for warning in marks.values():

@@ -15,8 +15,9 @@ def device(times=range(101), **levels):
     ]
 
 
-def summary(*devices, timed=WINDOW):
-    return Summary("gpu", {f"GPU {n}": each for n, each in enumerate(devices)}, 1, timed)
+def summary(*devices, timed=WINDOW, lowered=None):
+    named = {f"GPU {n}": each for n, each in enumerate(devices)}
+    return Summary("gpu", named, 1, timed, lowered or {})
 
 
 def values(*devices, timed=WINDOW):
@@ -33,6 +34,7 @@ def test_energy_is_the_power_of_all_devices_over_the_timed_part():
             "gpu_peak_memory": 500,
             "gpu_peak_temperature": 80,
             "throttled_time": 0,
+            "power_limited_time": 0,
             "energy_to_train": 80**2 - 20**2 + 300 * 60,
             "samples_per_joule": 3,
         }
@@ -66,7 +68,17 @@ def test_throttling_is_told_from_idling_and_from_locked_clocks():
     hot = device(reasons=lambda time: 0x24 if 30 <= time < 42 or time > 90 else 0)
     assert values(device(), hot)["throttled_time"] == 12
     assert summary(device(), hot).warnings() == {
-        "throttled": "GPU 1 was throttled for 12 of 60 s, by the power limit and heat"
+        "throttled": "GPU 1 was throttled for 12 of 60 s, by heat"
+    }
+
+
+def test_the_default_power_limit_is_no_throttling_and_a_lowered_one_is():
+    busy, idle = device(reasons=0x4), device()
+    assert values(busy, idle).items() >= {("power_limited_time", 60), ("throttled_time", 0)}
+    lowered = {"GPU 1": "a low limit"}
+    assert summary(busy, idle, lowered=lowered).warnings() == {}
+    assert summary(idle, busy, lowered=lowered).warnings() == {
+        "throttled": "GPU 1 was throttled for 60 of 60 s, by a low limit"
     }
 
 

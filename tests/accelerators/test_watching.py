@@ -61,6 +61,29 @@ def test_a_run_has_energy_and_is_marked_when_throttled_or_uneven(pkb, host, flag
     assert "nvidia-smi" not in host.run("ps -eo args")
 
 
+@pytest.mark.parametrize(
+    ("limit", "asked", "warning"),
+    [
+        (700, [], None),
+        (700, ["--gpu_power_limit=500"], None),
+        (500, [], "a power limit of 500 W, where its default is 700 W"),
+    ],
+)
+def test_the_power_limit_throttles_only_if_somebody_else_lowered_it(
+    pkb, host, flags, limit, asked, warning
+):
+    capped = {"clocks_event_reasons.active": "0x0000000000000004", "power.limit": f"{limit}.00 W"}
+    gpu_machine.set_gpus(host, {"1": capped})
+    pkb(*flags, *asked, "--telemetry_seconds=0.1")
+    [result], [throttled] = pkb.samples("time_to_train"), pkb.samples("throttled_time")
+    assert pkb.values("power_limited_time") == [pytest.approx(result["value"])]
+    assert throttled["value"] == pytest.approx(result["value"] if warning else 0)
+    assert result["labels"]["throttled"] == str(bool(warning))
+    assert result["labels"].get("warning", "").partition(", by ")[2] == (warning or "")
+    # Version 1 of the history counted the power limit in, so those points are another series.
+    assert "excludes" in throttled["labels"]["series_keys"].split(",")
+
+
 @pytest.mark.slow
 def test_gpus_that_the_run_does_not_use_are_left_alone(pkb, host, flags):
     busy = {"1": {"utilization.gpu": "0 %"}, "processes": [["1", "77", "python"]]}
