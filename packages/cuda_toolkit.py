@@ -15,7 +15,8 @@ def Install(vm: Vm) -> None:
     if not vm.TryRemoteCommand(["test", "-x", f"{home}/bin/nvcc"]):
         vm.Install("cuda_repository")
         # Not `cuda`, which would replace the driver.
-        os_packages.install(vm, [f"cuda-toolkit-{version.replace('.', '-')}"])
+        package = f"cuda-toolkit-{version.replace('.', '-')}"
+        os_packages.install_offered(vm, [package], f"for --cuda_toolkit_version={version}")
     vm.labels |= {"cuda_toolkit_version": version, "cuda_toolkit_home": home}
 
 

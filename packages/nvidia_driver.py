@@ -1,26 +1,27 @@
-"""NVIDIA's driver, and on NVSwitch machines the fabric manager of exactly its version."""
+"""NVIDIA's driver: made to work, and asked which GPUs are the run's."""
 
 import logging
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.packages import os_packages
+from accelbench.packages import driver_hold, driver_packages, nvlink_fabric
+from accelbench.remote.system import PciDevice
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
 
-_GPU_CLASSES = ("0x0300", "0x0302")
-_NVSWITCH_CLASS = "0x0680"
 NEED_THE_CLOSED_DRIVER = ("v100", "p100", "p4")
-_LIST_NVIDIA_DEVICES = """
-for device in /sys/bus/pci/devices/*; do
-    read -r vendor <"$device/vendor" && test "$vendor" = 0x10de && cat "$device/class"
-done 2>/dev/null; true"""
+DEFAULT_BRANCH = "580"
+"""Supported until 2028, and the last to drive Maxwell, Pascal and Volta."""
+VGA_CONTROLLER, _3D_CONTROLLER = 0x0300, 0x0302
+_FIRST_MAXWELL, _FIRST_TURING = 0x1340, 0x1E00
+"""PCI device ids, which grow with the generation."""
+_SMI_OF_WSL = "/usr/lib/wsl/lib/nvidia-smi"
 
 
 def CheckNvidiaGpuExists(vm: Vm) -> bool:
     """Looks at the PCI bus, so it needs no driver."""
-    return any(kind.startswith(_GPU_CLASSES) for kind in _device_classes(vm))
+    return bool(gpus_on_bus(vm))
 
 
 def QueryNumberOfGpus(vm: Vm) -> int:
@@ -28,24 +29,57 @@ def QueryNumberOfGpus(vm: Vm) -> int:
 
 
 def Install(vm: Vm) -> None:
-    if not CheckNvidiaGpuExists(vm):
-        raise errors.Setup.InvalidSetupError(f"{vm.name} has no NVIDIA GPU.")
-    if vm.software.nvidia_driver_force_install or not _works(vm):
-        # An upgrade beneath a loaded module leaves a driver that only needs a reboot.
-        is_stale = "version mismatch" in "".join(
-            vm.RemoteCommand("nvidia-smi", ignore_failure=True)
-        )
-        if not is_stale:
-            _install_driver(vm)
-        if is_stale or vm.software.nvidia_driver_force_install or not _works(vm):
-            _log.info("Rebooting %s, to load the driver.", vm.name)
-            vm.Reboot()
+    keep_as_it_is(vm)
+    is_forced = vm.software.nvidia_driver_force_install
+    if is_forced or not works(vm):
+        if not (CheckNvidiaGpuExists(vm) or has_device_files(vm)):
+            raise errors.Setup.InvalidSetupError(f"{vm.name} has no NVIDIA GPU.")
+        if can_install(vm):
+            _make_work(vm, is_forced=is_forced)
     version = record(vm)
     wanted = vm.software.nvidia_driver_version
     if wanted and wanted.split(".")[0] != version.split(".")[0]:
         _log.warning("%s keeps its driver %s. See --nvidia_driver_force_install.", vm.name, version)
-    if any(kind.startswith(_NVSWITCH_CLASS) for kind in _device_classes(vm)):
-        _start_fabric_manager(vm, version)
+    if can_install(vm):
+        nvlink_fabric.start(vm, version)
+
+
+def gpus_on_bus(vm: Vm) -> list[PciDevice]:
+    """Without those from before Maxwell, which no maintained driver supports."""
+    return [
+        each
+        for each in vm.system.pci_devices
+        if each.vendor == nvlink_fabric.NVIDIA
+        and each.class_code in (VGA_CONTROLLER, _3D_CONTROLLER)
+        and each.device >= _FIRST_MAXWELL
+    ]
+
+
+def has_device_files(vm: Vm) -> bool:
+    """WSL has one for GPUs of any make, but its nvidia-smi only with NVIDIA's."""
+    is_native = any(path.startswith("/dev/nvidia") for path in vm.system.device_files)
+    return is_native or vm.system.nvidia_smi == _SMI_OF_WSL
+
+
+def works(vm: Vm) -> bool:
+    return vm.TryRemoteCommand(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
+
+
+def is_stale(vm: Vm) -> bool:
+    """An upgrade beneath a loaded module leaves a driver that only needs a reboot."""
+    return "version mismatch" in "".join(vm.RemoteCommand("nvidia-smi", ignore_failure=True))
+
+
+def can_install(vm: Vm) -> bool:
+    """A container's driver is its host's, and WSL, which shows no GPU on the bus, has Windows'."""
+    is_allowed = vm.may_use_root and vm.install_packages
+    return is_allowed and not vm.system.is_container and CheckNvidiaGpuExists(vm)
+
+
+def keep_as_it_is(vm: Vm) -> None:
+    """On a rented GPU machine, bars upgrades of the driver. It is cheap to call again."""
+    if CheckNvidiaGpuExists(vm):
+        driver_hold.begin(vm)
 
 
 def ensure(vm: Vm) -> None:
@@ -97,66 +131,31 @@ def allotted(vm: Vm) -> list[str] | None:
     return [uuids[position] for position in positions(uuids, visible)]
 
 
-def _device_classes(vm: Vm) -> list[str]:
-    return vm.RemoteCommand(_LIST_NVIDIA_DEVICES)[0].split()
-
-
-def _works(vm: Vm) -> bool:
-    return vm.TryRemoteCommand(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
-
-
 def _query(vm: Vm, field: str) -> list[str]:
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     stdout, stderr, code = vm.RemoteCommandWithReturnCode(command, ignore_failure=True)
     if code or not stdout.strip():
         cause = " ".join((stdout + stderr).split())
+        if vm.system.nvidia_smi == _SMI_OF_WSL and code == 127:
+            cause = f"{_SMI_OF_WSL} is not on the PATH."
         raise errors.Setup.InvalidSetupError(
             f"The NVIDIA driver on {vm.name} does not work: {cause}"
         )
     return stdout.strip().splitlines()
 
 
-def _install_driver(vm: Vm) -> None:
-    is_old_gpu = vm.accelerators is not None and vm.accelerators.model in NEED_THE_CLOSED_DRIVER
-    branch = (vm.software.nvidia_driver_version or ("535" if is_old_gpu else "580")).split(".")[0]
-    _log.info("Installing the NVIDIA driver %s on %s.", branch, vm.name)
-    vm.Install("cuda_repository")
-    os_packages.install(vm, [f"linux-headers-{vm.system.kernel_release}", "build-essential"])
-    if is_old_gpu:
-        package = f"cuda-drivers-{branch}"
-    else:
-        package = "nvidia-open"
-        os_packages.install(vm, [f"nvidia-driver-pinning-{branch}"])
-    _install_and_hold(vm, package)
-
-
-def _install_and_hold(vm: Vm, package: str) -> None:
-    """An unattended upgrade of part of the driver would break it in the middle of a run."""
-    os_packages.apt_get(
-        vm, "install", "--allow-downgrades", "--allow-change-held-packages", package
-    )
-    os_packages.when_unlocked(vm, ["apt-mark", "hold", package.partition("=")[0]])
-
-
-def _start_fabric_manager(vm: Vm, driver: str) -> None:
-    """Without it, or with another version of it, CUDA fails with error 802."""
-    installed, _ = vm.RemoteCommand(["nv-fabricmanager", "--version"], ignore_failure=True)
-    if driver not in installed.split():
-        vm.Install("cuda_repository")
-        names = ("nvidia-fabricmanager", f"nvidia-fabricmanager-{driver.split('.')[0]}")
-        matching = (
-            f"{name}={version}"
-            for name in names
-            for version in os_packages.versions(vm, name)
-            if version.partition("-")[0] == driver
-        )
-        if (package := next(matching, None)) is None:
+def _make_work(vm: Vm, *, is_forced: bool) -> None:
+    if is_forced or not is_stale(vm):
+        branch = (vm.software.nvidia_driver_version or DEFAULT_BRANCH).split(".")[0]
+        is_open = all(gpu.device >= _FIRST_TURING for gpu in gpus_on_bus(vm))
+        _log.info("Installing the NVIDIA driver %s on %s.", branch, vm.name)
+        driver_packages.install(vm, branch, is_open=is_open)
+        _, complaint = vm.RemoteCommand(vm.as_root(["modprobe", "nvidia"]), ignore_failure=True)
+        if "Key was rejected" in complaint:
             raise errors.Setup.InvalidSetupError(
-                f"{vm.name} has NVSwitch, and no fabric manager matches its driver {driver}. "
-                "Use --nvidia_driver_force_install, or another image."
+                f"Secure Boot on {vm.name} refuses the NVIDIA module that was built there. "
+                "Turn it off, or use an image that has a driver."
             )
-        _install_and_hold(vm, package)
-    elif vm.TryRemoteCommand(["systemctl", "is-active", "nvidia-fabricmanager"]):
-        return
-    for action in ("enable", "restart"):
-        vm.RemoteCommand(vm.as_root(["systemctl", action, "nvidia-fabricmanager"]))
+    if is_forced or not works(vm):  # The old module, or nouveau, still has the GPUs.
+        _log.info("Rebooting %s, to load the driver.", vm.name)
+        vm.Reboot()

@@ -33,9 +33,23 @@ def install(vm: Vm, packages: Sequence[str]) -> None:
     if tool != "apt-get":
         vm.RobustRemoteCommand(vm.as_root([tool, "-y", "install", *packages]))
         return
-    if _UPDATED not in vm.installed_packages:
-        update(vm)
+    _update_once(vm)
     apt_get(vm, "install", *packages)
+
+
+def install_offered(vm: Vm, names: Sequence[str], purpose: str) -> None:
+    """As `install`, for apt's packages that a system may lack. The error names them all."""
+    if missing := [n for n in names if not (_are_installed(vm, "apt-get", [n]) or versions(vm, n))]:
+        raise errors.Setup.InvalidSetupError(
+            f"{vm.name} needs {' and '.join(missing)} {purpose}, which its package sources for "
+            f"{vm.OS_TYPE} do not offer."
+        )
+    install(vm, names)
+
+
+def replace(vm: Vm, packages: Sequence[str]) -> None:
+    """Has apt install them, even over a version that is newer or held."""
+    apt_get(vm, "install", "--allow-downgrades", "--allow-change-held-packages", *packages)
 
 
 def add_source(vm: Vm, files: Mapping[str, str]) -> None:
@@ -53,10 +67,35 @@ def forget_lists(vm: Vm) -> None:
 
 def versions(vm: Vm, name: str) -> list[str]:
     """Those that apt can install, newest first."""
+    _update_once(vm)
+    rows = vm.RemoteCommand(["apt-cache", "madison", name])[0].splitlines()
+    cells = ([cell.strip() for cell in row.split("|")] for row in rows)
+    # apt takes a name that it does not know for a regular expression.
+    return [version for found, version, *_ in cells if found == name]
+
+
+def offered(vm: Vm, prefix: str) -> set[str]:
+    """The names of apt's packages that start so."""
+    _update_once(vm)
+    return set(vm.RemoteCommand(["apt-cache", "pkgnames", prefix])[0].split())
+
+
+def can_install(vm: Vm, packages: Sequence[str]) -> bool:
+    """Whether apt finds versions of them that go together."""
+    _update_once(vm)
+    return vm.TryRemoteCommand([*_APT_GET, "--simulate", "install", *packages])
+
+
+def present(vm: Vm) -> set[str]:
+    """dpkg's packages that are on the machine, those whose set-up failed included."""
+    query = ["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n"]
+    rows = map(str.split, vm.RemoteCommand(query, suppress_logging=True)[0].splitlines())
+    return {name for name, state in rows if state not in ("not-installed", "config-files")}
+
+
+def _update_once(vm: Vm) -> None:
     if _UPDATED not in vm.installed_packages:
         update(vm)
-    rows = vm.RemoteCommand(["apt-cache", "madison", name])[0].splitlines()
-    return [row.split("|")[1].strip() for row in rows]
 
 
 def update(vm: Vm) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from accelbench.accelerators import gpus, smi
+from accelbench.packages import nvlink_fabric
 from accelbench.remote.vm import Vm
 
 _ECC = "ecc.errors.uncorrected.volatile.total"
@@ -27,6 +28,11 @@ def problems(vm: Vm, expected: int | None, used: Sequence[str] | None) -> list[s
     while (users := _users(vm, chosen)) and time.monotonic() < deadline:
         time.sleep(1)
     return found + users
+
+
+def fabric_problems(vm: Vm, used: Sequence[str] | None) -> list[str]:
+    """Waits for the GPUs that are still joining their NVLink fabric."""
+    return nvlink_fabric.wait(vm, [str(gpu["index"]) for gpu in gpus.ours(vm, [], used)])
 
 
 def _users(vm: Vm, chosen: Sequence[smi.Row]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 _PROBES = {
     "hostname": "uname -n",
@@ -17,7 +18,13 @@ _PROBES = {
     "vulnerabilities": "cd /sys/devices/system/cpu/vulnerabilities && grep . *",
     "gcc": "gcc -dumpfullversion -dumpversion",
     "glibc": "getconf GNU_LIBC_VERSION",
-    "nvidia_devices": "echo /dev/nvidia[0-9]*",
+    "pci": "cd /sys/bus/pci/devices && "
+    "grep -HE '^(0x|DRIVER=)' */{vendor,device,subsystem_device,class,uevent}",
+    "device_files": "ls -d /dev/{nvidia[0-9]*,accel[0-9]*,accel/*,vfio/[0-9]*,kfd,neuron*}",
+    "nvidia_smi": "type -P nvidia-smi /usr/lib/wsl/lib/nvidia-smi",
+    "container": "ls -d /.dockerenv /run/.containerenv /run/systemd/container /.singularity.d; "
+    'echo "${KUBERNETES_SERVICE_HOST-}"',
+    "battery": "ls -d /sys/class/power_supply/BAT*",
 }
 PROBE_SCRIPT = "export LC_ALL=C; exec 2>/dev/null\n" + "".join(
     f"{probe}; printf '\\0'\n" for probe in _PROBES.values()
@@ -56,6 +63,30 @@ class LsCpu:
         raise ValueError(f"lscpu does not report {keys[0]} on this machine")
 
 
+class PciDevice(NamedTuple):
+    vendor: int
+    device: int
+    subsystem_device: int
+    class_code: int
+    """Its class and subclass, such as 0x0302 for a 3D controller."""
+    driver: str | None
+
+
+def parse_pci(text: str) -> tuple[PciDevice, ...]:
+    """From lines such as `0000:00:04.0/vendor:0x10de`. An id that is not given is 0xFFFF."""
+    slots: dict[str, dict[str, str]] = {}
+    for slot, name, value in re.findall(r"(?m)^(.+)/(\w+):(0x[0-9a-f]+|DRIVER=.+)$", text):
+        slots.setdefault(slot, {})[name] = value
+
+    def device(files: dict[str, str]) -> PciDevice:
+        names = ("vendor", "device", "subsystem_device", "class")
+        vendor, model, subsystem, kind = (int(files.get(name, "ffff"), 16) for name in names)
+        driver = files.get("uevent", "").removeprefix("DRIVER=")
+        return PciDevice(vendor, model, subsystem, kind >> 8, driver or None)
+
+    return tuple(map(device, slots.values()))
+
+
 @dataclass(frozen=True)
 class System:
     hostname: str
@@ -73,7 +104,14 @@ class System:
     vulnerabilities: dict[str, str]
     gcc_version: str
     glibc_version: str
-    has_nvidia_gpu: bool
+    pci_devices: tuple[PciDevice, ...]
+    """In a container, these are the host's."""
+    device_files: tuple[str, ...]
+    """Those of accelerators."""
+    nvidia_smi: str | None
+    """Its path. That of WSL counts even if it is not on the PATH."""
+    is_container: bool
+    has_battery: bool
 
     @classmethod
     def parse(cls, probe_output: str) -> "System":
@@ -99,5 +137,9 @@ class System:
             vulnerabilities=key_values(found["vulnerabilities"]),
             gcc_version=found["gcc"],
             glibc_version=found["glibc"].removeprefix("glibc "),
-            has_nvidia_gpu="*" not in found["nvidia_devices"],
+            pci_devices=parse_pci(found["pci"]),
+            device_files=tuple(found["device_files"].split()),
+            nvidia_smi=found["nvidia_smi"].partition("\n")[0] or None,
+            is_container=bool(found["container"]),
+            has_battery=bool(found["battery"]),
         )

@@ -9,12 +9,16 @@ from accelbench.accelerators import gpus, health, tuning
 from accelbench.accelerators.sampler import Recording, Sampler
 from accelbench.accelerators.telemetry import Reading, Summary
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.packages import devices, nvidia_driver
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
-_HAS_TPU_DEVICES = "compgen -G '/dev/accel*' || compgen -G '/dev/vfio/[0-9]*'"
+_HAS_DRIVER = {
+    "gpu": "type -P nvidia-smi",
+    "tpu": "compgen -G '/dev/accel*' || compgen -G '/dev/vfio/[0-9]*'",
+}
 _MARKS = {
     "throttled_time": "throttled",
     "gpu_utilization": "unevenly_loaded",
@@ -63,6 +67,7 @@ class Watch:
 
     def _make_ready(self, vm: Vm, save: Callable[[], None]) -> None:
         used = self._spec.accelerators_used
+        nvidia_driver.keep_as_it_is(vm)  # The benchmark need not have asked for a driver.
         if self._strictness != "off":
             self._check(vm)
         if self._flags.changes_settings:
@@ -76,14 +81,17 @@ class Watch:
         expected = (
             vm.accelerators.count if vm.accelerators else self._spec.config.placement.gpu_count
         )
+        used, strictness = self._spec.accelerators_used, self._strictness
         try:
-            found = health.problems(vm, expected, self._spec.accelerators_used)
+            if found := health.fabric_problems(vm, used):  # No benchmark's own doing.
+                strictness = self._flags.health_check or "fail"
+            found += health.problems(vm, expected, used)
         except errors.Setup.InvalidSetupError as error:
             found = [str(error)]
         if not found:
             return
         message = f"{vm.name} is not fit to be measured: {'; '.join(found)}"
-        if self._strictness == "fail":  # --retries may bring a better machine.
+        if strictness == "fail":  # --retries may bring a better machine.
             raise errors.Benchmarks.KnownIntermittentError(
                 f"{message}. --gpu_health_check=warn runs in spite of it."
             )
@@ -117,11 +125,11 @@ class Watch:
                 lowered |= self._samplers[vm].lowered_limits
         period = self._flags.telemetry_seconds
         for kind in sorted({self._kinds[vm] for vm in recordings}):
-            devices: dict[str, list[Reading]] = {}
+            readings: dict[str, list[Reading]] = {}
             for vm in (vm for vm in self._kinds if self._kinds[vm] == kind):
                 # A machine without readings stands as a device without any, and so bars a sum.
-                devices |= (vm in recordings and recordings[vm].devices) or {vm.name: []}
-            summary = Summary(kind, devices, period, self._spec.timed, lowered)
+                readings |= (vm in recordings and recordings[vm].devices) or {vm.name: []}
+            summary = Summary(kind, readings, period, self._spec.timed, lowered)
             samples += summary.samples()
             marks |= summary.warnings()
         for warning in marks.values():
@@ -148,10 +156,5 @@ class Watch:
 
 def _kind(vm: Vm) -> str | None:
     """gpu or tpu, if it has any that a driver can be asked about."""
-    if vm.software.cpu_stand_in:
-        return None
-    if vm.accelerators and vm.accelerators.kind == "tpu":
-        return "tpu" if vm.TryRemoteCommand(_HAS_TPU_DEVICES) else None
-    is_known = vm.accelerators or "nvidia_driver_version" in vm.labels
-    could_have = is_known or (vm.system.has_nvidia_gpu and not vm.seat)
-    return "gpu" if could_have and vm.TryRemoteCommand("type -P nvidia-smi") else None
+    kind = None if vm.software.cpu_stand_in else devices.kind_of(vm)
+    return kind if kind in _HAS_DRIVER and vm.TryRemoteCommand(_HAS_DRIVER[kind]) else None

@@ -12,7 +12,8 @@ from accelbench.benchmarks.cubes import arguments
 from accelbench.benchmarks.cubes.arguments import Place, outermost
 from accelbench.benchmarks.cubes.definition import DIRECTORY, FILE, Cube, Task
 from accelbench.benchmarks.cubes.sources import input_problem
-from accelbench.packages import docker, nvidia_docker, nvidia_driver
+from accelbench.packages import docker, nvidia_docker
+from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -96,15 +97,8 @@ class Engine:
         docker.record_version(vm)
 
     def _count_gpus(self) -> int:
-        vm = self._vm
-        if vm.is_rented or (vm.seat and not vm.accelerators):
-            return vm.accelerators.count if vm.accelerators else 0
-        if not (vm.system.has_nvidia_gpu or nvidia_driver.CheckNvidiaGpuExists(vm)):
-            return 0
-        if vm.may_use_root:
-            vm.Install("nvidia_driver")
-        nvidia_driver.record(vm)
-        return int(vm.labels["num_gpus"])
+        found = accelerators_of(self._vm)
+        return found.count if found and found.kind == "gpu" else 0
 
     def provide_image(self, cube: Cube, place: Place) -> None:
         vm, image, strategy = self._vm, cube.docker.image, cube.docker.build_strategy

@@ -9,6 +9,7 @@ from accelbench.benchmarks.vendors.description import Submission
 from accelbench.config.settings import LOCAL, ROOTLESS, SLURM
 from accelbench.config.specs import RunSpec
 from accelbench.packages import nvidia_driver
+from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -74,10 +75,11 @@ def check_hosts(submission: Submission, count: int) -> None:
 def count_devices(submission: Submission, vm: Vm) -> int:
     """Installs the driver to ask it. Raises if they are not what the submission needs."""
     if submission.accelerator != "gpu":
-        return vm.accelerators.count if vm.accelerators else 0
-    if not vm.seat:  # A cluster's driver is its administrator's.
-        vm.Install("nvidia_driver")
-    nvidia_driver.record(vm)
+        found = accelerators_of(vm) if submission.accelerator == "tpu" else vm.accelerators
+        return found.count if found else 0
+    if not accelerators_of(vm):
+        _check_gpus(submission, 0, vm.name)
+    nvidia_driver.ensure(vm)
     count: int = vm.labels["num_gpus"]
     _check_gpus(submission, count, vm.name)
     if (wanted := submission.made_for) and wanted.lower() not in vm.labels["gpu_name"].lower():

@@ -32,7 +32,6 @@ SETTINGS = ["--gpu_clock_speeds=2619,1500", "--gpu_power_limit=500"]
 @pytest.fixture
 def flags(pkb, host):
     gpu_machine.equip(host, gpus=2, has_driver=True)
-    host.run("mknod /dev/nvidia0 c 1 3")
     return [*pkb.module(WORKS), pkb.on_hosts(host.static_vm()), "--telemetry_seconds=0.4"]
 
 
@@ -112,6 +111,14 @@ def test_unfit_gpus_stop_the_run_or_mark_it(pkb, host, flags):
     gpu_machine.set_gpus(host, ecc | {"1": {"ecc.errors.uncorrected.volatile.total": "[N/A]"}})
     pkb(*flags, "--run_uri=r")
     assert pkb.samples("time_to_train")[0]["labels"]["warning"].endswith("and needs a reset")
+
+
+def test_a_fabric_that_did_not_come_up_stops_any_benchmark(pkb, host, flags):
+    broken = {"fabric.state": "Completed", "fabric.status": "Insufficient Resources"}
+    gpu_machine.set_gpus(host, {"1": broken})
+    said = pkb(*flags, status=1).stderr
+    assert "GPU 1 failed to join its NVLink fabric: Insufficient Resources" in said
+    assert not host.path("/tmp/during").exists()
 
 
 def test_settings_are_put_back_after_a_failure(pkb, host, flags):

@@ -16,6 +16,7 @@ from tests.lab.image import IMAGE
 
 DRIVER = "580.105.08"
 BASE_IMAGE = "lab-python"
+KERNEL = os.uname().release
 _STAND_INS = Path(__file__).with_name("stand_ins")
 _CUDA, _TOOLKIT = "/srv/cuda", "/srv/container-toolkit"
 _OS_RELEASES = {
@@ -35,15 +36,61 @@ def _driver_files(version):
     return {"/usr/bin/nvidia-smi": _program("nvidia-smi", VERSION=version)}
 
 
-def equip(host, *, gpus=1, os_type="debian12", has_driver=False, has_nvswitch=False):
+def _driver_package(version, *, is_open):
+    """DKMS builds the module on installation. /var/lib/least-branch is what the kernel takes."""
+    log = f"/var/lib/dkms/nvidia/{version}/build/make.log"
+    build = f"""#!/bin/sh
+        set -e
+        dpkg -s linux-headers-{KERNEL} build-essential >/dev/null
+        mkdir -p /lib/lab-modules $(dirname {log})
+        if [ {version[:3]} -lt "$(cat /var/lib/least-branch || echo 0)" ]; then
+            echo "  ERROR: Kernel configuration is invalid." >{log}
+            exit "$(cat /var/lib/status-of-failed-build || echo 10)"
+        fi
+        echo {version} >/lib/lab-modules/nvidia
+        cp /proc/sys/kernel/random/boot_id /var/lib/driver-built-in-boot
+    """
+    mark = {"/lib/lab-modules/is-open": ""} if is_open else {}
+    return {**_driver_files(version), **mark, "/DEBIAN/postinst": build}
+
+
+def _manager_files(version):
+    return {"/usr/bin/nv-fabricmanager": f"#!/bin/sh\necho Fabric Manager version is : {version}\n"}
+
+
+def plug_in(host, *devices):
+    """Gives the host a PCI bus of its own. Each device maps the names of its files to texts."""
+    host.run("""
+        test -L /sys/bus/pci/devices && exit
+        mkdir -p /run/pci; mount -t tmpfs tmpfs /sys/bus; mkdir /sys/bus/pci
+        ln -s /run/pci /sys/bus/pci/devices
+    """)
+    for number, files in enumerate(devices, len(list(host.path("/run/pci").iterdir()))):
+        for name, text in files.items():
+            apt.put(host, f"/run/pci/{number}/{name}", f"{text}\n")
+        if "vpd" in files:
+            host.path(f"/run/pci/{number}/vpd").chmod(0o600)
+
+
+def pci(vendor, device, kind, **files):
+    return {"vendor": f"0x{vendor}", "device": f"0x{device}", "class": f"0x{kind}00", **files}
+
+
+H100, V100, B200 = (pci("10de", device, "0302") for device in ("2330", "1db1", "2901"))
+NVSWITCH = pci("10de", "22a3", "0680")
+NETWORK_CARD = pci("15b3", "1021", "0207", vpd="ConnectX-7")
+BRIDGE = NETWORK_CARD | {"vpd": "ConnectX-7 SMDL=SW_MNG"}
+
+
+def equip(host, *, gpus=1, model=H100, os_type="debian12", has_driver=False, has_nvswitch=False):
     if os_type in _OS_RELEASES:
         apt.put(host, "/usr/lib/os-release", _OS_RELEASES[os_type])
-    classes = ["0x030200"] * gpus + ["0x068000"] * has_nvswitch
-    for number, kind in enumerate(classes):
-        apt.put(host, f"/run/pci/{number}/vendor", "0x10de\n")
-        apt.put(host, f"/run/pci/{number}/class", f"{kind}\n")
-    host.run("mkdir -p /run/pci; mount -t tmpfs tmpfs /sys/bus; mkdir /sys/bus/pci")
-    host.run("ln -s /run/pci /sys/bus/pci/devices")
+    plug_in(host, *[model] * gpus)
+    if has_nvswitch:
+        plug_in(host, BRIDGE if model is B200 else NVSWITCH)
+        host.path("/run/has-fabric").touch()
+    for name in ("modprobe", "modinfo"):
+        apt.put(host, f"/usr/sbin/{name}", _program("kmod"))
     apt.put(host, "/usr/bin/systemctl", _program("systemctl"))
     _stock_repositories(host, os_type)
     if has_driver:
@@ -66,21 +113,19 @@ def set_gpus(host, state):
 def _stock_repositories(host, os_type):
     apt.offer(host, "curl", {"/usr/bin/curl": _program("curl")}, "99")  # Ahead of Debian's.
     apt.offer(host, "build-essential")
-    headers = f"linux-headers-{os.uname().release}"
-    apt.offer(host, headers)
+    apt.offer(host, f"linux-headers-{KERNEL}")
 
     def cuda(name, files=None, version="1.0", depends=None):
         return apt.offer(host, name, files, version, depends, repository=_CUDA)
 
-    # The module is built on installation, which takes the headers, and is loaded at the next boot.
-    build = f"#!/bin/sh\nset -e\ndpkg -s {headers} build-essential >/dev/null\n"
-    build += "cp /proc/sys/kernel/random/boot_id /var/lib/driver-built-in-boot\n"
-    for name, version in (("nvidia-open", DRIVER), ("cuda-drivers-535", "535.274.02")):
-        cuda(name, {**_driver_files(version), "/DEBIAN/postinst": build}, f"{version}-1")
-    cuda("nvidia-driver-pinning-580")
+    cuda("cuda-drivers", _driver_package(DRIVER, is_open=False), f"{DRIVER}-1")
     for version in (DRIVER, "595.45.04"):
-        says = f"#!/bin/sh\necho Fabric Manager version is : {version}\n"
-        cuda("nvidia-fabricmanager", {"/usr/bin/nv-fabricmanager": says}, f"{version}-1")
+        cuda("nvidia-open", _driver_package(version, is_open=True), f"{version}-1")
+        cuda("nvidia-fabricmanager", _manager_files(version), f"{version}-1")
+        pin = (
+            f"Package: nvidia-open cuda-drivers\nPin: version {version[:3]}*\nPin-Priority: 1000\n"
+        )
+        cuda(f"nvidia-driver-pinning-{version[:3]}", {"/etc/apt/preferences.d/nvidia": pin})
     cuda("cuda-toolkit-12-9", {"/usr/local/cuda-12.9/bin/nvcc": "#!/bin/sh\n"})
     source = {"/etc/apt/sources.list.d/cuda.list": f"deb [trusted=yes] file:{_CUDA} ./\n"}
     keyring = apt.offer(host, "cuda-keyring", source, repository="/srv/keyring")
@@ -95,6 +140,25 @@ def _stock_repositories(host, os_type):
     apt.put(host, f"{site}/stable/deb/nvidia-container-toolkit.list", sources)
     folder = f"/srv/web/developer.download.nvidia.com/compute/cuda/repos/{os_type}/x86_64"
     host.run(f"mkdir -p {folder}; cp {keyring} {folder}/cuda-keyring_1.1-1_all.deb")
+
+
+def offer_prebuilt(host, libraries=DRIVER):
+    """Ubuntu's own packages of the driver. A kernel's modules take one release of the libraries."""
+    module = {"/lib/lab-modules/nvidia": DRIVER, "/lib/lab-modules/is-open": ""}
+    common = "nvidia-kernel-common-580-server"
+    name = f"linux-modules-nvidia-580-server-open-{KERNEL}"
+    apt.offer(host, name, module, depends=f"{common} (= {DRIVER})")
+    apt.offer(host, common, version=libraries)
+    apt.offer(host, "nvidia-headless-no-dkms-580-server-open", depends=common)
+    apt.offer(host, "nvidia-utils-580-server", _driver_files(libraries))
+    apt.offer(host, "nvidia-fabricmanager-580", _manager_files(libraries), f"{libraries}-0ubuntu1")
+
+
+def offer_subnet_manager(host):
+    apt.offer(host, "nvlsm", {"/opt/nvidia/nvlsm/sbin/nvlsm": ""}, repository=_CUDA)
+    apt.offer(host, "infiniband-diags", {"/usr/sbin/ibstat": ""})
+    modules = {f"/lib/lab-modules/{name}": "" for name in ("mlx5_ib", "ib_umad")}
+    apt.offer(host, f"linux-modules-extra-{KERNEL}", modules)
 
 
 def attach_disks(host, names, prefix="google-"):
