@@ -13,7 +13,7 @@ from accelbench.sample import Sample
 BENCHMARK_NAME = "device_query"
 BENCHMARK_CONFIG = """
 device_query:
-  description: Reports what CUDA's deviceQuery says about every GPU.
+  description: Reports what CUDA's deviceQuery says about every GPU. It measures nothing.
   vm_groups:
     default:
       vm_count: null

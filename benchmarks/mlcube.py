@@ -31,7 +31,10 @@ mlcube:
         AWS: {disk_size: 500, mount_point: /scratch}
         Azure: {disk_size: 500, mount_point: /scratch}
 """
-MAIN_METRICS = ("score", "time_to_train", "eval_accuracy", "throughput", "latency", "task_time")
+MAIN_METRICS = (
+    *("score", "time_to_train", "eval_accuracy", "speed"),
+    *("throughput", "latency", "task_time"),
+)
 
 
 def CheckPrerequisites(config: RunSpec) -> None:

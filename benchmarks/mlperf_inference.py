@@ -29,7 +29,7 @@ mlperf_inference:
         AWS: {disk_size: 500, mount_point: /scratch}
         Azure: {disk_size: 500, mount_point: /scratch}
 """
-MAIN_METRICS = ("throughput", "latency", "accuracy", "mAP")
+MAIN_METRICS = ("throughput", "latency", "streams", "accuracy", "mAP", "auc")
 
 
 @dataclass(frozen=True)

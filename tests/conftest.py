@@ -58,6 +58,22 @@ def pkb(tmp_path):
     driver.stop_all()
 
 
+@pytest.fixture(scope="module")
+def _probed_vm(tmp_path_factory):
+    from tests.machines import open_vm
+
+    with open_vm(tmp_path_factory.mktemp("vm")) as vm:
+        assert vm.system  # Once, for all of its copies.
+        yield vm
+
+
+@pytest.fixture
+def replay(_probed_vm, tmp_path, monkeypatch):
+    from tests.lab.replay import Replay
+
+    return Replay(_probed_vm, tmp_path, monkeypatch)
+
+
 @pytest.fixture
 def corpus():
     """Other people's logs and tool outputs, which are not ours to keep in the project."""

@@ -4,6 +4,7 @@ import pytest
 
 from accelbench import metrics
 from accelbench.benchmarks.gpu_tools import device_query
+from accelbench.metrics import rankings
 from accelbench.results.regressions.directions import higher_is_better
 from accelbench.runner.catalog import Catalog
 from tests.driver import check_declared
@@ -14,6 +15,14 @@ def test_every_benchmark_declares_its_main_metrics():
         assert any(name in table.benchmarks for table in metrics.TABLES), name
         declared = {each for metric in metrics.of_benchmark(name) for each in metric.names}
         assert set(benchmark.main_metrics) <= declared
+
+
+def test_every_benchmark_is_ranked_by_main_metrics_that_have_a_better_side():
+    for name, benchmark in Catalog(contextlib.nullcontext).items():
+        for each in (each for group in rankings.BY_BENCHMARK[name] for each in group):
+            assert metrics.is_declared(name, each.metric, each.unit, {}), each
+            assert each.metric in (benchmark.main_metrics or [each.metric]), each
+            assert higher_is_better(each.metric, each.unit) is not None, each
 
 
 def test_amounts_that_only_some_gpus_show_are_declared():

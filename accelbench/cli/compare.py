@@ -1,4 +1,4 @@
-"""`pkb compare`: two runs metric by metric, and any number by time and cost."""
+"""`pkb compare`: two runs metric by metric, and any number ranked by result and cost."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ def compare(names: Sequence[str], flags: Invocation) -> tuple[str, int]:
         return reports.as_json(document | ranking.document(entrants)), 0
     lines = [*_runs("A", a), *_runs("B", b), ""]
     lines += [_table(rows), *_differences(rows)] if rows else ["Neither has a result."]
-    if ranking.has_rival_machines(entrants):
+    if ranking.adds_to_a_pair(entrants):
         lines += ["", ranking.text(entrants)]
     return reports.printable("\n".join(lines)), 0
 

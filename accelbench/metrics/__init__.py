@@ -6,13 +6,12 @@ imports none of those.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from accelbench.metrics import engine, inference, machines, storage, training
 from accelbench.metrics.model import Metric
 
 TABLES = (*training.TABLES, *inference.TABLES, *storage.TABLES, *machines.TABLES, *engine.TABLES)
-RANKING = tuple(metric for table in TABLES for metric in table.metrics if metric.ranks)
-"""A run is ranked by the first of these that it has, whatever its benchmark."""
 
 
 def of_benchmark(name: str) -> Iterator[Metric]:
@@ -20,6 +19,11 @@ def of_benchmark(name: str) -> Iterator[Metric]:
     for table in TABLES:
         if name in table.benchmarks or not table.benchmarks:
             yield from table.metrics
+
+
+@cache
+def varying_labels(benchmark: str) -> frozenset[str]:
+    return frozenset(key for t in TABLES if benchmark in t.benchmarks for key in t.varying)
 
 
 def is_declared(benchmark: str, metric: str, unit: str, labels: Mapping[str, str]) -> bool:

@@ -28,7 +28,8 @@ _BOOT = Table(
 _DEVICES = Table(
     "deviceQuery",
     ("device_query",),
-    "All but the first are for each GPU. See [GPU benchmarks](gpu-benchmarks.md).",
+    "It measures nothing, so it is not ranked and raises no regression alert. All but the first "
+    "are for each GPU. See [GPU benchmarks](gpu-benchmarks.md).",
     (
         Metric("device_count", "devices", NEITHER, "Of each machine"),
         Metric("{memory_bytes|l2_cache|constant_memory}", "bytes", NEITHER, "Sizes of memory"),
@@ -52,6 +53,7 @@ _DEVICES = Table(
         ),
         Metric("copy_engines", "engines", NEITHER, "Those that copy while kernels run"),
     ),
+    varying=("program",),
 )
 _COPIES = Table(
     "bandwidthTest",
@@ -77,6 +79,7 @@ _COPIES = Table(
             "Of the population of iterations",
         ),
     ),
+    varying=("program",),
 )
 _NCCL = Table(
     "nccl-tests",

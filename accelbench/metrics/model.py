@@ -16,8 +16,6 @@ class Metric(NamedTuple):
     meaning: str
     known_by: str = ""
     """For a family whose names come from outside: the `KEY` or `KEY:VALUE` among its labels."""
-    ranks: bool = False
-    """Machines are ranked by it. It is a time in seconds, or else samples a second."""
 
     @property
     def names(self) -> list[str]:
@@ -37,3 +35,5 @@ class Table(NamedTuple):
     about: str
     """Markdown, with a link to the guide."""
     metrics: tuple[Metric, ...]
+    varying: tuple[str, ...] = ()
+    """Labels of these samples that differ between runs of one set-up, and so name no series."""

@@ -43,6 +43,7 @@ _DLIO = Table(
             "The result of a [search](storage.md#searching)",
         ),
     ),
+    varying=("verdict", "comparable", "not_comparable_reason", "reached_limit"),
 )
 _DATA_DISK = Table(
     "Data disks",

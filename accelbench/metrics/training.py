@@ -19,7 +19,6 @@ _RESULTS = Table(
             "seconds",
             LOWER,
             "`run_start` to `run_stop`. Compiling is outside it, and reading the data inside",
-            ranks=True,
         ),
         Metric("Time", "seconds", LOWER, "`init_start` to `run_stop`"),
         Metric(
@@ -27,7 +26,6 @@ _RESULTS = Table(
             "samples/sec",
             HIGHER,
             "The median over epochs or blocks, without evaluation",
-            ranks=True,
         ),
         Metric(
             "compliant",
@@ -50,6 +48,7 @@ _RESULTS = Table(
             known_by="event_type",
         ),
     ),
+    varying=("converged_runs", "scaling_factor", "samples_count", "step_num"),
 )
 _PERFORMANCE = Table(
     "Training performance",
@@ -137,7 +136,8 @@ _EPOCHS = Table(
 _PNETCDF = Table(
     "MNIST through PnetCDF",
     ("pnetcdf_mnist",),
-    "For each epoch, over all ranks. See [PnetCDF](pnetcdf.md).",
+    "For each epoch, over all ranks. The last loss and accuracy have the label `final:True`. See "
+    "[PnetCDF](pnetcdf.md).",
     (
         Metric("Accuracy", "%", HIGHER, "On the test images"),
         Metric(
@@ -159,6 +159,7 @@ _PNETCDF = Table(
             "The bytes that training read, over the seconds that the slowest rank spent reading",
         ),
     ),
+    varying=("correct", "epoch_learning_rate"),
 )
 _CUBES = Table(
     "MLCube",
@@ -176,6 +177,7 @@ _CUBES = Table(
         Metric("throughput", "samples/query", HIGHER, "The same, of MultiStream before round 2.0"),
         Metric("latency", "ns", LOWER, "A valid result of SingleStream or MultiStream"),
     ),
+    varying=("converged", "comparable", "not_comparable_reason", "log"),
 )
 
 TABLES = (_RESULTS, _PERFORMANCE, _SCALING, _EPOCHS, _PNETCDF, _CUBES)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import accelbench
-from accelbench import errors
+from accelbench import errors, metrics
 from accelbench.config.checks import parse_metadata
 from accelbench.config.options import Option, declared, values_of
 from accelbench.config.settings import Gpus, Lifecycle, Software
@@ -66,6 +66,7 @@ class Collector:
         }
         beneath = {**self._labels, **machine_labels, **run_labels}
         above = parse_metadata(flags.metadata)
+        varying = metrics.varying_labels(self._run.name)
         batch, conflicts = [], {}
         for sample in samples:
             if sample.is_missing:
@@ -77,7 +78,7 @@ class Collector:
                     conflicts[key] = f"{key} is {machine_labels[key]}, not {sample.metadata[key]}"
             metadata = beneath | {str(key): value for key, value in sample.metadata.items()} | above
             own = {str(k) for k, v in sample.metadata.items() if series.is_setting(str(k), str(v))}
-            keys = sorted((self._series_keys | own) & metadata.keys())
+            keys = sorted((self._series_keys | own) & (metadata.keys() - varying))
             metadata[series.SERIES_KEYS] = ",".join(key.replace(":", "_") for key in keys)
             identity = {"sample_uri": str(uuid.uuid4()), "metadata": metadata}
             batch.append(vars(sample) | common | identity)

@@ -84,7 +84,9 @@ class Scores:
         elif self._scale == "short" and report.speed:  # It has no target to converge to.
             samples.append(Sample("speed", report.speed, "samples/sec"))
         labels = verdict_labels(self._scale, _objection_to_run(run, report, rule))
-        labels |= {"converged": run["converged"], "log": str(report.path.relative_to(folder))}
+        labels["log"] = str(report.path.relative_to(folder))
+        if self._scale != "short":
+            labels["converged"] = run["converged"]
         yield from (sample._replace(metadata=sample.metadata | labels) for sample in samples)
 
 

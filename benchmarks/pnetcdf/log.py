@@ -38,10 +38,11 @@ class Log(NamedTuple):
             trained = labels | {"examples": epoch["examples"]}
             tested = labels | {"examples": epoch["test_examples"], "correct": epoch["correct"]}
             read = trained | {"bytes_read": epoch["bytes_read"]}
+            final = {"final": epoch is self.epochs[-1]}  # The history takes a curve's end.
             for metric, value, unit, more in (
-                ("Accuracy", _accuracy(epoch), "%", tested),
-                ("Loss", epoch["loss"], "", trained),
-                ("Eval Loss", epoch["test_loss"], "", tested),
+                ("Accuracy", _accuracy(epoch), "%", tested | final),
+                ("Loss", epoch["loss"], "", trained | final),
+                ("Eval Loss", epoch["test_loss"], "", tested | final),
                 (
                     "Examples Per Second",
                     epoch["examples"] / epoch["seconds"],

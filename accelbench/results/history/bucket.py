@@ -24,7 +24,7 @@ import platformdirs
 import accelbench
 from accelbench import files
 from accelbench.parallel import in_parallel
-from accelbench.results.history import database, location, shelf
+from accelbench.results.history import database, location, relabelling, shelf
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.model import IMPORTED, UNFINISHED, Note, Run
 from accelbench.results.history.store import History
@@ -33,7 +33,7 @@ from accelbench.results.records import Record
 
 COPY_AFTER = 200
 """Objects that the bucket's copy of the cache may be behind."""
-_EDITION = f"{accelbench.__version__}-{database.VERSION}"
+_EDITION = f"{accelbench.__version__}-{database.VERSION}-{relabelling.VERSION}"
 """Another release may sort the same samples into other series."""
 _COPY = f"cache/{_EDITION}.db.gz"
 _TABLE = """

@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from accelbench import errors
@@ -35,6 +35,12 @@ CREATE TABLE notes (
     kind TEXT NOT NULL, key TEXT NOT NULL, time REAL NOT NULL, content TEXT NOT NULL,
     PRIMARY KEY (kind, key))
 """
+
+
+def mark_relabelled(sql: sqlite3.Connection, runs: Iterable[int]) -> None:
+    """Notes that these runs have nothing left for `migration` to do."""
+    sql.execute("CREATE TABLE IF NOT EXISTS relabelled (run INTEGER PRIMARY KEY)")
+    sql.executemany("INSERT OR IGNORE INTO relabelled VALUES (?)", ((run,) for run in runs))
 
 
 class HistoryError(errors.Error):
@@ -86,6 +92,15 @@ class Database:
         with self.explaining():
             if (said := self.connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(" ".join(said.split()))
+
+    @contextlib.contextmanager
+    def moving_to_a_copy(self) -> Iterator[None]:
+        """The copy is a temporary file. Writes after this block would be lost, so they fail."""
+        with contextlib.closing(self.connection) as original:
+            self.connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+            original.backup(self.connection)
+        yield
+        self.connection.execute("PRAGMA query_only = ON")
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:

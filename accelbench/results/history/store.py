@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from accelbench.results import records
+from accelbench.results.history import migration
 from accelbench.results.history.database import Database
 from accelbench.results.history.model import IMPORTED, TRUSTED, Note, Point, Run, Series
 from accelbench.results.history.writer import Writer
@@ -32,6 +33,11 @@ class History:
         """What was left out of a history in a bucket, such as a damaged object."""
         self._database = Database(path)
         self.verify = self._database.verify
+        try:
+            migration.migrate(self._database, self.samples)
+        except BaseException:
+            self._database.connection.close()
+            raise
 
     def __enter__(self) -> Self:
         return self

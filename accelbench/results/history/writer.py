@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from accelbench.results import records
 from accelbench.results.history import labels as rules
+from accelbench.results.history import relabelling
+from accelbench.results.history.database import mark_relabelled
 from accelbench.results.history.model import IMPORTED, Series
 from accelbench.results.records import Record
 
@@ -55,7 +57,7 @@ class Writer:
     def add(self, batch: Iterable[Record], status: str) -> int:
         """Returns how many were new. `status` is for the runs that are."""
         by_run: dict[tuple[str, str], list[Record]] = defaultdict(list)
-        for record in batch:
+        for record in map(relabelling.corrected, batch):
             by_run[record["run_uri"], record["test"]].append(record)
         for cache in (self._series, self._extras):
             if len(cache) > _MOST_CACHED:
@@ -102,6 +104,7 @@ class Writer:
                 (*key, first["timestamp"], status, fields, *texts),
             )
             row = cursor.lastrowid, *texts
+            mark_relabelled(self._sql, [cursor.lastrowid or 0])
         return _Run(row[0], key[0], json.loads(row[1]), json.loads(row[2]))
 
     def _label(self, run: _Run, text: str, *, is_fact: bool) -> _Labelled:

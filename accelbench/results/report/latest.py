@@ -2,10 +2,10 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from accelbench import metrics
+from accelbench.metrics import rankings
 from accelbench.results.history import labels as rules
 from accelbench.results.history.model import IMPORTED, UNFINISHED, Run
 from accelbench.results.history.store import History
@@ -28,9 +28,7 @@ TELEMETRY = {
     "energy_to_train": "Energy",
 }
 ACCURACIES = ("eval_accuracy", "Top 1 Accuracy", "Accuracy")
-_RANKING = {metric.name for metric in metrics.RANKING}
 _METRICS = (
-    *_RANKING,
     *("hourly_price", "cost", "cost_per_converged_result", "billed_time", "eval_target"),
     *TELEMETRY,
     *ACCURACIES,
@@ -83,11 +81,17 @@ def _verdict(history: History, run: Run) -> Verdict:
         return Verdict(run.status.capitalize(), "bad", run.detail or "")
     if rules.is_invalid(run.labels) and not _was_made_good(history, run):
         return Verdict("Invalid", "bad", reason or "Its labels say that it did not count.")
-    if run.labels.get("comparable") == "True":
+    return comparability(run.labels) or Verdict(run.status.capitalize(), "plain")
+
+
+def comparability(labels: Mapping[str, str]) -> Verdict | None:
+    """None if the labels do not say."""
+    if labels.get("comparable") == "True":
         return Verdict("Comparable", "good")
-    if "comparable" in run.labels:
-        return Verdict("Not comparable", "plain", reason[:1].upper() + reason[1:])
-    return Verdict(run.status.capitalize(), "plain")
+    if "comparable" not in labels:
+        return None
+    reason = labels.get("not_comparable_reason", "")
+    return Verdict("Not comparable", "plain", reason[:1].upper() + reason[1:])
 
 
 def _was_made_good(history: History, run: Run) -> bool:
@@ -112,17 +116,16 @@ def _setup(run: Run, ignoring: Collection[str]) -> dict[str, str]:
 
 
 def _samples(history: History, run: Run) -> dict[str, list[Record]]:
-    found = defaultdict(list)
-    for sample in history.samples(run, _METRICS):
+    found, ranking = defaultdict(list), rankings.metric_names(run.test)
+    for sample in history.samples(run, {*ranking, *_METRICS}):
         labels = sample["metadata"]
         if rules.is_empty_event(sample["value"], labels):
             continue
-        if sample["metric"] not in _RANKING or (run.is_trusted and not rules.is_invalid(labels)):
-            kept = {
-                "stage": labels.get("stage"),
-                "epoch": labels.get("epoch_num", labels.get("epoch")),
-            }
-            found[sample["metric"]].append(
-                {"value": sample["value"], "unit": sample["unit"], **kept}
-            )
+        kept = {"value": sample["value"], "unit": sample["unit"]}
+        if sample["metric"] not in ranking:
+            kept["stage"] = labels.get("stage")
+            kept["epoch"] = labels.get("epoch_num", labels.get("epoch"))
+            found[sample["metric"]].append(kept)
+        elif run.is_trusted and not rules.is_invalid(labels):
+            found[sample["metric"]].append(kept | {"labels": labels})
     return dict(found)

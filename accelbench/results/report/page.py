@@ -14,7 +14,7 @@ from accelbench import errors, files
 from accelbench.results import night
 from accelbench.results.history.store import History
 from accelbench.results.regressions.model import Analysis
-from accelbench.results.report import attention, latest, panels, trends, wording
+from accelbench.results.report import attention, latest, panels, races, trends, wording
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NIGHTS_SHOWN = 30
@@ -60,11 +60,11 @@ def _gather(
         "nights": nights,
         "last_nights": last_nights,
         "runs": runs,
-        "races": {  # A speed with no rival says no more than its series does.
-            name: group
-            for name, group in panels.races(runs).items()
-            if len(group) > 1 or not group[0].speed
-        },
+        "races": [  # With no rival, cost or caveat, a result says no more than its series does.
+            race
+            for race in races.of(runs)
+            if len(race.contenders) > 1 or race.contenders[0].usd is not None or race.why_apart
+        ],
     }
 
 

@@ -1,25 +1,14 @@
-"""The newest runs side by side: time and cost, accuracy, telemetry and billed time."""
+"""The newest runs side by side: accuracy, telemetry and billed time."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from accelbench import metrics
 from accelbench.results.report import wording
 from accelbench.results.report.latest import ACCURACIES, TELEMETRY, Latest
 
 STAGES = ("provision", "prepare", "run", "cleanup", "teardown", "idle")
-_MILLION = 1e6
 _LARGER_UNITS = {"MiB": ("GiB", 1024), "J": ("Wh", 3600), "C": ("°C", 1), "seconds": ("s", 1)}
-
-
-class Contender(NamedTuple):
-    latest: Latest
-    seconds: float
-    usd: float | None
-    speed: float | None = None
-    """Set if it had no target to reach. Then the time and cost are those of a million samples."""
 
 
 class Bill(NamedTuple):
@@ -31,28 +20,6 @@ class Bill(NamedTuple):
 class Reading(NamedTuple):
     text: str
     percent: float | None = None
-
-
-def races(runs: Sequence[Latest]) -> dict[str, list[Contender]]:
-    """For each workload, the machines that have a result in it, fastest first."""
-    found = defaultdict(list)
-    for each in runs:
-        if contender := _contender(each):
-            task = "a million samples" if contender.speed else "to its target"
-            found[f"{each.name.workload}, {task}"].append(contender)
-    return {name: sorted(group, key=lambda each: each.seconds) for name, group in found.items()}
-
-
-def _contender(run: Latest) -> Contender | None:
-    for metric in metrics.RANKING:
-        value = run.median(metric.name) or 0
-        if value <= 0 or run.samples[metric.name][0]["unit"] != metric.unit:
-            continue
-        if not metric.higher_is_better:
-            return Contender(run, value, run.median("cost_per_converged_result"))
-        seconds, price = _MILLION / value, run.median("hourly_price")
-        return Contender(run, seconds, None if price is None else price * seconds / 3600, value)
-    return None
 
 
 def curves(runs: Sequence[Latest]) -> list[dict[str, Any]]:

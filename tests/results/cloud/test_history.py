@@ -1,17 +1,20 @@
 import gzip
 import json
 
+import platformdirs
 import pytest
 
 from accelbench.config.invocation import Invocation
 from accelbench.results import records, uploads
-from accelbench.results.history import bucket, location
+from accelbench.results.history import bucket, location, shelf
 from accelbench.results.history.bucket_recorder import BucketRecorder
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.recorder import Recorder
 from tests.lab.gcp.server import LOSE_THE_REPLY, Gcp
 from tests.providers.gcp.test_dead_controller import L4, kill_in_run
+from tests.results.history import released
 from tests.results.history.made import sample
+from tests.results.history.test_migration import POINTS, points, released_samples
 
 PLACE = "gs://perf/history"
 FLAGS = Invocation(history_db=PLACE)
@@ -48,6 +51,20 @@ def test_a_cold_runner_reads_one_copy_and_not_every_run(cloud, new_runner, monke
     cloud.put(copy, b"torn")
     new_runner()
     assert values() == VALUES
+
+
+def test_the_last_releases_runs_give_points_and_its_caches_are_left_alone(cloud):
+    folder = platformdirs.user_cache_path("accelbench", ensure_exists=True) / "history"
+    folder.mkdir()
+    cache = folder / f"{location.key_of(shelf.Shelf(PLACE).address)}-0.1.0-1.db"
+    released.unpack_history(cache)
+    content = cache.read_bytes()
+    cloud.put("history/cache/0.1.0-1.db.gz", gzip.compress(content))
+    BucketRecorder(PLACE).add(released_samples(), "SUCCEEDED")
+    stored = dict(cloud.objects)
+    with location.opened(FLAGS) as history:
+        assert points(history) == POINTS
+    assert (cloud.objects, cache.read_bytes()) == (stored, content)
 
 
 def test_the_cache_is_only_a_cache(cloud):

@@ -12,7 +12,7 @@ from accelbench import errors
 from accelbench.results import night
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.history.store import History
-from accelbench.results.report import latest, names, panels, trends, wording
+from accelbench.results.report import latest, names, panels, races, trends, wording
 from tests.results.history.made import DAY, START, lines, sample
 from tests.results.report import fleet
 
@@ -136,7 +136,7 @@ def test_a_failed_or_invalid_run_has_no_time_to_train(history):
     history.finish(Run("a-failed", "bench", START, "FAILED", "It diverged.", {}, {}))
     runs = latest.collect(history, ())
     assert [each.verdict.word for each in runs] == ["Failed", "Invalid", "Unfinished", "Imported"]
-    [[only]] = panels.races(runs).values()
+    [[only]] = (race.contenders for race in races.of(runs))
     assert (only.latest.run.id, only.usd) == ("a-good", None)
     assert ": 2 failures\n" in fleet.report(history, 1)[0]
 
