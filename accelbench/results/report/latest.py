@@ -24,6 +24,7 @@ TELEMETRY = {
     "gpu_peak_memory": "GPU memory",
     "tpu_peak_memory": "TPU memory",
     "gpu_peak_temperature": "Hottest",
+    "power_limited_time": "At power limit",
     "throttled_time": "Throttled",
     "energy_to_train": "Energy",
 }

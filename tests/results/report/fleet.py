@@ -105,5 +105,6 @@ def _rows(model, seconds, cost, index, noise, suffix):
         yield "gpu_power", noise.uniform(350, 620), f"W{suffix}", {}
         yield "gpu_peak_memory", noise.uniform(30_000, 39_000), "MiB", {}
         yield "gpu_peak_temperature", noise.randrange(62, 80), "C", {}
+        yield "power_limited_time", 612, "seconds", {}
         yield "throttled_time", 59 * (index == 4), "seconds", {}
         yield "energy_to_train", seconds * 3600, "J", {}

@@ -59,6 +59,7 @@ def test_a_morning_starts_with_what_needs_attention(history):
     assert re.search(race, section(page, "machines"))
     assert "provision 95 s · prepare 5.7 min · run 15" in section(page, "billed")
     assert re.search(r"v6e-8 \N{EN DASH} \d\.\d% \N{EN DASH}", section(page, "telemetry"))
+    assert re.search("At power limit Throttled.* 612 s 59 s", section(page, "telemetry"))
     verdict = "Not comparable The page cache could not be cleared Warning GPU 3 was throttled"
     assert verdict in section(page, "verdicts")
 
