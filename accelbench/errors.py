@@ -119,6 +119,9 @@ class Resource:
     class AccessDenied(Error):
         """Credentials or a permission are missing, or the API is switched off."""
 
+    class NoDeadline(Error):
+        """Nothing would delete the machine if the controller died."""
+
     class Preempted(Error):
         """The cloud took a machine away."""
 

@@ -2,12 +2,12 @@
 # They name the same machines and disks as PKB's, so that results stay comparable.
 
 default_single_core: &default_single_core
-  GCP: {machine_type: n1-standard-1, zone: us-central1-a}
+  GCP: {machine_type: n1-standard-1}
   AWS: {machine_type: t2.small, zone: us-east-1}
   Azure: {machine_type: Standard_A1, zone: eastus2}
 
 default_dual_core: &default_dual_core
-  GCP: {machine_type: n4-standard-2, zone: us-central1-b}
+  GCP: {machine_type: n4-standard-2}
   AWS: {machine_type: m7i.large, zone: us-east-1a}
   Azure: {machine_type: Standard_D2s_v6, zone: eastus-1}
 

@@ -3,6 +3,8 @@
 #
 # hourly: a machine with its bundled GPUs and SSDs, one attached GPU, one N1 vCPU, or one TPU chip.
 #         ITEM@REGION beats ITEM. A price that is missing is unknown, never zero.
+# region: where the plain prices hold. Elsewhere they are an estimate, and --max_cost_usd reckons
+#         with `markup_elsewhere` times as much.
 # monthly: one GB of disk or snapshot.
 # egress: one GB moved to another region: `nearby` within North America or Europe, else `far`.
 #
@@ -13,6 +15,8 @@
 GCP:
   date: 2026-10-04
   region: us-central1
+  # The dearest region charges 1.6 times as much on demand and for disks, and 1.81 times for spot.
+  markup_elsewhere: 2
   hourly:
     n1-standard-vcpu: {on_demand: 0.0475, spot: 0.01675}
     n2-standard-2: {on_demand: 0.0971, spot: 0.0461}
@@ -62,6 +66,10 @@ GCP:
     tpu-v5p: {on_demand: 4.20}
     tpu-v6e: {on_demand: 2.70, spot: 1.403, flex_start: 1.35}
     tpu-7x: {on_demand: 12.00}
+    tpu-v4@us-central2: {on_demand: 3.22}
+    tpu-v5e@us-west4: {on_demand: 1.20}
+    tpu-v5p@us-east5: {on_demand: 4.20}
+    tpu-v6e@us-east5: {on_demand: 2.70}
   monthly:
     pd-standard: 0.04
     pd-balanced: 0.10
@@ -77,6 +85,8 @@ GCP:
 AWS:
   date: 2026-10-30
   region: [us-east-1, us-east-2, us-west-2]
+  # sa-east-1 charges 1.9 times as much for gp3, the highest ratio that was found.
+  markup_elsewhere: 2.5
   hourly:
     m5.large: {on_demand: 0.096}
     m6i.2xlarge: {on_demand: 0.384}

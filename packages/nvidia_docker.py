@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.packages import cuda_repository, docker, nvidia_driver, os_packages
+from accelbench.packages import cuda_repository, docker, nccl_settings, nvidia_driver, os_packages
 from accelbench.remote.vm import Vm
 
 _SITE = "https://nvidia.github.io/libnvidia-container"
@@ -41,6 +41,10 @@ def run_arguments(vm: Vm, uuids: Sequence[str] = ()) -> list[str]:
 
     A container is the engine's child, so neither our environment nor our allocation confines it.
     """
+    return [*_device_arguments(vm, uuids), *nccl_settings.docker_arguments(vm)]
+
+
+def _device_arguments(vm: Vm, uuids: Sequence[str]) -> list[str]:
     chosen = uuids or nvidia_driver.allotted(vm)
     # Named devices too, or a `systemctl daemon-reload` would take them from a running container.
     devices = sorted(vm.RemoteCommand("find /dev -maxdepth 1 -name 'nvidia*' -type c")[0].split())

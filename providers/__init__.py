@@ -63,13 +63,14 @@ def account_flags(cloud: str, flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: flags[name] for name in names if flags.get(name) is not None}
 
 
-def with_gpus(run: RunSpec) -> RunSpec:
-    """Has the clouds fill in `MachineSpec.gpus`, so that no benchmark reads machine types."""
+def with_hardware(run: RunSpec) -> RunSpec:
+    """Has the clouds fill in GPUs and vCPUs, so that no benchmark reads machine types."""
 
     def filled(spec: MachineSpec) -> MachineSpec:
         if spec.cloud in CLOUDS:
             with contextlib.suppress(errors.BadInput):  # `validate` says best what is wrong.
-                return replace(spec, gpus=billing(spec.cloud).gpus_of(run, spec))
+                cloud = billing(spec.cloud)
+                return replace(spec, gpus=cloud.gpus_of(run, spec), vcpus=cloud.vcpus_of(run, spec))
         return spec
 
     groups = {

@@ -6,7 +6,8 @@ the journal are the runner's work.
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from accelbench import errors
 from accelbench.config.specs import MachineSpec, OrderedGpus, RunSpec
 from accelbench.findings import Finding as Finding
 from accelbench.remote.transport import Transport
-from accelbench.remote.vm import Accelerators, Seat
+from accelbench.remote.vm import Accelerators, Seat, Vm
 
 
 class Slot(NamedTuple):
@@ -69,6 +70,8 @@ class Machine:
     mounts: tuple[Mount, ...] = ()
     labels: Mapping[str, Any] = field(default_factory=dict)
     seat: Seat | None = None
+    nccl_settings: Mapping[str, str] = field(default_factory=dict)
+    """What NCCL must be told to reach its speed on this machine type."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Machine":
@@ -165,6 +168,22 @@ class Charge(NamedTuple):
     """If its price can rise: to that of which model, or to how much."""
 
 
+class Quota(NamedTuple):
+    name: str
+    amount: float
+    location: str
+    """A region, a zone, or `global`."""
+    other_names: tuple[str, ...] = ()
+    """What counts in its place, in an account that does not have it."""
+
+    @staticmethod
+    def totals(parts: Iterable["Quota"]) -> list["Quota"]:
+        sums: dict[Quota, float] = defaultdict(int)
+        for part in parts:
+            sums[part._replace(amount=0)] += part.amount
+        return [quota._replace(amount=amount) for quota, amount in sums.items() if amount]
+
+
 class Room(NamedTuple):
     """For staged data."""
 
@@ -224,6 +243,10 @@ class Allocator(Provider):
     def progress(self, request: Request, token: str) -> Progress:
         """Raises if the creation has failed."""
 
+    def confirm_deadline(self, order: Order, slot: Slot, vm: Vm) -> bool:
+        """False until that is known. Raises `errors.Resource.NoDeadline` if it has none."""
+        return True
+
     @abstractmethod
     def why_gone(self, resource: Resource) -> errors.Error | None:
         """What became of a machine that was running. None if it still is."""
@@ -248,7 +271,8 @@ class Cloud(Allocator):
     """It has snapshots of data sets, and the three methods for them."""
 
     @abstractmethod
-    def default_zone(self, spec: MachineSpec) -> str: ...
+    def default_zone(self, run: RunSpec, spec: MachineSpec) -> str:
+        """One that offers the machine."""
 
     @abstractmethod
     def region_of(self, zone: str) -> str: ...
@@ -261,8 +285,21 @@ class Cloud(Allocator):
         """Without a network. None if only the machine can tell."""
         return None
 
+    def vcpus_of(self, run: RunSpec, spec: MachineSpec) -> int | None:
+        """The same, on all of a slice's workers."""
+        return None
+
     @abstractmethod
-    def charges(self, run: RunSpec, spec: MachineSpec) -> list[Charge]: ...
+    def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[Quota]:
+        """What the machine takes. Without a network."""
+
+    @abstractmethod
+    def charges(self, run: RunSpec, spec: MachineSpec) -> list[Charge]:
+        """The machine first."""
+
+    @abstractmethod
+    def sells(self, section: str, item: str) -> bool:
+        """Whether a line of a price table names something that it is known to have."""
 
     @abstractmethod
     def room_for_data(self, run: RunSpec, spec: MachineSpec) -> Room: ...

@@ -8,6 +8,7 @@ import urllib.parse
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from accelbench import errors
 from accelbench.config.specs import MachineSpec, RunSpec
@@ -15,6 +16,9 @@ from accelbench.config.ssh_address import SshAddress, jump_hosts_in
 from accelbench.providers import claims
 from accelbench.providers.base import Machine, Order
 from accelbench.remote.transport import Patience, Transport
+
+if TYPE_CHECKING:
+    from accelbench.remote.host_keys import Published
 
 _ECHO_URL = "https://checkip.amazonaws.com"
 _PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
@@ -110,7 +114,9 @@ def trust(order: Order, machine_name: str, address: str, keys: Mapping[str, str]
     HostKeys(known_hosts, address, 22).trust(keys)
 
 
-def transport(order: Order, machine: Machine, tunnel: str | None = None) -> Transport:
+def transport(
+    order: Order, machine: Machine, tunnel: str | None = None, published: "Published | None" = None
+) -> Transport:
     from accelbench.remote.ssh import SshRoute
 
     flags = order.run.ssh
@@ -121,5 +127,6 @@ def transport(order: Order, machine: Machine, tunnel: str | None = None) -> Tran
         key_file=str(key_file(order)),
         jump_hosts=SshAddress.parse_chain(flags.jump_host) or jump_hosts_in(flags.options),
         proxy_command=tunnel,
+        published_keys=published,
     )
     return Transport(route, f"runs/{order.run_id}-{machine.name}", Patience.of(flags))

@@ -13,14 +13,13 @@ from accelbench.cli import reports, request, run
 from accelbench.cli.console import Console
 from accelbench.cli.request import Request
 from accelbench.config.options import build
-from accelbench.config.prices import Prices
 from accelbench.config.settings import SNAPSHOT, Data, Machines, Software, Ssh
 from accelbench.config.spelling import suggest
 from accelbench.datasets import catalogue, inventory, tasks
 from accelbench.datasets.catalogue import GB, DataSet
 from accelbench.datasets.sources import Folder, Source
 from accelbench.remote.transport import Patience
-from accelbench.runner import data_disk, polling, this_machine
+from accelbench.runner import data_disk, polling, rates, this_machine
 
 _ACTIONS = ("list", "fetch", "prepare", "verify", "upload", "disk")
 _SYSTEM_GB = 30
@@ -139,7 +138,7 @@ def _summary(facts: dict[str, Any], source: str) -> str:
 
 
 def kept_disks(asked: Request) -> list[dict[str, Any]]:
-    flags, prices = asked.planner.flags, Prices(asked.invocation.price_file)
+    flags, prices = asked.planner.flags, rates.load_prices(asked.invocation.price_file, [])
     cloud = build(Machines, flags).cloud
     price = prices.per_gb(cloud, "monthly", "snapshot")
     return [

@@ -1,36 +1,60 @@
 """What `--dry_run` prints."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelbench.cli.reports import as_json, flag_text
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.providers.base import Request
+from accelbench.runner import orders
 from accelbench.runner.budget import Allowance
+from accelbench.runner.catalog import Benchmark
 
 
-def render(
-    runs: Sequence[RunSpec],
-    allowances: Mapping[str, Allowance],
-    requests: Mapping[str, Sequence[Request]],
-    output_format: str,
-) -> str:
-    parts = [(run, allowances[run.uid], requests[run.uid]) for run in runs]
-    costs = [allowance.max_cost_usd for allowance in allowances.values()]
-    total = None if None in costs else sum(filter(None, costs))
+class Plan(NamedTuple):
+    run: RunSpec
+    allowance: Allowance
+    requests: Sequence[Request]
+    benchmark: Benchmark
+
+
+def render(plans: Sequence[Plan], output_format: str) -> str:
+    expected = _total(plan.allowance.expected_cost_usd for plan in plans)
+    most = _total(plan.allowance.max_cost_usd for plan in plans)
     if output_format == "json":
-        return as_json({"runs": [_document(*part) for part in parts], "max_cost_usd": total})
-    cost = "at an unknown cost" if total is None else f"for at most ${total:,.2f}"
-    if total and any(r.slot and not r.protection for each in requests.values() for r in each):
+        costs = {"expected_cost_usd": expected, "max_cost_usd": most}
+        return as_json({"runs": list(map(_document, plans)), **costs})
+    cost = "at an unknown cost" if most is None else f"for at most ${most:,.2f}"
+    if expected:
+        cost = f"for about ${expected:,.2f} and at most ${most:,.2f}"
+    if most and any(r.slot and not r.protection for plan in plans for r in plan.requests):
         cost += " if this process lives to delete them"
-    ending = f"{len(runs)} run{'s' * (len(runs) != 1)} planned, {cost}. Nothing was started."
-    return "\n".join([*(line for part in parts for line in _lines(*part)), ending])
+    lines = [line for plan in plans for line in _lines(plan)]
+    if unchecked := dict.fromkeys(subject for plan in plans for subject in _unchecked(plan)):
+        lines += ["Not checked:", *(f"  {subject}" for subject in unchecked)]
+    runs = "1 run" if len(plans) == 1 else f"{len(plans)} runs"
+    return "\n".join([*lines, f"{runs} planned, {cost}. Nothing was started."])
 
 
-def _document(run: RunSpec, allowance: Allowance, requests: Sequence[Request]) -> dict[str, Any]:
-    calls = [(r.slot, {"api": r.api, "method": r.method, "body": r.body}) for r in requests]
+def _total(costs: Iterable[float | None]) -> float | None:
+    each = list(costs)
+    return None if None in each else math.fsum(filter(None, each))
+
+
+def _unchecked(plan: Plan) -> Iterator[str]:
+    if plan.allowance.rates:
+        yield "your credentials, rights and free quota, and what the zone offers: see `pkb doctor`"
+        yield "whether the zone has machines free, which only asking for them tells"
+    if plan.run.datasets:
+        yield "whether the data is there and fits, and what moving it costs: a run looks first"
+
+
+def _document(plan: Plan) -> dict[str, Any]:
+    run, allowance = plan.run, plan.allowance
+    calls = [(r.slot, {"api": r.api, "method": r.method, "body": r.body}) for r in plan.requests]
     return {
         "benchmark": run.name,
         "name": run.label,
@@ -42,9 +66,18 @@ def _document(run: RunSpec, allowance: Allowance, requests: Sequence[Request]) -
             if name not in run.tpu_groups
         },
         "tpu_groups": {name: _set(asdict(group)) for name, group in run.tpu_groups.items()},
+        "expected_minutes": allowance.expected_minutes,
         "deadline_seconds": allowance.seconds,
-        "hourly_usd": allowance.most_hourly_usd,
+        "deadline_counts_only_stalls": allowance.counts_only_stalls,
+        "hourly_usd": allowance.hourly_usd,
+        "expected_cost_usd": allowance.expected_cost_usd,
         "max_cost_usd": allowance.max_cost_usd,
+        "quota": [
+            {"name": each.name, "amount": each.amount, "location": each.location}
+            for each in orders.quotas(run)
+        ],
+        "caveats": plan.benchmark.caveats(run),
+        "not_checked": list(_unchecked(plan)),
         "requests": [call for slot, call in calls if slot],
         "supporting_requests": [call for slot, call in calls if not slot],
     }
@@ -60,31 +93,45 @@ def _set(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value not in (None, (), [])}
 
 
-def _lines(run: RunSpec, allowance: Allowance, requests: Sequence[Request]) -> Iterator[str]:
+def _lines(plan: Plan) -> Iterator[str]:
+    run, minutes = plan.run, plan.allowance.expected_minutes
     label = f" ({run.label})" if run.label != run.name else ""
     yield f"{run.uid}{label}  {flag_text(run.shown_flags)}".rstrip()
     for name, group in run.vm_groups.items():
         kinds = Counter(map(_describe, group.machines))
         machines = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
         yield f"  {name}: {machines or 'no machines'}"
-    rented = [request for request in requests if request.slot]
-    if not rented:
-        return
-    zones = dict.fromkeys(zone for zones in allowance.prices.values() for zone in zones)
-    if zones:
+    if zones := dict.fromkeys(zone for zones in plan.allowance.rates.values() for zone in zones):
         yield f"  zones, in order: {', '.join(zones)}"
-    keepers = dict.fromkeys(
-        (r.protection or "only this process and pkb sweep").rstrip(",") for r in rented
-    )
-    yield f"  deadline: {allowance.seconds / 60:.4g} minutes (kept by: {'; '.join(keepers)})"
+    if quotas := orders.quotas(run):
+        yield f"  quota: {', '.join(f'{q.amount:,g} {q.name} ({q.location})' for q in quotas)}"
+    if minutes is not None:
+        yield f"  time: about {minutes:,.0f} minutes"
+    if rented := [request for request in plan.requests if request.slot]:
+        keepers = dict.fromkeys(r.protection or "only this process and pkb sweep" for r in rented)
+        deadline = f"{plan.allowance.seconds / 60:,.0f} minutes"
+        yield f"  deadline: {deadline} (kept by: {'; '.join(keepers)})"
+    if plan.allowance.rates:
+        yield from _cost(plan.allowance)
+    yield from (f"  caveat: {caveat}" for caveat in plan.benchmark.caveats(run))
+
+
+def _cost(allowance: Allowance) -> Iterator[str]:
     if allowance.max_cost_usd is None:
         yield f"  cost: unknown, as there is no price for {', '.join(allowance.unpriced)}"
-    elif allowance.prices:
-        date = allowance.price_labels["price_date"]
-        attempts = f" in {allowance.attempts} attempts" if allowance.attempts > 1 else ""
+        return
+    rates = [pair for zones in allowance.rates.values() for pair in zones.items()]
+    dates = dict.fromkeys(filter(None, (rate.labels.get("price_date") for _, rate in rates)))
+    parts = [f"${allowance.hourly_usd:,.2f} an hour"]
+    if allowance.expected_cost_usd is not None:
+        parts.append(f"about ${allowance.expected_cost_usd:,.2f} in all")
+    attempts = f" in {allowance.attempts} attempts" if allowance.attempts > 1 else ""
+    parts.append(f"at most ${allowance.max_cost_usd:,.2f}{attempts}")
+    yield f"  cost: {', '.join(parts)}" + (f" (prices of {' and '.join(dates)})" if dates else "")
+    if unlisted := dict.fromkeys(zone for zone, rate in rates if "price_region" in rate.labels):
         yield (
-            f"  cost: ${allowance.most_hourly_usd:,.2f} an hour, at most "
-            f"${allowance.max_cost_usd:,.2f}{attempts} (prices of {date})"
+            f"        We have no prices for {', '.join(unlisted)}, so the most is reckoned above "
+            "those of the dearest region. See --price_file."
         )
 
 

@@ -10,6 +10,7 @@ import accelbench
 from accelbench import errors, providers
 from accelbench.cli import plan_report, reports
 from accelbench.cli.console import Console
+from accelbench.cli.plan_report import Plan
 from accelbench.cli.request import Request
 from accelbench.config import selection, stages
 from accelbench.config.invocation import DEFAULT_TEMP_DIR
@@ -27,7 +28,7 @@ _LOG_FILE = "pkb.log"
 
 def resolve(request: Request, run_uri: str) -> list[RunSpec]:
     request.bridge.set_for_good(values_of(request.invocation) | {"run_uri": run_uri})
-    runs = map(providers.with_gpus, request.planner.runs())
+    runs = map(providers.with_hardware, request.planner.runs())
     return [request.catalog[each.name].with_data(each) for each in runs]
 
 
@@ -52,17 +53,24 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
     folder = request.earlier_run or RunFolder(flags.temp_dir, flags.run_uri or os.urandom(4).hex())
     runs = plan(request, folder.run_uri)
     _warn_of_unchosen_modules(request, runs)
-    egress = {}
-    if stages.Stage.PROVISION in stages.parse(flags.run_stage) and not flags.dry_run:
+    egress, provisions = {}, stages.Stage.PROVISION in stages.parse(flags.run_stage)
+    if provisions and not flags.dry_run:
         egress = data_checks.survey(runs, request.catalog, flags)
     allowances = budget.allowances(runs, request.catalog, flags, folder.run_uri, egress)
     requests = preflight.rehearse(runs, allowances, folder.run_uri)
+    if provisions:
+        preflight.require_deadlines(runs, requests)
     if flags.dry_run:
-        return plan_report.render(runs, allowances, requests, flags.format), 0
+        plans = [
+            Plan(each, allowances[each.uid], requests[each.uid], request.catalog[each.name])
+            for each in runs
+        ]
+        return plan_report.render(plans, flags.format), 0
 
     suite = Suite(runs, request.catalog, flags, folder, allowances, is_resuming=is_resuming)
     suite.preflight()
-    if stages.Stage.PROVISION in stages.parse(flags.run_stage):
+    if provisions:
+        preflight.warn_of_caveats(runs, request.catalog)
         uploads.check(flags)
     with working_in(folder, request, console):
         results = suite.execute()

@@ -49,6 +49,7 @@ def _examine(benchmark: Benchmark, each: RunSpec) -> list[Finding]:
     findings = benchmark.diagnose(each)
     if not any(finding.is_fine is False for finding in findings):  # Or it would be said twice.
         benchmark.check(each)
+        findings += [Finding("caveat", None, caveat) for caveat in benchmark.caveats(each)]
     return findings
 
 

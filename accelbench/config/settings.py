@@ -26,7 +26,7 @@ SNAPSHOT_MOUNTS = "/mnt/datasets"
 
 _NEVER_RETRIED = (Substatus.PROCESS_KILLED, Substatus.UNCATEGORIZED, Substatus.INVALID_VALUE)
 _RETRIED = tuple(str(each) for each in Substatus if each not in _NEVER_RETRIED)
-_LONGEST_RUN_MINUTES = 120 * 24 * 60
+LONGEST_RUN_MINUTES = 120 * 24 * 60
 
 
 def _check_version(version: str) -> None:
@@ -94,9 +94,13 @@ class Lifecycle:
     )
     timeout_minutes: float | None = option(
         None,
-        "Stops a run that takes longer, and tears it down. Default: from the plan, or else 240.",
-        maximum=_LONGEST_RUN_MINUTES,
+        "Stops a run that takes longer, and tears it down. Default: from the plan on rented "
+        "machines. On your own, only a command that makes no progress is stopped.",
+        maximum=LONGEST_RUN_MINUTES,
         check=check_positive,
+    )
+    allow_no_deadline: bool = option(
+        False, "Accepts machines that nothing deletes if this process dies, but for pkb sweep."
     )
     always_teardown_on_exception: bool = option(
         False, "Tears down after a failure even if --run_stage leaves teardown out."
@@ -133,7 +137,7 @@ class Software:
     )
     nvidia_driver_version: str | None = option(
         None,
-        "The branch to install if there is no driver. Default: 580, or 535 for V100 and older.",
+        "The branch to install if there is no driver. Default: 580.",
         check=_check_version,
     )
     nvidia_driver_force_install: bool = option(False, "Installs a driver even if one works.")

@@ -61,6 +61,11 @@ def judge(
         raise errors.VmUtil.IssueCommandTimeoutError(
             f"{subject} timed out after {timeout:g} s.{detail}"
         )
+    if outcome.stopped == "stalled":
+        raise errors.VmUtil.IssueCommandTimeoutError(
+            f"{subject} made no progress: for the whole of the default deadline it printed "
+            f"nothing, and the machine was idle. To wait longer, give --timeout_minutes.{detail}"
+        )
     if outcome.stopped == "hangup":
         raise errors.VirtualMachine.ConnectionLostError(f"{subject} ended with its connection.")
     ending = f"failed with exit status {outcome.code}"

@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,9 +13,16 @@ from accelbench import errors, files
 _log = logging.getLogger(__name__)
 
 
+Published = Callable[[], Mapping[str, str] | None]
+"""Asks a cloud for a machine's keys as they are now. None means that it cannot tell."""
+
+
 class HostKeys:
-    def __init__(self, path: Path, host: str, port: int) -> None:
+    def __init__(
+        self, path: Path, host: str, port: int, published: Published | None = None
+    ) -> None:
         self._path = path
+        self._published = published
         self._name = host if port == 22 else f"[{host}]:{port}"
 
     def pinned(self) -> dict[str, str]:
@@ -49,6 +56,8 @@ class HostKeys:
                 raise errors.VirtualMachine.AuthError(
                     f"The host key of {self._name}, {key.fingerprint}, is revoked in {self._path}."
                 )
+            if offered not in self._listed() and self._is_vouched_for(key):
+                return
             trusted = self._listed() or self._pin(key)
         except OSError as error:
             raise errors.Setup.InvalidSetupError(
@@ -60,6 +69,18 @@ class HostKeys:
                 f"The host key of {self._name} has changed; it is now {key.fingerprint}. "
                 f"If the machine was reinstalled, forget the old key with: {forget}"
             )
+
+    def _is_vouched_for(self, key: paramiko.PKey) -> bool:
+        """False if there is nobody to ask."""
+        if not self._published or (keys := self._published()) is None:
+            return False
+        if keys.get(key.get_name()) != key.get_base64():
+            raise errors.VirtualMachine.AuthError(
+                f"The host key of {self._name}, {key.fingerprint}, is not one that the machine "
+                "has published through its cloud."
+            )
+        self.trust({key.get_name(): key.get_base64()})
+        return True
 
     def trust(self, keys: Mapping[str, str]) -> None:
         """Pins keys that came by a safer way than the first connection."""

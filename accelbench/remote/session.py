@@ -14,7 +14,7 @@ from accelbench import errors
 from accelbench.remote.agent import wire
 
 # In the order of their imports.
-_AGENT_MODULES = ("wire", "copying", "killing", "process", "jobs", "server")
+_AGENT_MODULES = ("wire", "copying", "killing", "stalls", "process", "jobs", "server")
 _STARTUP_SECONDS = 60
 _LOADER = """
 import sys, types

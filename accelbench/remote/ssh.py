@@ -17,7 +17,7 @@ from accelbench import errors
 from accelbench.config.ssh_address import SshAddress
 from accelbench.files import user_path
 from accelbench.remote import ssh_config, ssh_login
-from accelbench.remote.host_keys import HostKeys
+from accelbench.remote.host_keys import HostKeys, Published
 from accelbench.remote.session import Link, agent_arguments
 from accelbench.remote.subprocess_link import SubprocessLink
 
@@ -64,6 +64,7 @@ class SshRoute:
     proxy_command: str | None = None
     wrapper: tuple[str, ...] = ()
     """A command that is given the agent's, and starts it."""
+    published_keys: Published | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return str(self.address)
@@ -93,8 +94,8 @@ class SshRoute:
         jumps = self.jump_hosts or SshAddress.parse_chain(target.proxy_jump)
         previous = None
         for hop in map(self._resolve, jumps):
-            previous = self._enter(hop, previous, connections, f"jump host {hop}", None)
-        return self._enter(target, previous, connections, str(target), self.password)
+            previous = self._enter(hop, previous, connections, is_target=False)
+        return self._enter(target, previous, connections, is_target=True)
 
     def _resolve(self, address: SshAddress) -> Hop:
         settings = ssh_config.look_up(address)
@@ -113,9 +114,11 @@ class SshRoute:
         hop: Hop,
         through: paramiko.Transport | None,
         connections: contextlib.ExitStack,
-        name: str,
-        password: str | None,
+        *,
+        is_target: bool,
     ) -> paramiko.Transport:
+        name = str(hop) if is_target else f"jump host {hop}"
+        password, published = (self.password, self.published_keys) if is_target else (None, None)
         try:
             stream = self._dial(hop, through)
         except (OSError, EOFError, UnicodeError, paramiko.SSHException) as error:
@@ -125,7 +128,7 @@ class SshRoute:
         connection = paramiko.Transport(stream)
         connections.callback(_close, stream)
         connections.callback(_close, connection)
-        host_keys = HostKeys(self.known_hosts, hop.host, hop.port)
+        host_keys = HostKeys(self.known_hosts, hop.host, hop.port, published)
         _prefer(connection, host_keys)
         connection.banner_timeout = self.connect_timeout
         connection.handshake_timeout = connection.auth_timeout = _LOGIN_SECONDS

@@ -51,12 +51,13 @@ class Command(NamedTuple):
     env: dict[str, str]
     timeout: float | None
     may_sudo: bool
+    stall_seconds: float | None = None
 
 
 class Outcome(NamedTuple):
     code: int | None
     stopped: str | None
-    """`timeout`, `hangup` or another cause, if the command did not end by itself."""
+    """`timeout`, `stalled`, `hangup` or another cause, if the command did not end by itself."""
 
 
 class Transport:

@@ -101,6 +101,9 @@ class Vm:
     bootable_time: float = 0.0
     deadline: float | None = None
     """When the run is out of time. Jobs end themselves soon after, should the controller die."""
+    stall_seconds: float | None = None
+    """A command with no timeout is stopped once it and the machine have done nothing for this."""
+    nccl_settings: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.installed_packages: set[str] = set()
@@ -143,7 +146,7 @@ class Vm:
         shown = "(not shown)" if options.get("suppress_logging") else commands.display(command)
         request = commands.request(
             command, login_shell, options.get("env"), timeout, may_sudo=self.may_use_root
-        )
+        )._replace(stall_seconds=None if timeout else self.stall_seconds)
         _log.debug("%s$ %s", self.name, shown)
         with closing(Output(*self._output_paths("command"))) as output:
             outcome = self.transport.run(request, output)
@@ -188,7 +191,7 @@ class Vm:
             limits.append(max(self.deadline - time.time(), 0) + _DEADLINE_MARGIN_SECONDS)
         request = commands.request(
             command, False, env, min(limits, default=None), may_sudo=self.may_use_root
-        )
+        )._replace(stall_seconds=None if timeout else self.stall_seconds)
         default_path, stderr_path = self._output_paths("job")
         stdout_path = stdout_path or default_path
         shown = commands.display(command)

@@ -45,7 +45,7 @@ class Attempt:
         self._benchmark = context.benchmarks[run.name]
         self._folder = context.folder.path / run.uid
         self._allowance = context.allowances[run.uid]
-        self._deadline = time.time() + self._allowance.seconds
+        self._deadline = time.time() + self._allowance.limit_seconds
         self._timer = timing.Timer(run.reporting.timing_measurements)
         self._result = RunResult(run.name, run.uid, run.shown_flags, Status.SUCCEEDED)
         self._collector = Collector(run, self._benchmark, context.publisher, self._result)
@@ -73,6 +73,7 @@ class Attempt:
         state = RunState(run_id, jsonable(self._run.matrix_point), run_number=earlier.run_number)
         if is_retry:
             state.earlier_cost = costs.cost_of_all_attempts(earlier)
+            state.most_earlier_cost = costs.most_of_all_attempts(earlier)
             state.converged_results = earlier.converged_results
             state.progress = earlier.progress
         return state
@@ -264,7 +265,7 @@ class Attempt:
         self._collector.review(samples)
 
     def _cleanup(self, spec: BenchmarkSpec[object]) -> None:
-        seconds = max(self._seconds_left(), GRACE_SECONDS)
+        seconds = max(min(self._seconds_left(), self._allowance.seconds), GRACE_SECONDS)
         self._state.needs_cleanup = False
         for vm in spec.vms:
             vm.deadline = time.time() + seconds
@@ -285,12 +286,14 @@ class Attempt:
         self._spec.progress = self._state.progress
         self._engine_attributes = set(vars(self._spec)) - {"run_labels", "accelerators_used"}
         for vm in self._spec.vms:
-            vm.deadline = self._deadline
+            vm.deadline = min(self._deadline, self._context.deadline)
+            if self._allowance.counts_only_stalls:
+                vm.stall_seconds = self._allowance.seconds
         return self._spec
 
     def _limited(self, work: Callable[[], object]) -> None:
         """Runs what a signal or the time limit may cut short."""
-        limit = f"{self._allowance.seconds / 60:g} minutes (--timeout_minutes)"
+        limit = f"{self._allowance.limit_seconds / 60:g} minutes (--timeout_minutes)"
         if self._context.deadline <= self._deadline + self._allowance.margin_seconds + 5:
             limit = "the night (--deadline_minutes)"
         out_of_time = f"Timed out: the run did not finish within its deadline of {limit}."
@@ -354,7 +357,7 @@ class Attempt:
             self._publish(samples, {"outside_run": True})
 
     def _closing_samples(self) -> Iterator[Sample]:
-        spent = list(costs.samples(self._state, self._allowance))
+        spent = list(costs.samples(self._state))
         self._result.highlights += [sample for sample in spent if sample.metric == "cost"]
         yield from spent
         if self._failed_stage:

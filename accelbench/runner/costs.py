@@ -3,30 +3,37 @@
 import math
 from collections.abc import Iterator
 
-from accelbench.runner.budget import Allowance
 from accelbench.runner.run_folder import RunState
 from accelbench.sample import Sample
 
 _LEAST_BILLED_SECONDS = 60
 
 
-def cost_of(state: RunState) -> float | None:
-    """None while a machine is held, or if one has no price."""
+def cost_of(state: RunState, rate: str = "hourly") -> float | None:
+    """None while a machine is held, or if one has no price. `rate` is a key of the bills."""
     bills = state.bills.values()
-    if any(bill["hourly"] is None or bill["end"] is None for bill in bills):
+    if any(bill.get(rate) is None or bill["end"] is None for bill in bills):
         return None
     return state.egress_usd + math.fsum(
-        bill["hourly"] * max(bill["end"] - bill["start"], _LEAST_BILLED_SECONDS) / 3600
+        bill[rate] * max(bill["end"] - bill["start"], _LEAST_BILLED_SECONDS) / 3600
         for bill in bills
     )
 
 
 def cost_of_all_attempts(state: RunState) -> float | None:
-    cost = cost_of(state)
-    return None if cost is None or state.earlier_cost is None else cost + state.earlier_cost
+    return _sum(cost_of(state), state.earlier_cost)
 
 
-def samples(state: RunState, allowance: Allowance) -> Iterator[Sample]:
+def most_of_all_attempts(state: RunState) -> float | None:
+    """What a budget must reckon with, where the price that was paid is not known exactly."""
+    return _sum(cost_of(state, "most_hourly"), state.most_earlier_cost)
+
+
+def _sum(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other
+
+
+def samples(state: RunState) -> Iterator[Sample]:
     bills = state.bills.values()
     if not bills or any(bill["end"] is None for bill in bills):
         return
@@ -41,9 +48,10 @@ def samples(state: RunState, allowance: Allowance) -> Iterator[Sample]:
 
     if (cost := cost_of(state)) is None:
         return
-    yield Sample("cost", cost, "USD", allowance.price_labels)
+    labels = {key: value for bill in bills for key, value in bill.get("price_labels", {}).items()}
+    yield Sample("cost", cost, "USD", labels)
     kept = {bill["slot"]: bill["hourly"] for bill in bills}  # After a failover, the last.
-    yield Sample("hourly_price", math.fsum(kept.values()), "USD/hour", allowance.price_labels)
+    yield Sample("hourly_price", math.fsum(kept.values()), "USD/hour", labels)
     if state.converged_results and (total := cost_of_all_attempts(state)) is not None:
         each = total / state.converged_results
-        yield Sample("cost_per_converged_result", each, "USD", allowance.price_labels)
+        yield Sample("cost_per_converged_result", each, "USD", labels)

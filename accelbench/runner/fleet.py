@@ -11,7 +11,7 @@ from itertools import groupby
 from accelbench import errors, providers
 from accelbench.config.settings import LOCAL, STATIC
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.packages import peer_ssh, scratch_disks
+from accelbench.packages import nccl_settings, peer_ssh, scratch_disks
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import Machine, Order, Slot
 from accelbench.remote.vm import Disk, Vm
@@ -62,13 +62,14 @@ def make_vm(order: Order, slot: Slot, machine: Machine, services: RunServices) -
         is_static=spec.cloud == STATIC,
         is_local=spec.cloud == LOCAL,
         seat=machine.seat,
+        nccl_settings=machine.nccl_settings,
         install_packages=spec.vm_spec.install_packages,
         declared_disks=tuple(disks),
     )
 
 
 class Fleet:
-    """Keeps `state.machines` true."""
+    """Records each change to them in the run's state."""
 
     def __init__(
         self,
@@ -162,6 +163,9 @@ class Fleet:
             vm.RemoteCommand(["true"])
             vm.bootable_time = time.time()
             _log.debug("%s is %s, running %s.", vm.name, vm.transport.route, vm.system.os_info)
+            if vm.is_rented:
+                self._provisioner.confirm_deadline(order, slot, vm, is_cancelled)
+                nccl_settings.apply(vm)
             for devices, mount_point, is_full in machine.mounts:
                 if is_full:
                     scratch_disks.mount_full(vm, devices[0], mount_point)
@@ -280,4 +284,10 @@ def _answers(vm: Vm) -> bool:
     except (errors.VirtualMachine.UnreachableError, errors.VirtualMachine.AuthError) as error:
         # While it boots, sshd comes up before the guest agent has added our key.
         raise errors.Resource.NotYet(f"{error} `pkb doctor` checks the way in.") from None
+    except errors.Resource.Preempted as error:
+        if vm.seat:
+            raise
+        raise errors.Benchmarks.InsufficientCapacityCloudFailure(
+            f"{error} It was booting."
+        ) from None
     return True

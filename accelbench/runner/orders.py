@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accelbench import providers
 from accelbench.config.specs import RunSpec
-from accelbench.providers.base import Allocator, Cloud, Order, Request, Slot
+from accelbench.providers.base import Allocator, Cloud, Order, Quota, Request, Slot
 
 
 def machine_names(runs: Sequence[RunSpec], run_uri: str) -> dict[str, list[str]]:
@@ -27,7 +27,9 @@ def orders_of(
     for name, (group, spec) in zip(names, specs, strict=True):
         provider = providers.for_cloud(spec.cloud)
         zone = (
-            spec.vm_spec.zone or provider.default_zone(spec) if isinstance(provider, Cloud) else ""
+            spec.vm_spec.zone or provider.default_zone(run, spec)
+            if isinstance(provider, Cloud)
+            else ""
         )
         key = run.vm_groups[group].provision_order, spec.cloud, zone
         together.setdefault(key, []).append(Slot(name, group, spec))
@@ -64,6 +66,16 @@ def shared_requests(orders: Sequence[Order]) -> list[Request]:
         for cloud, order in whole.items()
         for r in providers.allocator(cloud).shared_requests(order)
     ]
+
+
+def quotas(run: RunSpec) -> list[Quota]:
+    """What its machines take together, in the zones that are tried first."""
+    return Quota.totals(
+        quota
+        for order in billed_in(run)
+        for slot in order.slots
+        for quota in providers.billing(order.cloud).quotas(run, slot.spec, order.zone or "")
+    )
 
 
 def allowed_zones(order: Order) -> list[str]:

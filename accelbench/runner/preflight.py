@@ -1,5 +1,6 @@
 """What can be known to go wrong before anything is started."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +11,12 @@ from accelbench.providers.base import Request
 from accelbench.results.records import jsonable
 from accelbench.runner import orders
 from accelbench.runner.budget import Allowance
+from accelbench.runner.catalog import Benchmark
 from accelbench.runner.fleet import identity
+from accelbench.runner.provisioner import ACCEPTING_NO_DEADLINE
 from accelbench.runner.run_folder import RunState
 
+_log = logging.getLogger(__name__)
 _DRY_RUN_ID = "00000000-0000-0000-0000-000000000000"
 
 
@@ -36,6 +40,23 @@ def rehearse(
         for order in rehearsed:
             requests[run.uid] += providers.allocator(order.cloud).requests(order)
     return requests
+
+
+def require_deadlines(runs: Sequence[RunSpec], requests: Mapping[str, Sequence[Request]]) -> None:
+    for run in (each for each in runs if not each.lifecycle.allow_no_deadline):
+        for request in requests[run.uid]:
+            if request.slot and not request.protection:
+                advice = providers.allocator(request.resource.cloud).deadline_advice
+                raise errors.Config.InvalidValue(
+                    f"Nothing would delete the machines of {run.label} if this process died. "
+                    f"{advice} {ACCEPTING_NO_DEADLINE}"
+                )
+
+
+def warn_of_caveats(runs: Sequence[RunSpec], benchmarks: Mapping[str, Benchmark]) -> None:
+    said = ((run.label, caveat) for run in runs for caveat in benchmarks[run.name].caveats(run))
+    for label, caveat in dict.fromkeys(said):
+        _log.warning("%s: %s", label, caveat)
 
 
 def check_providers(runs: Sequence[RunSpec]) -> None:

@@ -10,20 +10,23 @@ from functools import partial
 from accelbench import errors, providers
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import Cloud, Order, Request, Resource, Slot
+from accelbench.remote.vm import Vm
 from accelbench.runner import deletion, journal, orders, polling
 from accelbench.runner.budget import Allowance
 from accelbench.runner.failover import Failover, ZoneNotAnswering
 from accelbench.runner.run_folder import RunState
 
 _log = logging.getLogger(__name__)
-_SEND_SECONDS = 300
+_SEND_SECONDS = _TIMER_SECONDS = 300
+_NO_DEADLINE = "If this process dies, the machines bill until `pkb sweep --delete` runs."
+ACCEPTING_NO_DEADLINE = "To run with no deadline but this process's own, give --allow_no_deadline."
 
 Connect = Callable[[Order, Slot, float, Callable[[], bool]], None]
 """Given the placed order, the slot, when it was asked for, and whether it is still wanted."""
 
 
 class Provisioner:
-    """Keeps `state.resources` and `state.bills` true."""
+    """Records each creation, deletion and bill in the run's state as it happens."""
 
     def __init__(
         self, state: RunState, save: Callable[[], None], allowance: Allowance, patience: float
@@ -97,12 +100,22 @@ class Provisioner:
             if protection:
                 _log.info("%s deletes them after %s, whatever happens here.", protection, minutes)
             else:
-                _log.warning(
-                    "The cloud keeps no deadline for this. If this process dies, it bills until "
-                    "`pkb sweep --delete` runs, after %s. %s",
-                    minutes,
-                    providers.allocator(order.cloud).deadline_advice,
-                )
+                _log.warning(_NO_DEADLINE)
+
+    def confirm_deadline(
+        self, order: Order, slot: Slot, vm: Vm, is_cancelled: Callable[[], bool]
+    ) -> None:
+        """Raises if the machine has none after all, unless the user accepts that."""
+        confirm = partial(providers.allocator(order.cloud).confirm_deadline, order, slot, vm)
+        try:
+            seconds = min(_TIMER_SECONDS, self._patience)
+            polling.until(confirm, seconds, f"the timer of {vm.name}", is_cancelled)
+        except (errors.Resource.NoDeadline, polling.GaveUp) as error:
+            if not order.run.lifecycle.allow_no_deadline:
+                raise errors.Resource.NoDeadline(f"{error} {ACCEPTING_NO_DEADLINE}") from None
+            _log.warning("%s %s", error, _NO_DEADLINE)
+            for bill in self._state.bills.values():
+                bill["is_enforced"] &= bill["slot"] != slot.name
 
     def _create(self, request: Request, is_cancelled: Callable[[], bool]) -> float:
         """Returns when it began to be billed."""
@@ -141,14 +154,15 @@ class Provisioner:
         return unbilled_until
 
     def _open_bill(self, order: Order, request: Request, start: float) -> None:
-        slot, zone = request.slot or "", order.zone or ""
-        hourly = self._allowance.hourly_usd(slot, zone)
-        if hourly is None and zone:  # A zone that was allowed through its region.
-            hourly = self._allowance.hourly_usd(slot, request.resource.location)
+        rates = self._allowance.rates.get(request.slot or "", {})
+        # A zone may have been allowed through its region.
+        rate = rates.get(order.zone or "") or rates.get(request.resource.location)
         self._state.bills[request.resource.request_id] = {
             "slot": request.slot,
             "more_slots": list(request.more_slots),
-            "hourly": hourly,
+            "hourly": rate and rate.usd,
+            "most_hourly": rate and rate.most_usd,
+            "price_labels": rate.labels if rate else {},
             "start": start,
             "due": start + order.seconds,
             "is_enforced": request.protection is not None,
@@ -161,7 +175,8 @@ class Provisioner:
             if bill := self._state.bills.get(resource.request_id):
                 bill["end"] = time.time()
                 if not was_there and bill["end"] > bill["due"]:  # It went while nobody watched.
-                    bill |= {"end": bill["due"]} if bill["is_enforced"] else {"hourly": None}
+                    unknown = dict.fromkeys(("hourly", "most_hourly"))
+                    bill |= {"end": bill["due"]} if bill["is_enforced"] else unknown
 
         asked_for = [each for each in resources if each.request_id in self._state.resources]
         failures = deletion.delete_all(asked_for, self._patience, on_gone)

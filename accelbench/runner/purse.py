@@ -24,7 +24,9 @@ class Purse:
         self._flags = flags
         self.deadline = time.time() + flags.deadline_minutes * 60
         self._most: dict[str, float | None] = {}
-        """What each run can cost, by RUN_URI/UID. Once it has ended, what it did."""
+        """What each run can cost, by RUN_URI/UID. Once it has ended, the most that it did."""
+        self._spent: dict[str, float] = {}
+        """At list prices."""
 
     def admit(self, run: RunSpec, run_uri: str, names: Sequence[str]) -> Allowance:
         """Makes the run's own checks too, so that one which fails them stops no other."""
@@ -33,6 +35,7 @@ class Purse:
         benchmark, flags = self._benchmarks[run.name], self._flags
         preflight.validate([run])
         benchmark.check(run)
+        preflight.warn_of_caveats([run], self._benchmarks)
         egress = data_checks.survey([run], self._benchmarks, flags)
         if (cap := flags.max_cost_usd) is not None:
             left = cap - math.fsum(filter(None, self._most.values()))
@@ -47,12 +50,12 @@ class Purse:
                 f"${flags.max_cost_usd:,.2f} of the budget was left."
             ) from None
         allowance, seconds = allowances[run.uid], self.deadline - time.time()
-        expected = benchmark.expected_minutes(run) or 1
+        expected = allowance.expected_minutes or 1
         if allowance.is_enforced and seconds < min(expected * 60, allowance.seconds):
             raise LeftOut(
                 f"It takes about {expected:.0f} minutes, and {max(seconds, 0) / 60:.0f} were left."
             )
-        preflight.rehearse([run], allowances, run_uri)
+        preflight.require_deadlines([run], preflight.rehearse([run], allowances, run_uri))
         preflight.check_providers([run])
         allowance = replace(allowance, seconds=min(allowance.seconds, math.ceil(seconds)))
         self._most[f"{run_uri}/{run.uid}"] = allowance.max_cost_usd
@@ -60,9 +63,11 @@ class Purse:
 
     def settle(self, uid: str, run_uri: str, state: RunState) -> None:
         """A run whose cost is unknown, or still growing, keeps all that it was allowed."""
-        key, cost = f"{run_uri}/{uid}", costs.cost_of_all_attempts(state)
-        if self._most.get(key) and cost is not None and not state.resources:
-            self._most[key] = cost
+        key, most = f"{run_uri}/{uid}", costs.most_of_all_attempts(state)
+        if self._most.get(key) and most is not None and not state.resources:
+            self._most[key] = most
+            self._spent[key] = costs.cost_of_all_attempts(state) or most
 
     def cost_usd(self, run: RunSpec, run_uri: str) -> float | None:
-        return self._most.get(f"{run_uri}/{run.uid}", 0)
+        key = f"{run_uri}/{run.uid}"
+        return self._spent.get(key, self._most.get(key, 0))

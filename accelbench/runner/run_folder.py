@@ -58,6 +58,7 @@ class RunState:
     """The most that staging its data costs."""
     earlier_cost: float | None = 0
     """Of the attempts before this one. None if it is unknown."""
+    most_earlier_cost: float | None = 0
     converged_results: int = 0
 
 

@@ -12,7 +12,7 @@ benchmarks:
       flag_matrix: models
       flag_matrix_defs:
         models:
-          tpu_type: [v6e-8, v5litepod-8]
+          tpu_type: [v6e-8, v5litepod-4] # A project's quota for one host of v5e starts at 4.
           mlperf_benchmark: [resnet, unet3d]
   - tensor2tensor:
       flags: {tpu_type: v6e-8}

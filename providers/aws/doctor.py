@@ -1,6 +1,5 @@
 """`pkb doctor`: what would stop a run on AWS, and how to fix each thing. It changes nothing."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from accelbench.providers.aws import (
     hardware,
     instance_body,
     lookups,
+    quotas,
     resources,
 )
 from accelbench.providers.aws.bodies import Bodies
@@ -25,13 +25,6 @@ from accelbench.providers.aws.options import Options
 from accelbench.providers.aws.shape import shape_of
 from accelbench.providers.aws.validation import zones_of
 from accelbench.providers.base import Order, Slot
-
-# Quotas count vCPUs, by groups of families. These are the codes for on demand and for spot.
-_QUOTAS = {
-    r"(gr?|vt)\d": ("L-DB2E81BA", "L-3819A6DF"),
-    r"p\d": ("L-417A185B", "L-7212CCBC"),
-    r"([acdhimrtz]|im|is)\d": ("L-1216C47A", "L-34B43A08"),
-}
 
 
 def examine(run: RunSpec, specs: Sequence[MachineSpec]) -> Iterator[Finding]:
@@ -89,6 +82,28 @@ class _Examination:
             yield self._quota()
         except errors.Error as error:
             yield Finding("quota", None, f"could not be checked: {error}")
+        yield from self._disk_quotas()
+
+    def _disk_quotas(self) -> Iterator[Finding]:
+        region = self._region
+        for kind, tib in quotas.volume_tib(self._shape).items():
+            needed = tib * self._count
+            try:
+                code = quotas.VOLUME_CODES[kind]
+                quota = region.read(
+                    "service-quotas", "get_service_quota", ServiceCode="ebs", QuotaCode=code
+                )["Quota"]
+                volumes = region.each("describe_volumes", "Volumes", {"volume-type": kind})
+                free = quota["Value"] - sum(volume["Size"] for volume in volumes) / 1024
+            except errors.Error as error:
+                yield Finding("quota", None, f"that of {kind} could not be checked: {error}")
+                continue
+            yield Finding(
+                "quota",
+                needed <= free,
+                f"{kind} in {region.name}: needs {needed:.2f} TiB, and {free:.2f} are free",
+                f"Ask for more of the EBS quota {code}.",
+            )
 
     def _permissions(self, image: lookups.Image, network: lookups.Network) -> Finding:
         """Tries the run's own requests, as a policy may turn on their tags or options."""
@@ -117,10 +132,9 @@ class _Examination:
 
     def _quota(self) -> Finding:
         region, name, is_spot = self._region, self._shape.instance_type, self._shape.is_spot
-        families = next((pattern for pattern in _QUOTAS if re.match(pattern, name)), None)
-        if not families:
+        if not (families := quotas.families_of(name)):
             return Finding("quota", None, f"is not known for {name}")
-        code = _QUOTAS[families][is_spot]
+        code = families.code(is_spot=is_spot)
         quota = region.read(
             "service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code
         )["Quota"]
@@ -131,7 +145,7 @@ class _Examination:
             instance["InstanceType"]
             for reservation in alive
             for instance in reservation["Instances"]
-            if re.match(families, instance["InstanceType"])
+            if quotas.families_of(instance["InstanceType"]) == families
             and (instance.get("InstanceLifecycle") == "spot") == is_spot
         )
         types = region.each(

@@ -13,6 +13,8 @@ class GpuType(NamedTuple):
     gpus: int
     store_gb: int
     """Of instance storage, over all its disks."""
+    share: float = 1
+    """Less, if it has only a part of one GPU."""
 
 
 def _family(name: str, model: str, sizes: dict[int, tuple[int, int]]) -> dict[str, GpuType]:
@@ -34,6 +36,14 @@ GPU_TYPES = {
     **_family("g6e", "l40s", _SMALL | {12: (4, 3800), 16: (1, 1900), 24: (4, 3800), 48: (8, 7600)}),
     **_family("g7e", "rtx-pro-6000", dict.fromkeys((2, 4, 8), (1, 1900))),
     **_family("g7e", "rtx-pro-6000", {12: (2, 3800), 24: (4, 7600), 48: (8, 15200)}),
+    **_family("g7", "rtx-pro-4500", {2: (1, 440), 4: (1, 875), 8: (1, 930), 12: (2, 1900)}),
+    **_family("g7", "rtx-pro-4500", {24: (4, 3800), 48: (8, 7600)}),
+    "g7.metal": GpuType("rtx-pro-4500", 8, 7600),
+    **_family("g5g", "t4g", dict.fromkeys((1, 2, 4, 8), (1, 0)) | {16: (2, 0)}),
+    "g5g.metal": GpuType("t4g", 2, 0),
+    **dict.fromkeys(("g6f.large", "g6f.xlarge"), GpuType("l4", 1, 100, 1 / 8)),
+    "g6f.2xlarge": GpuType("l4", 1, 200, 1 / 4),
+    **dict.fromkeys(("g6f.4xlarge", "gr6f.4xlarge"), GpuType("l4", 1, 450, 1 / 2)),
     **_family("p3", "v100", {2: (1, 0), 8: (4, 0), 16: (8, 0)}),
     **_family("p3dn", "v100", {24: (8, 1800)}),
     **_family("p4d", "a100", {24: (8, 8000)}),
@@ -43,15 +53,39 @@ GPU_TYPES = {
     **_family("p5en", "h200", {48: (8, 30400)}),
     **_family("p6-b200", "b200", {48: (8, 30400)}),
     **_family("p6-b300", "b300", {48: (8, 30400)}),
+    **_family("p6e-gb200", "gb200", {36: (4, 22500)}),
+    **_family("p7-rubin", "rubin", {48: (8, 30400)}),
 }
+_METAL_VCPUS = {"g4dn.metal": 96, "g5g.metal": 64, "g7.metal": 192}
+_CPU_TYPE = re.compile(r"([acdhimrtxz]|im|is|hpc|mac)\d[a-z]{0,4}(-[a-z0-9]+)?\.|u\w*-\d+tb\d?\.")
 
 
 def region_of(zone: str) -> str:
     return match[1] if (match := ZONE.fullmatch(zone)) else zone
 
 
+def gpu_model(name: str) -> str:
+    """As --gpu_type spells what EC2 calls, say, RTX PRO Server 6000."""
+    return name.lower().replace(" server", "").replace(" ", "-")
+
+
+def is_cpu_only(instance_type: str) -> bool:
+    """Whether it is of a class that EC2 sells without any accelerator."""
+    return bool(_CPU_TYPE.match(instance_type) and INSTANCE_TYPE.fullmatch(instance_type))
+
+
+def vcpus(instance_type: str) -> int | None:
+    """None for the smallest sizes, and for the families whose sizes count otherwise."""
+    size = instance_type.partition(".")[2]
+    if re.match(r"c[14]\.|d2\.|m2\.|hpc", instance_type):
+        return None
+    if times := re.fullmatch(r"(\d*)xlarge|metal-(\d+)xl", size):
+        return 4 * int(times[1] or times[2] or 1)
+    return 2 if size == "large" else _METAL_VCPUS.get(instance_type)
+
+
 def has_gpus(instance_type: str) -> bool:
-    """Also true of families that are newer than the table."""
+    """A guess that chooses the image. What it holds is read from EC2 once it exists."""
     return bool(re.match(r"(gr?|p)\d", instance_type))
 
 

@@ -1,13 +1,16 @@
-"""What a request needs and only AWS can tell: the image's id, and the subnet."""
+"""What a request needs and only AWS can tell: the image's id, the GPUs and the subnet."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
 from accelbench import errors
+from accelbench.providers.aws import hardware
 from accelbench.providers.aws.connection import Region
 from accelbench.providers.aws.failures import NoRoom
 from accelbench.providers.aws.options import Options
 from accelbench.providers.aws.shape import SSM, Shape
+from accelbench.remote.vm import Accelerators
 
 
 class Image(NamedTuple):
@@ -40,6 +43,18 @@ def image(region: Region, shape: Shape) -> Image:
     if (least := disks.get(root, {}).get("VolumeSize", 0)) > (shape.boot_disk.disk_size or 0):
         raise errors.Config.InvalidValue(f"The image {ami} needs --boot_disk_size={least} or more.")
     return Image(ami, root)
+
+
+@cache
+def gpus(region: Region, instance_type: str) -> Accelerators | None:
+    """NVIDIA's, as EC2 describes the type."""
+    types = region.each(
+        "describe_instance_types", "InstanceTypes", {}, InstanceTypes=[instance_type]
+    )
+    for gpu in (gpu for each in types for gpu in each.get("GpuInfo", {}).get("Gpus", ())):
+        if gpu["Manufacturer"] == "NVIDIA":  # A part of one has the count 0.
+            return Accelerators("gpu", hardware.gpu_model(gpu["Name"]), gpu["Count"] or 1)
+    return None
 
 
 def network(region: Region, zone: str, types: Collection[str], options: Options) -> Network:

@@ -17,6 +17,7 @@ from accelbench.providers.aws import (
     failures,
     hardware,
     lookups,
+    quotas,
     readback,
     resources,
     tags,
@@ -49,7 +50,7 @@ class AwsProvider(base.Cloud):
     def diagnose(self, run: RunSpec) -> Iterator[base.Finding]:
         return doctor.examine(run, _specs(run))
 
-    def default_zone(self, spec: MachineSpec) -> str:
+    def default_zone(self, run: RunSpec, spec: MachineSpec) -> str:
         return validation.DEFAULT_ZONE
 
     def region_of(self, zone: str) -> str:
@@ -60,10 +61,21 @@ class AwsProvider(base.Cloud):
         return zone in (region.name, *lookups.zones(region))
 
     def gpus_of(self, run: RunSpec, spec: MachineSpec) -> OrderedGpus | None:
-        shape = shape_of(run, spec)
-        if gpus := shape.accelerators():
-            return OrderedGpus(gpus.model, gpus.count)
-        return None if hardware.has_gpus(shape.instance_type) else OrderedGpus("", 0)
+        name = shape_of(run, spec).instance_type
+        if known := hardware.GPU_TYPES.get(name):
+            return OrderedGpus(known.model, known.gpus, share=known.share)
+        return OrderedGpus("", 0) if hardware.is_cpu_only(name) else None
+
+    def vcpus_of(self, run: RunSpec, spec: MachineSpec) -> int | None:
+        return hardware.vcpus(shape_of(run, spec).instance_type)
+
+    def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[base.Quota]:
+        return quotas.of_shape(shape_of(run, spec), self.region_of(zone))
+
+    def sells(self, section: str, item: str) -> bool:
+        if section == "hourly":
+            return item in hardware.GPU_TYPES or hardware.is_cpu_only(item)
+        return section == "monthly" and item in quotas.VOLUME_CODES
 
     def charges(self, run: RunSpec, spec: MachineSpec) -> list[base.Charge]:
         return shape_of(run, spec).charges()
@@ -119,6 +131,7 @@ class AwsProvider(base.Cloud):
         machine = readback.machine(
             instance,
             shape_of(order.run, slot.spec),
+            lookups.gpus(Region(region, endpoint), instance["InstanceType"]),
             slot.name,
             build(Options, order.run.flags).user_name,
             is_internal=way_in.is_internal(order.run, slot.spec),

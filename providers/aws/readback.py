@@ -5,10 +5,17 @@ from accelbench.providers.aws import hardware
 from accelbench.providers.aws.connection import Json
 from accelbench.providers.aws.shape import Shape
 from accelbench.providers.base import Machine, Mount
+from accelbench.remote.vm import Accelerators
 
 
 def machine(
-    instance: Json, shape: Shape, name: str, user: str, *, is_internal: bool
+    instance: Json,
+    shape: Shape,
+    gpus: Accelerators | None,
+    name: str,
+    user: str,
+    *,
+    is_internal: bool,
 ) -> Machine | None:
     """None while its address or a disk is still to come."""
     address = instance.get("PrivateIpAddress" if is_internal else "PublicIpAddress")
@@ -22,6 +29,8 @@ def machine(
         "has_external_ip": "PublicIpAddress" in instance,
         "placement_group_style": "cluster" if placement.get("GroupName") else "none",
     }
+    if gpus:
+        labels |= {"gpu_type": gpus.model, "gpu_count": gpus.count}
     return Machine(
         name=name,
         ip_address=address,
@@ -31,7 +40,7 @@ def machine(
         zone=placement["AvailabilityZone"],
         machine_type=instance["InstanceType"],
         image=instance["ImageId"],  # A parameter moves on; this does not.
-        accelerators=shape.accelerators(),
+        accelerators=gpus,
         mounts=mounts,
         labels=labels,
     )

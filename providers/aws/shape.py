@@ -12,7 +12,6 @@ from accelbench.packages.scratch_disks import SCRATCH
 from accelbench.providers.aws import hardware
 from accelbench.providers.aws.options import Options
 from accelbench.providers.base import Charge, Room
-from accelbench.remote.vm import Accelerators
 
 _Invalid = errors.Config.InvalidValue
 
@@ -48,10 +47,6 @@ class Shape:
     """Each data disk, with the device names of its stripes."""
     store: DiskSpec | None
     """The instance storage, if it is used. Its size is None if only the machine can tell."""
-
-    def accelerators(self) -> Accelerators | None:
-        known = hardware.GPU_TYPES.get(self.instance_type)
-        return Accelerators("gpu", known.model, known.gpus) if known else None
 
     def room(self) -> Room:
         sizes = [d.num_striped_disks * (d.disk_size or 0) for d, _ in self.volumes if d.mount_point]
@@ -91,8 +86,6 @@ class Shape:
             labels["data_disk_0_num_stripes"] = disk.num_striped_disks
             speeds = {"iops": disk.provisioned_iops, "throughput": disk.provisioned_throughput}
             labels |= {f"data_disk_0_{name}": value for name, value in speeds.items() if value}
-        if gpus := self.accelerators():
-            labels |= {"gpu_type": gpus.model, "gpu_count": gpus.count}
         return labels
 
 
@@ -141,7 +134,7 @@ def _instance_type(vm: VmSpec) -> str:
         return name
     fitting = [
         each
-        for each, (model, gpus, _) in hardware.GPU_TYPES.items()
+        for each, (model, gpus, *_) in hardware.GPU_TYPES.items()
         if model == (gpu_type or (known.model if known else model))
         and gpus == (vm.gpu_count or gpus)
     ]
@@ -168,6 +161,11 @@ def _image(spec: MachineSpec) -> str:
         )
     name, (release, volume_type) = str(vm.machine_type), _UBUNTUS[os_type]
     known, is_arm = hardware.GPU_TYPES.get(name), hardware.is_arm(name)
+    if known and known.share < 1:
+        raise errors.Config.MissingOption(
+            f"{name} has a part of a GPU, which needs NVIDIA's vGPU driver. Give an --image that "
+            "has it, or take a whole GPU with g6.xlarge."
+        )
     if hardware.has_gpus(name) and not (known and known.model in NEED_THE_CLOSED_DRIVER):
         return SSM + _DEEP_LEARNING.format("arm64" if is_arm else "x86_64", release)
     return SSM + _CANONICAL.format(release, "arm64" if is_arm else "amd64", volume_type)

@@ -57,9 +57,8 @@ class Bodies:
         shapes, style = list(parts.shapes.values()), parts.order.run.placement.placement_group_style
         if len(shapes) == 1 or style == "none":
             return None
-        # A reservation has its own placement, and a flex-start instance takes no policy.
-        is_free = not parts.options.reservation and all(s.model != "FLEX_START" for s in shapes)
-        if not (is_free and all(shape.traits.is_compact for shape in shapes)):
+        # A reservation has its own placement.
+        if parts.options.reservation or not all(shape.traits.is_compact for shape in shapes):
             if style in ("cluster", "COLLOCATED"):
                 raise errors.Config.InvalidValue(
                     "These machines take no compact placement policy. "

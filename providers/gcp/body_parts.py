@@ -15,7 +15,7 @@ from accelbench.providers.gcp.shape import Shape, shape_of
 
 Json = dict[str, Any]
 
-SCOPE = "https://www.googleapis.com/auth/"
+_SCOPE = "https://www.googleapis.com/auth/"
 _SCOPE_ALIASES = {
     "storage-ro": "devstorage.read_only",
     "storage-rw": "devstorage.read_write",
@@ -25,7 +25,7 @@ _SCOPE_ALIASES = {
     "logging-write": "logging.write",
     "monitoring-write": "monitoring.write",
 }
-LEAST_SCOPES = ("logging.write", "monitoring.write")
+_LEAST_SCOPES = ("logging.write", "monitoring.write")
 
 
 def region_of(zone: str) -> str:
@@ -72,12 +72,12 @@ class Parts:
             "ssh-keys": access.ssh_keys_entry(self.order),
             "block-project-ssh-keys": "TRUE",
             "enable-oslogin": "FALSE",
-            "enable-guest-attributes": "TRUE",
+            "enable-guest-attributes": str(self.options.guest_attributes).upper(),
         }
 
-    def scopes(self, needed: tuple[str, ...] = LEAST_SCOPES) -> list[str]:
+    def scopes(self, needed: tuple[str, ...] = _LEAST_SCOPES) -> list[str]:
         names = (_SCOPE_ALIASES.get(name, name) for name in self.options.scopes or needed)
-        return [name if "/" in name else SCOPE + name for name in names]
+        return [name if "/" in name else _SCOPE + name for name in names]
 
     def tags(self, slot: Slot) -> list[str]:
         return [ownership.run_tag(self.order), *(self.options.tags or slot.spec.vm_spec.gce_tags)]

@@ -57,6 +57,8 @@ _TAKEN_AWAY = (
     "compute.instances.terminateOnHostMaintenance",
 )
 
+_PENDING = "It waits for capacity, or for quota that the project lacks: Google does not say which."
+
 _deletions: dict[Resource, str] = {}
 """The operation of each deletion that is under way."""
 
@@ -117,7 +119,8 @@ def progress(request: Request, operation_name: str) -> Progress:
         raise errors.Benchmarks.InsufficientCapacityCloudFailure(
             f"It was {status or 'gone'} as soon as it was made, as after a preemption."
         )
-    return Progress(status not in (None, "PENDING"), is_done and status == "RUNNING")
+    reason = _PENDING if status == "PENDING" and request.wait_seconds else ""
+    return Progress(status not in (None, "PENDING"), is_done and status == "RUNNING", reason)
 
 
 def delete(resource: Resource) -> bool:
@@ -172,6 +175,15 @@ def has_zone(zone: str, project: str, endpoint: str | None) -> bool:
     except failures.NotFound as error:
         return zone not in str(error)  # Or it is the project that is missing.
     return True
+
+
+def quotas(project: str, endpoint: str | None, region: str) -> dict[str, Json]:
+    """By metric, of a region or of `global`. Those of TPUs and newer GPUs are not among them."""
+    if region == "global":
+        holder = call(compute_v1.ProjectsClient, "get", endpoint, project=project)
+    else:
+        holder = call(compute_v1.RegionsClient, "get", endpoint, project=project, region=region)
+    return {quota["metric"]: quota for quota in as_json(holder).get("quotas", ())}
 
 
 def host_keys(resource: Resource) -> dict[str, str]:

@@ -106,7 +106,7 @@ def as_json(message: Any) -> dict[str, Any]:
 
 
 def post(url: str, body: dict[str, Any], endpoint: str | None) -> dict[str, Any]:
-    """For the two Resource Manager calls of `pkb doctor`, which are not worth another SDK."""
+    """For the few Resource Manager calls of `pkb doctor`, which are not worth another SDK."""
     return _send("POST", url, endpoint, json=body)
 
 

@@ -1,8 +1,9 @@
 """`pkb doctor`: what would stop a run on GCP, and how to fix each thing. It changes nothing."""
 
+import math
 import shutil
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 from google.cloud import compute_v1
@@ -10,8 +11,17 @@ from google.cloud import compute_v1
 from accelbench import errors
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.providers.base import Finding
-from accelbench.providers.gcp import access, connection, failures, hardware, tpu
+from accelbench.providers.base import Finding, Quota
+from accelbench.providers.gcp import (
+    access,
+    compute,
+    connection,
+    failures,
+    policies,
+    quotas,
+    timer,
+    tpu,
+)
 from accelbench.providers.gcp.body_parts import region_of
 from accelbench.providers.gcp.connection import as_json
 from accelbench.providers.gcp.options import Options
@@ -28,7 +38,7 @@ _PERMISSIONS = {
     "roles/iam.serviceAccountUser": ("iam.serviceAccounts.actAs",),
     "roles/iap.tunnelResourceAccessor": ("iap.tunnelInstances.accessViaIAP",),
 }
-_QUOTAS = "Ask for more at https://console.cloud.google.com/iam-admin/quotas"
+_MAY_DELETE_TPUS = {"roles/owner", "roles/editor", "roles/tpu.admin"}
 
 
 def examine(run: RunSpec, zones: Mapping[MachineSpec, str]) -> Iterator[Finding]:
@@ -62,7 +72,8 @@ class _Examination:
         if all(finding.is_fine for finding in basics):
             checks: dict[str, Callable[[], Iterator[Finding]]] = {
                 "roles": self._roles,
-                "OS Login": self._os_login,
+                "policies": self._policies,
+                "deadline": self._timer,
                 "way in": self._way_in,
                 "way out": self._way_out,
                 "offer": self._offer,
@@ -132,16 +143,60 @@ class _Examination:
                 grant,
             )
 
-    def _os_login(self) -> Iterator[Finding]:
-        constraint = "constraints/compute.requireOsLogin"
-        policy = self._ask_resource_manager("getEffectiveOrgPolicy", {"constraint": constraint})
-        is_forced = policy.get("booleanPolicy", {}).get("enforced", False)
-        detail = (
-            "required, so the run's own SSH key would be ignored" if is_forced else "not required"
+    def _policy(self, policy: policies.Policy) -> Iterator[Finding]:
+        """Each form is asked for by itself, since either API may be switched off."""
+        askers = self._enforces_older, self._enforces_managed
+        for name, enforces in zip(policy.names, askers, strict=True):
+            try:
+                is_enforced = enforces(name)
+            except errors.Error as error:
+                yield Finding(policy.subject, None, f"{name} could not be checked: {error}")
+                continue
+            detail = f"is enforced, so {policy.effect}" if is_enforced else "is not enforced"
+            yield Finding(policy.subject, not is_enforced, f"{name} {detail}", policy.remedy)
+
+    def _enforces_older(self, name: str) -> bool:
+        asked = {"constraint": f"constraints/{name}"}
+        policy = self._ask_resource_manager("getEffectiveOrgPolicy", asked)
+        listed = policy.get("listPolicy", {})  # A list of instances cannot name a run's new ones.
+        is_closed = listed.get("allValues") == "DENY" or listed.get("allowedValues")
+        return bool(is_closed or policy.get("booleanPolicy", {}).get("enforced"))
+
+    def _enforces_managed(self, name: str) -> bool:
+        root = self._endpoint or "https://orgpolicy.googleapis.com"
+        url = f"{root}/v2/projects/{self._project}/policies/{name}:getEffectivePolicy"
+        rules = connection.get(url, self._endpoint).get("spec", {}).get("rules", ())
+        return any(rule.get("enforce") for rule in rules)
+
+    def _policies(self) -> Iterator[Finding]:
+        yield from self._policy(policies.OS_LOGIN)
+        if self._options.guest_attributes:
+            yield from self._policy(policies.GUEST_ATTRIBUTES)
+        if any(spec.vm_spec.assign_external_ip for spec in self._zones):
+            yield from self._policy(policies.EXTERNAL_ADDRESSES)
+
+    def _timer(self) -> Iterator[Finding]:
+        if not self._uses_tpu_api:
+            return
+        if not timer.is_allowed_by(self._options):
+            is_fine = None if self._run.lifecycle.allow_no_deadline else False
+            yield Finding("deadline", is_fine, "the TPU would have none", timer.ADVICE)
+            return
+        account = self._options.service_account or self._get(compute_v1.ProjectsClient).get(
+            "defaultServiceAccount"
         )
-        yield Finding(
-            "OS Login", not is_forced, detail, f"Have the project exempted from {constraint}."
-        )
+        bindings = self._ask_resource_manager("getIamPolicy", {}).get("bindings", ())
+        roles = {b["role"] for b in bindings if f"serviceAccount:{account}" in b.get("members", ())}
+        if roles & _MAY_DELETE_TPUS:
+            yield Finding("deadline", True, f"{account} may delete the TPU when its time is up")
+        else:  # It may still have the right through a folder, a group or a custom role.
+            yield Finding(
+                "deadline",
+                None,
+                f"{account} has no role here that deletes TPUs, which the node's timer needs",
+                f"gcloud projects add-iam-policy-binding {self._project} --role=roles/tpu.admin "
+                f"--member=serviceAccount:{account}",
+            )
 
     def _network(self) -> tuple[str, str]:
         """Its project and its name."""
@@ -228,37 +283,21 @@ class _Examination:
             yield Finding("offer", is_offered, detail, f"Choose another --zone: {search}")
 
     def _quota(self) -> Iterator[Finding]:
-        needs: Counter[tuple[str, str, bool]] = Counter()
-        for spec in filter(self._zones.__contains__, self._run.machines):
-            shape = self._shapes[spec]
-            if gpu := shape.traits.accelerator:
-                metric = hardware.gpu_model(gpu).upper() + (
-                    "_80GB" if gpu == "nvidia-a100-80gb" else ""
-                )
-                is_preemptible = shape.model in ("SPOT", "FLEX_START")
-                needs[region_of(self._zones[spec]), f"NVIDIA_{metric}_GPUS", is_preemptible] += (
-                    shape.traits.count
-                )
-            elif shape.tpu:
-                yield Finding("quota", None, "the API does not report TPU quota", _QUOTAS)
-        for (region, metric, is_preemptible), count in needs.items():
-            quotas = _by_metric(self._get(compute_v1.RegionsClient, region=region))
-            # Spot draws on the standard quota only in a project that has no preemptible one.
-            if is_preemptible and quotas.get(f"PREEMPTIBLE_{metric}", {}).get("limit"):
-                metric = f"PREEMPTIBLE_{metric}"
-            yield _quota_finding(f"{metric} in {region}", quotas.get(metric), count)
-        overall = _by_metric(self._get(compute_v1.ProjectsClient)).get("GPUS_ALL_REGIONS")
-        if needs and overall:
-            yield _quota_finding("GPUS_ALL_REGIONS", overall, needs.total())
-
-
-def _by_metric(holder: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    return {quota["metric"]: quota for quota in holder.get("quotas", ())}
-
-
-def _quota_finding(name: str, quota: Mapping[str, Any] | None, needed: int) -> Finding:
-    if quota is None:
-        return Finding("quota", None, f"the API does not report {name}", _QUOTAS)
-    limit = quota.get("limit", 0)
-    free = float("inf") if limit < 0 else limit - quota.get("usage", 0)
-    return Finding("quota", free >= needed, f"{name}: {needed} needed, {free:g} free", _QUOTAS)
+        read = cache(partial(compute.quotas, self._project, self._endpoint))
+        needs = Quota.totals(
+            quota
+            for spec in filter(self._zones.__contains__, self._run.machines)
+            for quota in quotas.of_machine(self._run, spec, self._zones[spec])
+        )
+        for quota in needs:
+            is_zonal = quota.location in self._zones.values()  # Those are the TPU API's.
+            entry = None if is_zonal else quotas.reported(quota, read(quota.location))
+            place = "" if quota.location == "global" else f" in {quota.location}"
+            if entry:
+                limit = entry.get("limit", 0)
+                free = math.inf if limit < 0 else limit - entry.get("usage", 0)
+                detail = f"{entry['metric']}{place}: {quota.amount:g} needed, {free:g} free"
+                yield Finding("quota", free >= quota.amount, detail, quotas.REMEDY)
+            elif place:  # Only some projects have the global ones.
+                detail = f"{quota.name}{place}: {quota.amount:g} needed; the API does not report it"
+                yield Finding("quota", None, detail, quotas.REMEDY)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from accelbench import errors
+from accelbench.providers.gcp import policies
 
 Json = Mapping[str, Any]
 
@@ -15,6 +16,7 @@ _STOCKOUT = (
     "REGION_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS",
     "POOL_CAPACITY_INSUFFICIENT",
     "insufficientCapacity",
+    "LOCATION_POLICY_VIOLATED",
 )
 _RATE_LIMITED = ("rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED")
 _NOT_YET = (
@@ -32,7 +34,8 @@ _DISABLED = ("accessNotConfigured", "SERVICE_DISABLED")
 _NO_ROOM_HERE = re.compile(
     r"no more capacity|Insufficient reserved capacity|due to preemption|state PREEMPTED"
     r"|does not exist in zone|acceleratorTypes/[\w-]+' was not found"
-    r"|is not found or access is unauthorized",
+    r"|is not found or access is unauthorized|Insufficient capacity|Reservation not found"
+    r"|not found in zone|permission to submit requests|constraints/gcp\.resourceLocations",
     re.IGNORECASE,
 )
 _NO_SUCH_PLACE = re.compile(r"Unknown (zone|region)\.")
@@ -141,6 +144,8 @@ def _sort(http_status: int, error: Json, *, is_final: bool) -> errors.Error:
         return _passing(text, is_final)
     if failure := _lack_of_room(http_status, codes, text, details):
         return failure
+    if remedy := policies.remedy_for(text):
+        return errors.Resource.AccessDenied(f"{text} {remedy}")
     if codes & {*_DISABLED}:
         return ApiDisabled(text)
     if http_status in (401, 403):

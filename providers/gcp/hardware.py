@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from accelbench import errors
@@ -13,6 +13,10 @@ HYPERDISK = ("hyperdisk-balanced",)
 EITHER = ("hyperdisk-balanced", "pd-balanced", "pd-ssd")
 
 
+DEFAULT_ZONE = "us-central1-b"
+"""It has the most kinds of GPU."""
+
+
 @dataclass(frozen=True)
 class MachineType:
     accelerator: str | None = None
@@ -20,49 +24,67 @@ class MachineType:
     count: int = 0
     disk_types: tuple[str, ...] = ()
     """The first is the default. Empty if we do not know."""
+    vcpus: int | None = None
     local_ssds: int = 0
-    is_on_demand: bool = True
+    share: float = 1
+    """Less, if it has only a part of one GPU."""
+    models: tuple[str, ...] = ("STANDARD", "SPOT", "FLEX_START", "RESERVATION_BOUND")
+    """The provisioning models that it is sold under."""
+    zone: str = DEFAULT_ZONE
     is_compact: bool = True
     """Whether it takes a compact placement policy."""
+    is_known: bool = True
+    """Otherwise only Compute Engine and the machine can tell what it holds."""
 
 
-def _family(
-    name: str, gpus_by_size: Mapping[int, int], model: MachineType
-) -> dict[str, MachineType]:
-    """`model` is what goes with one GPU."""
+def _by_vcpus(name: str, gpus: Mapping[int, int], one: MachineType) -> dict[str, MachineType]:
+    return {name.format(n): replace(one, count=count, vcpus=n) for n, count in gpus.items()}
+
+
+def _by_gpus(name: str, counts: Iterable[int], one: MachineType) -> dict[str, MachineType]:
+    """`one` has the vCPUs and SSDs that go with each GPU."""
     return {
-        name.format(size): replace(model, count=count, local_ssds=model.local_ssds * count)
-        for size, count in gpus_by_size.items()
+        name.format(n): replace(
+            one, count=n, vcpus=(one.vcpus or 0) * n, local_ssds=one.local_ssds * n
+        )
+        for n in counts
     }
 
 
-def _named_by_gpus(*counts: int) -> dict[int, int]:
-    return {count: count for count in counts}
-
-
+_UNRESERVED = ("SPOT", "FLEX_START")
+_SCARCE = (*_UNRESERVED, "RESERVATION_BOUND")
 _L4 = MachineType("nvidia-l4", 1, PERSISTENT[:2])
 _RTX_PRO = MachineType("nvidia-rtx-pro-6000", 1, HYPERDISK)
-_A100 = MachineType("nvidia-tesla-a100", 1, PERSISTENT)
-_A100_80GB = MachineType("nvidia-a100-80gb", 1, PERSISTENT, local_ssds=1)
-_H100 = MachineType("nvidia-h100-80gb", 1, EITHER, local_ssds=2)
-_H100_MEGA = MachineType("nvidia-h100-mega-80gb", 1, EITHER, local_ssds=2)
-_H200 = MachineType("nvidia-h200-141gb", 1, HYPERDISK, local_ssds=4, is_on_demand=False)
-_B200 = MachineType("nvidia-b200", 1, HYPERDISK, local_ssds=4, is_on_demand=False)
+_A100 = MachineType("nvidia-tesla-a100", 1, PERSISTENT, 12)
+_A100_80GB = MachineType("nvidia-a100-80gb", 1, PERSISTENT, 12, 1, zone="us-central1-a")
+_H100 = MachineType("nvidia-h100-80gb", 1, EITHER, 26, 2)
+_H200 = MachineType("nvidia-h200-141gb", 1, HYPERDISK, 28, 4, models=_SCARCE)
+_GB200 = MachineType("nvidia-gb200", 1, HYPERDISK, 35, 1, models=_SCARCE[2:])
 
 GPU_MACHINES = {
-    **_family("g2-standard-{}", {4: 1, 8: 1, 12: 1, 16: 1, 32: 1, 24: 2, 48: 4, 96: 8}, _L4),
-    **_family("g4-standard-{}", {48: 1, 96: 2, 192: 4, 384: 8}, _RTX_PRO),
-    **_family("a2-highgpu-{}g", _named_by_gpus(1, 2, 4, 8), _A100),
-    **_family("a2-megagpu-{}g", _named_by_gpus(16), _A100),
-    **_family("a2-ultragpu-{}g", _named_by_gpus(1, 2, 4, 8), _A100_80GB),
-    **_family("a3-highgpu-{}g", _named_by_gpus(1, 2, 4), replace(_H100, is_on_demand=False)),
-    **_family("a3-highgpu-{}g", _named_by_gpus(8), _H100),
-    **_family("a3-edgegpu-{}g", _named_by_gpus(8), _H100),
-    **_family("a3-megagpu-{}g", _named_by_gpus(8), _H100_MEGA),
-    **_family("a3-ultragpu-{}g", _named_by_gpus(8), _H200),
-    **_family("a4-highgpu-{}g", _named_by_gpus(8), _B200),
+    **_by_vcpus("g2-standard-{}", {4: 1, 8: 1, 12: 1, 16: 1, 32: 1, 24: 2, 48: 4, 96: 8}, _L4),
+    **_by_vcpus("g4-standard-{}", {48: 1, 96: 2, 192: 4, 384: 8}, _RTX_PRO),
+    **{f"g4-standard-{n}": replace(_RTX_PRO, vcpus=n, share=n / 48) for n in (6, 12, 24)},
+    **_by_gpus("a2-highgpu-{}g", (1, 2, 4, 8), _A100),
+    **_by_gpus("a2-megagpu-{}g", [16], replace(_A100, vcpus=6)),
+    **_by_gpus("a2-ultragpu-{}g", (1, 2, 4, 8), _A100_80GB),
+    **_by_gpus("a3-highgpu-{}g", (1, 2, 4), replace(_H100, models=_UNRESERVED)),
+    **_by_gpus("a3-highgpu-{}g", [8], _H100),
+    **_by_gpus("a3-edgegpu-{}g", [8], replace(_H100, zone="northamerica-northeast2-c")),
+    **_by_gpus("a3-megagpu-{}g", [8], replace(_H100, accelerator="nvidia-h100-mega-80gb")),
+    **_by_gpus("a3-ultragpu-{}g", [8], _H200),
+    **_by_gpus("a4-highgpu-{}g", [8], replace(_H200, accelerator="nvidia-b200")),
+    **_by_gpus("a4x-highgpu-{}g", [4], _GB200),
 }
-_GPU_FAMILIES = {name.partition("-")[0] for name in GPU_MACHINES}
+NCCL_P2P_LEVELS = {"g4-standard-96": "PHB", "g4-standard-192": "PHB", "g4-standard-384": "SYS"}
+"""Without these, NCCL copies between G4's GPUs through the host's memory."""
+_WHOLLY_LISTED = ("g2", "g4", "a2", "a3", "a4")
+_ARM_FAMILY = re.compile(r"(t2a|c4a|n4a|a4x)-")
+_CPU_MACHINE = re.compile(
+    r"(?:[cefhmntxz]\d[a-z]?|g1)-(?:micro|small|medium)"
+    r"|(?:[cefhmntxz]\d[a-z]?-)?(?:standard|highcpu|(?:high|hyper|mega|ultra)mem|custom)"
+    r"-(?P<vcpus>\d+)(?:-\d+|-ext|-[a-z]*lssd|-metal)*"
+)
 _CPU_FAMILIES = {
     "n1": MachineType(disk_types=PERSISTENT, is_compact=False),
     "e2": MachineType(disk_types=PERSISTENT, is_compact=False),
@@ -80,19 +102,31 @@ class AttachedGpu:
     accelerator: str
     most_vcpus: dict[int, int]
     """For each allowed number of GPUs."""
+    zone: str = DEFAULT_ZONE
 
 
 ATTACHED_GPUS = {
     "t4": AttachedGpu("nvidia-tesla-t4", {1: 48, 2: 48, 4: 96}),
     "v100": AttachedGpu("nvidia-tesla-v100", {1: 12, 2: 24, 4: 48, 8: 96}),
-    "p4": AttachedGpu("nvidia-tesla-p4", {1: 96, 2: 96, 4: 96}),
-    "p100": AttachedGpu("nvidia-tesla-p100", {1: 96, 2: 96, 4: 96}),
+    "p4": AttachedGpu("nvidia-tesla-p4", {1: 96, 2: 96, 4: 96}, "us-central1-a"),
 }
+WITHDRAWN_GPUS = {"p100": "2026-09-15"}
+ENDING_GPUS = {"t4": "2027-08-01", "p4": "2027-08-01"}
+
+
+def is_arm(machine_type: str) -> bool:
+    return bool(_ARM_FAMILY.match(machine_type))
 
 
 def gpu_model(accelerator: str) -> str:
     """PKB's name for the GPU, such as a100."""
     return re.sub(r"^nvidia-(tesla-)?|(-mega)?-\d+gb$", "", accelerator)
+
+
+def is_listed(name: str) -> bool:
+    """Whether it is a machine type or a GPU to attach."""
+    is_attached = any(name == gpu.accelerator for gpu in ATTACHED_GPUS.values())
+    return is_attached or name in GPU_MACHINES or bool(_CPU_MACHINE.fullmatch(name))
 
 
 def machine_type(name: str) -> MachineType:
@@ -108,10 +142,13 @@ def machine_type(name: str) -> MachineType:
         hint = f" For that GPU, give --machine_type=n1-standard-8 --gpu_type={gpu} --gpu_count=1."
     elif family in _BY_SPELLING and size.isdecimal():
         hint = f" Did you mean '--tpu_type={name}'?"
-    elif family.lower() in _GPU_FAMILIES or not size:
+    elif family.lower() in _WHOLLY_LISTED or not size:
         hint = suggest(name, GPU_MACHINES)
     else:
-        return _CPU_FAMILIES.get(family, MachineType(is_compact=False))
+        traits = _CPU_FAMILIES.get(family, MachineType(is_compact=False))
+        known = _CPU_MACHINE.fullmatch(name)
+        vcpus = int(known["vcpus"]) if known and known["vcpus"] else None
+        return replace(traits, vcpus=vcpus, is_known=bool(known))
     raise errors.Config.InvalidValue(f"GCP has no machine type '{name}'.{hint}")
 
 
@@ -168,6 +205,7 @@ GENERATIONS = (
         "ubuntu-accel-2404-amd64-tpu-tpu7x",
     ),
 )
+_VCPUS_PER_CHIP = {"v2": 24, "v3": 24, "v4": 60, "v5e": 28, "v5p": 52, "v6e": 45, "7x": 56}
 _BY_SPELLING = {
     spelling.lower(): generation
     for generation in GENERATIONS
@@ -189,6 +227,11 @@ class Slice:
     @property
     def is_single_host(self) -> bool:
         return self.chips in self.generation.single_host_chips
+
+    @property
+    def vcpus(self) -> int:
+        """On all its workers. The smallest slices have a few less."""
+        return self.chips * _VCPUS_PER_CHIP[self.generation.name]
 
     @property
     def workers(self) -> int:

@@ -15,6 +15,11 @@ from accelbench.providers.gcp.shape import Shape
 
 _SHORTEST_RUN_SECONDS = {"FLEX_START": 600}
 _LONGEST_FLEX_START_SECONDS = 7 * 86400
+_WAYS_TO_BUY = {
+    "SPOT": "--gce_preemptible_vms",
+    "FLEX_START": "--gce_provisioning_model=FLEX_START",
+    "RESERVATION_BOUND": "--gce_reservation_id by itself",
+}
 
 
 def request(parts: Parts, slot: Slot, policy: str | None) -> Request:
@@ -36,6 +41,8 @@ def request(parts: Parts, slot: Slot, policy: str | None) -> Request:
         body["guestAccelerators"] = [
             {"acceleratorType": gpu, "acceleratorCount": shape.attached_gpus}
         ]
+    if shape.traits.share < 1 and not options.service_account:
+        raise errors.Config.MissingOption(f"{shape.machine_type} needs a --gcp_service_account.")
     if options.service_account:
         body["serviceAccounts"] = [{"email": options.service_account, "scopes": parts.scopes()}]
     if options.reservation:
@@ -61,14 +68,12 @@ def request(parts: Parts, slot: Slot, policy: str | None) -> Request:
 
 def _scheduling(parts: Parts, shape: Shape) -> Json:
     seconds = parts.order.seconds
-    if (
-        not shape.traits.is_on_demand
-        and shape.model == "STANDARD"
-        and not parts.options.reservation
-    ):
+    if shape.model not in shape.traits.models:
+        ways = [_WAYS_TO_BUY[model] for model in shape.traits.models]
+        refused = {"STANDARD": "on demand", "RESERVATION_BOUND": "with a reservation"}
         raise errors.Config.InvalidValue(
-            f"{shape.machine_type} is not sold on demand. Use --gce_provisioning_model=SPOT or "
-            "FLEX_START, or --gce_reservation_id."
+            f"{shape.machine_type} is not sold {refused.get(shape.model, f'as {shape.model}')}. "
+            f"Use {' or '.join(ways)}."
         )
     shortest = _SHORTEST_RUN_SECONDS.get(shape.model, 30)
     if seconds < shortest or (

@@ -51,6 +51,11 @@ class Options:
     use_iap: bool = option(
         False, "Connects through an IAP tunnel, with gcloud.", name="gcp_use_iap"
     )
+    guest_attributes: bool = option(
+        True,
+        "Learns host keys from guest attributes. Otherwise they are pinned on first use.",
+        name="gcp_guest_attributes",
+    )
     gcloud_path: str = option("gcloud", "Used only for the IAP tunnel.")
     address_echo_url: str | None = option(
         None,
@@ -59,7 +64,9 @@ class Options:
         check=check_url,
     )
     service_account: str | None = option(
-        None, "The account that machines act as. Default: none.", name="gcp_service_account"
+        None,
+        "The account that machines act as. Default: none, or for a TPU node the project's default.",
+        name="gcp_service_account",
     )
     scopes: tuple[str, ...] = option(
         (), "Its scopes. Default: the fewest that the run needs.", name="gcloud_scopes"

@@ -3,7 +3,6 @@
 import getpass
 import importlib
 import logging
-import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,17 +15,29 @@ from accelbench.config.specs import MachineSpec, OrderedGpus, RunSpec
 from accelbench.parallel import in_parallel
 from accelbench.providers import base, way_in
 from accelbench.providers.base import Charge, Listing, Machine, Order, Request, Resource, Slot
-from accelbench.providers.gcp import access, bodies, connection, failures, readback, validation
-from accelbench.providers.gcp.hardware import tpu_slice
+from accelbench.providers.gcp import (
+    access,
+    bodies,
+    connection,
+    failures,
+    hardware,
+    quotas,
+    readback,
+    timer,
+    validation,
+)
+from accelbench.providers.gcp.host_keys import PublishedKeys
 from accelbench.providers.gcp.options import Options
 from accelbench.providers.gcp.shape import Shape, shape_of
 from accelbench.remote.transport import Transport
+from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
 _AREAS = {
     **dict.fromkeys(("us", "northamerica", "nam4"), "North America"),
     **dict.fromkeys(("eu", "europe", "eur4"), "Europe"),
 }
+_TPU_HOST_KEY_SECONDS = 60
 _TPU_KINDS = {"node": "node", "queued": "queuedResource"}
 
 
@@ -39,7 +50,7 @@ def _api(kind: str) -> Any:
 class GcpProvider(base.Cloud):
     account_flags = ("project", "gcp_api_endpoint")
     keeps_disks = True
-    deadline_advice = "--gcp_service_account adds a timer."
+    deadline_advice = timer.ADVICE
 
     def validate(self, run: RunSpec) -> None:
         validation.validate(run, _specs(run))
@@ -56,12 +67,11 @@ class GcpProvider(base.Cloud):
                     access.source_ranges(run, spec)
                 for kind in ("firewall", _kind(shape_of(run, spec))):
                     _api(kind)  # Imported now, and not while a machine is being billed.
+            _require_quota_to_wait(run)
         importlib.import_module("accelbench.remote.ssh")
 
-    def default_zone(self, spec: MachineSpec) -> str:
-        if spec.tpu:
-            return tpu_slice(spec.tpu.tpu_type or "", spec.tpu.tpu_topology).generation.zone
-        return "us-central1-a"
+    def default_zone(self, run: RunSpec, spec: MachineSpec) -> str:
+        return shape_of(run, spec).default_zone
 
     def has_zone(self, run: RunSpec, spec: MachineSpec, zone: str) -> bool:
         if shape_of(run, spec).api != "compute":  # Compute Engine hides some zones of TPUs.
@@ -71,14 +81,23 @@ class GcpProvider(base.Cloud):
         return bool(_api("instance").has_zone(zone, project, endpoint))
 
     def gpus_of(self, run: RunSpec, spec: MachineSpec) -> OrderedGpus | None:
-        found = shape_of(run, spec).accelerators()
-        if found and found.kind == "gpu":
-            return OrderedGpus(found.model, found.count)
-        name = spec.vm_spec.machine_type or ""
-        if not found and re.match(r"[ag]\d", name):  # A family with GPUs, newer than our tables.
-            count = re.search(r"gpu-(\d+)g\b", name)
-            return OrderedGpus("", int(count[1])) if count else None
-        return OrderedGpus("", 0, tpu_devices=found.count if found else 0)
+        shape = shape_of(run, spec)
+        if not (found := shape.accelerators()):
+            return OrderedGpus("", 0) if shape.traits.is_known else None
+        if found.kind == "tpu":
+            return OrderedGpus(found.model, 0, tpu_devices=found.count)
+        return OrderedGpus(found.model, found.count, share=shape.traits.share)
+
+    def vcpus_of(self, run: RunSpec, spec: MachineSpec) -> int | None:
+        return shape_of(run, spec).vcpus
+
+    def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[base.Quota]:
+        return quotas.of_machine(run, spec, zone)
+
+    def sells(self, section: str, item: str) -> bool:
+        if section == "hourly":
+            return hardware.is_listed(item)
+        return section == "monthly" and item in quotas.DISKS
 
     def region_of(self, zone: str) -> str:
         return bodies.region_of(zone)
@@ -107,27 +126,20 @@ class GcpProvider(base.Cloud):
         return bool(_api(resource.kind).delete(resource))
 
     def describe(self, order: Order, slot: Slot) -> list[Machine] | None:
-        shape, endpoint = shape_of(order.run, slot.spec), _options(order.run).api_endpoint
-        name, zone = bodies.name_of(order, slot), order.zone or ""
-        resource = Resource(
-            "GCP", _kind(shape), name, _project(order), zone, order.run_id, 0, endpoint=endpoint
-        )
+        shape, resource = shape_of(order.run, slot.spec), _resource(order, slot)
         read = readback.of_instance if shape.api == "compute" else readback.of_tpu_node
-        described = read(resource, shape)
-        if described is None:
-            return None
         route, machines = access.way_in(order.run, slot.spec), []
         labels = {
             "project": resource.account,
             "provisioning_model": shape.model,
             "ssh_access": route,
         }
-        for machine, keys in described:
+        for machine in read(resource, shape):
             address = machine.ip_address if route == "external" else machine.internal_ip
-            way_in.trust(order, machine.name, address, keys)
+            way_in.trust(order, machine.name, address, {})  # Forgets an earlier try's.
             more = {**labels, **readback.shape_labels(shape), **machine.labels}
-            machines.append(replace(machine, ip_address=address, zone=zone, labels=more))
-        return machines
+            machines.append(replace(machine, ip_address=address, zone=order.zone, labels=more))
+        return machines or None
 
     def transport(self, order: Order, machine: Machine) -> Transport:
         options, tunnel = _options(order.run), None
@@ -135,7 +147,12 @@ class GcpProvider(base.Cloud):
             tunnel = access.iap_command(
                 options, machine.name, machine.labels["project"], order.zone or ""
             )
-        return way_in.transport(order, machine, tunnel)
+        published = _published_keys(order, machine) if options.guest_attributes else None
+        return way_in.transport(order, machine, tunnel, published)
+
+    def confirm_deadline(self, order: Order, slot: Slot, vm: Vm) -> bool:
+        is_node = shape_of(order.run, slot.spec).api != "compute"
+        return timer.is_armed(vm) if is_node and timer.is_allowed_by(_options(order.run)) else True
 
     def release(self, order: Order) -> None:
         way_in.key_file(order).unlink(missing_ok=True)
@@ -202,7 +219,7 @@ class GcpProvider(base.Cloud):
 
         specs = dict.fromkeys(_specs(run))
         return doctor.examine(
-            run, {spec: spec.vm_spec.zone or self.default_zone(spec) for spec in specs}
+            run, {spec: spec.vm_spec.zone or self.default_zone(run, spec) for spec in specs}
         )
 
 
@@ -221,3 +238,47 @@ def _project(order: Order) -> str:
 
 def _kind(shape: Shape) -> str:
     return _TPU_KINDS.get(shape.api, "instance")
+
+
+def _resource(order: Order, slot: Slot) -> Resource:
+    kind, endpoint = _kind(shape_of(order.run, slot.spec)), _options(order.run).api_endpoint
+    place = bodies.name_of(order, slot), _project(order), order.zone or ""
+    return Resource("GCP", kind, *place, order.run_id, 0, endpoint=endpoint)
+
+
+def _published_keys(order: Order, machine: Machine) -> PublishedKeys:
+    """A worker of a slice is named for the slice."""
+    slots = {bodies.name_of(order, slot): slot for slot in order.slots}
+    if machine.name in slots:
+        return PublishedKeys(
+            machine.name, lambda: _api("instance").host_keys(_resource(order, slots[machine.name]))
+        )
+    node, _, worker = machine.name.rpartition("-w")
+    return PublishedKeys(
+        machine.name,
+        lambda: _api("node").host_keys(_resource(order, slots[node]), int(worker)),
+        _TPU_HOST_KEY_SECONDS,
+    )
+
+
+def _require_quota_to_wait(run: RunSpec) -> None:
+    """Without quota, a flex-start request is not refused. It waits to the end."""
+    specs, flags = _specs(run), run.placement
+    shapes = [shape_of(run, spec) for spec in specs]
+    if not any(shape.model == "FLEX_START" for shape in shapes):
+        return
+    endpoint = _options(run).api_endpoint
+    project, lacking = connection.project(specs[0].vm_spec.project, endpoint), []
+    zones = [specs[0].vm_spec.zone or shapes[0].default_zone, *flags.zone, *flags.failover_zones]
+    for zone in dict.fromkeys(zones):
+        needs = quotas.of_machine(run, specs[0], zone)
+        try:
+            short = quotas.beyond_limits(needs, partial(_api("instance").quotas, project, endpoint))
+        except errors.Error:  # That proves nothing.
+            return
+        if not short:
+            return
+        lacking += short
+    raise errors.Benchmarks.QuotaFailure(
+        f"Flex-start would wait in vain: {'; '.join(dict.fromkeys(lacking))}. {quotas.REMEDY}"
+    )

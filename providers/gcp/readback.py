@@ -1,34 +1,22 @@
-"""What was really made, read back from the cloud: addresses, host keys and labels."""
+"""What was really made, read back from the cloud: addresses, accelerators and labels."""
 
-import logging
-import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from accelbench import errors
-from accelbench.parallel import in_parallel
 from accelbench.providers.base import Machine, Resource
-from accelbench.providers.gcp import access
+from accelbench.providers.gcp import access, hardware
 from accelbench.providers.gcp.shape import Shape
-
-Found = list[tuple[Machine, dict[str, str]]]
-"""Each machine with its host keys. In its place, None means that they are not ready."""
-
-_log = logging.getLogger(__name__)
-_TPU_HOST_KEY_SECONDS = 60
-_first_asked_for_keys: dict[Resource, float] = {}
+from accelbench.remote.vm import Accelerators
 
 
-def of_instance(resource: Resource, shape: Shape) -> Found | None:
+def of_instance(resource: Resource, shape: Shape) -> list[Machine]:
     from accelbench.providers.gcp import compute
 
     instance = compute.get(resource)
     if not instance or instance.get("status") != "RUNNING":
         raise errors.Benchmarks.InsufficientCapacityCloudFailure("It stopped while it was booting.")
-    if not (keys := compute.host_keys(resource)):
-        return None
     [interface], boot_disk = instance["networkInterfaces"], instance["disks"][0]["source"]
     disk = compute.get(replace(resource, kind="disk", name=_leaf(boot_disk))) or {}
     external = interface.get("accessConfigs", [{}])[0].get("natIP")
@@ -38,6 +26,10 @@ def of_instance(resource: Resource, shape: Shape) -> Found | None:
         "placement_group_style": "COLLOCATED" if instance.get("resourcePolicies") else "none",
         "cpu_platform": instance.get("cpuPlatform"),
     }
+    held = shape.accelerators() if shape.tpu else _gpus(instance) or shape.accelerators()
+    if held and held.kind == "gpu":
+        labels |= {"gpu_type": held.model, "gpu_count": held.count}
+    level = hardware.NCCL_P2P_LEVELS.get(shape.machine_type)
     machine = Machine(
         name=resource.name,
         ip_address=external or interface["networkIP"],
@@ -46,26 +38,29 @@ def of_instance(resource: Resource, shape: Shape) -> Found | None:
         ssh_port=22,
         machine_type=shape.machine_type,
         image=_leaf(disk.get("sourceImage") or shape.image),  # A family moves on; this does not.
-        accelerators=shape.accelerators(),
+        accelerators=held,
         mounts=shape.mounts(),
         labels=labels,
+        nccl_settings={"NCCL_P2P_LEVEL": level} if level else {},
     )
-    return [(machine, keys)]
+    return [machine]
 
 
-def of_tpu_node(resource: Resource, shape: Shape) -> Found | None:
+def _gpus(instance: Mapping[str, Any]) -> Accelerators | None:
+    """Compute Engine lists those that come with the machine type too."""
+    for each in instance.get("guestAccelerators", ()):
+        if (name := _leaf(each["acceleratorType"])).startswith("nvidia-"):
+            return Accelerators("gpu", hardware.gpu_model(name), each.get("acceleratorCount") or 1)
+    return None
+
+
+def of_tpu_node(resource: Resource, shape: Shape) -> list[Machine]:
     from accelbench.providers.gcp import tpu
 
     node = tpu.get(resource, "node")
     if not node or node.get("state") != "READY":
         raise errors.Benchmarks.InsufficientCapacityCloudFailure("It stopped while it was booting.")
     workers = node.get("networkEndpoints", [])
-    keys = in_parallel(partial(tpu.host_keys, resource), range(len(workers)))
-    if not (workers and all(keys)):
-        since = _first_asked_for_keys.setdefault(resource, time.monotonic())
-        if not workers or time.monotonic() < since + _TPU_HOST_KEY_SECONDS:
-            return None
-        _log.warning("%s publishes no host keys, so they are pinned on first use.", resource.name)
     machines = []
     for number, worker in enumerate(workers):
         external = worker.get("accessConfig", {}).get("externalIp")
@@ -82,7 +77,7 @@ def of_tpu_node(resource: Resource, shape: Shape) -> Found | None:
             mounts=shape.mounts(),
             labels=labels,
         )
-        machines.append((machine, keys[number]))
+        machines.append(machine)
     return machines
 
 
@@ -111,6 +106,4 @@ def shape_labels(shape: Shape) -> dict[str, Any]:
     if shape.tpu:
         labels |= {"tpu_type": shape.tpu.accelerator_type, "tpu_topology": shape.tpu.topology}
         labels |= {"tpu_chips": shape.tpu.chips, "tpu_api": shape.api}
-    elif gpus := shape.accelerators():
-        labels |= {"gpu_type": gpus.model, "gpu_count": gpus.count}
     return labels

@@ -8,31 +8,19 @@ from accelbench import errors
 from accelbench.config.options import build
 from accelbench.config.settings import SNAPSHOT_MOUNTS, Data
 from accelbench.config.specs import DiskSpec, MachineSpec, RunSpec, VmSpec, mounted_apart
-from accelbench.config.spelling import suggest
-from accelbench.packages.nvidia_driver import NEED_THE_CLOSED_DRIVER
 from accelbench.packages.scratch_disks import SCRATCH
 from accelbench.providers.base import Charge, Mount, Room
-from accelbench.providers.gcp import hardware
+from accelbench.providers.gcp import hardware, images, timer
 from accelbench.providers.gcp.hardware import MachineType, Slice
 from accelbench.providers.gcp.options import Options
 from accelbench.remote.vm import Accelerators
 
 _Invalid = errors.Config.InvalidValue
 
-_LOCAL_SSD_GB = 375
+LOCAL_SSD_GB = 375
 _BOOT_DISK_GB = 100
 _SYSTEM_GB = 40  # Of a boot disk: the image, and the workload's packages.
 _PRICE_MODELS = {"SPOT": "spot", "FLEX_START": "flex_start"}
-_PLAIN_IMAGES = {
-    "ubuntu2204": ("ubuntu-os-cloud", "ubuntu-2204-lts"),
-    "ubuntu2404": ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64"),
-    "debian12": ("debian-cloud", "debian-12"),
-}
-_ACCELERATOR_IMAGES = "ubuntu-os-accelerator-images"
-_IMAGES_WITH_DRIVER = {
-    "ubuntu2204": ("deeplearning-platform-release", "common-cu129-ubuntu-2204-nvidia-580"),
-    "ubuntu2404": (_ACCELERATOR_IMAGES, "ubuntu-accelerator-2404-amd64-with-nvidia-580"),
-}
 _BALANCED = {"hyperdisk-balanced", "pd-balanced"}
 _NOT_ON_GCP = ("mtu", "use_spot_instance", "spot_price", "low_priority", "accelerated_networking")
 
@@ -70,6 +58,20 @@ class Shape:
     def has_gpus(self) -> bool:
         return self.traits.accelerator is not None
 
+    @property
+    def default_zone(self) -> str:
+        return self.tpu.generation.zone if self.tpu else self.traits.zone
+
+    @property
+    def vcpus(self) -> int | None:
+        return self.tpu.vcpus if self.tpu else self.traits.vcpus
+
+    @property
+    def disks(self) -> list[DiskSpec]:
+        """Those that are billed and counted, which a TPU node's boot disk is not."""
+        own = (self.boot_disk, *self.data_disks) if self.api == "compute" else ()
+        return [*own, *(each.spec for each in self.datasets)]
+
     def accelerators(self, workers: int = 1) -> Accelerators | None:
         if self.tpu:
             devices = self.tpu.chips * self.tpu.generation.devices_per_chip // workers
@@ -98,7 +100,7 @@ class Shape:
         hosts = self.tpu.workers if self.tpu else 1
         disks = [d.num_striped_disks * (d.disk_size or 0) for d in self.data_disks if d.mount_point]
         if ssds := self.traits.local_ssds + self.added_ssds:
-            gib, remedy = ssds * _LOCAL_SSD_GB, "Add local SSDs, or use `pkb data disk`."
+            gib, remedy = ssds * LOCAL_SSD_GB, "Add local SSDs, or use `pkb data disk`."
         elif disks:
             gib, remedy = disks[0], "Raise --data_disk_size."
         elif self.api == "compute":
@@ -120,12 +122,11 @@ class Shape:
             found = [Charge(self.machine_type, model)]
         if self.attached_gpus:
             found.append(Charge(str(self.traits.accelerator), model, self.attached_gpus))
-        own = (self.boot_disk, *self.data_disks) if self.api == "compute" else ()
-        for disk in (*own, *(each.spec for each in self.datasets)):
+        for disk in self.disks:
             size = (disk.disk_size or 0) * disk.num_striped_disks
             found.append(Charge(disk.disk_type or "pd-balanced", "monthly", size))
         if self.added_ssds:
-            found.append(Charge("local-ssd", "monthly", self.added_ssds * _LOCAL_SSD_GB))
+            found.append(Charge("local-ssd", "monthly", self.added_ssds * LOCAL_SSD_GB))
         return found
 
 
@@ -138,17 +139,24 @@ def shape_of(run: RunSpec, spec: MachineSpec) -> Shape:
     model = _model(options, vm.preemptible or bool(spec.tpu and spec.tpu.tpu_preemptible))
     if spec.tpu:
         tpu = hardware.tpu_slice(spec.tpu.tpu_type or "", spec.tpu.tpu_topology)
-        shape = _tpu(tpu, options.tpu_api, model)
+        # Compute Engine keeps a deadline itself, where a node could have no timer.
+        can_be_instance = tpu.generation.instance_type and tpu.is_single_host
+        lacks_timer = not (timer.is_allowed_by(options) or run.lifecycle.allow_no_deadline)
+        api = options.tpu_api or ("compute" if can_be_instance and lacks_timer else None)
+        shape = _tpu(tpu, api, model)
     elif not vm.machine_type:
         raise errors.Config.MissingOption("Give a machine_type for GCP, or --machine_type.")
     elif instance_slice := hardware.slice_of_instance_type(vm.machine_type):
         shape = _tpu(instance_slice, "compute", model)
     else:
         shape = _machine(vm.machine_type, vm, model)
+    if options.reservation and not options.provisioning_model and model not in shape.traits.models:
+        shape = replace(shape, model="RESERVATION_BOUND")
     shape = replace(shape, datasets=tuple(_data_disk(shape, *e) for e in run.snapshots.items()))
     if shape.api != "compute":
         return shape
-    return _with_disks(replace(shape, image=_image(shape, spec)), spec, options)
+    image = images.image_of(spec, shape.machine_type, shape.traits, shape.tpu)
+    return _with_disks(replace(shape, image=image), spec, options)
 
 
 def _data_disk(shape: Shape, dataset: str, snapshot: str) -> DataDisk:
@@ -202,6 +210,8 @@ def _machine(name: str, vm: VmSpec, model: str) -> Shape:
         return Shape("compute", model, name, traits)
     if not (gpu_type or vm.gpu_count):
         return Shape("compute", model, name, traits)
+    if date := hardware.WITHDRAWN_GPUS.get(gpu_type):
+        raise _Invalid(f"GCP shut down its {gpu_type.upper()}s on {date}. g2-standard-8 has an L4.")
     gpu = hardware.ATTACHED_GPUS.get(gpu_type)
     if gpu is None or not name.startswith("n1-"):
         fitting = [
@@ -222,38 +232,12 @@ def _machine(name: str, vm: VmSpec, model: str) -> Shape:
         raise _Invalid(
             f"N1 takes {' or '.join(map(str, gpu.most_vcpus))} x {gpu_type}, not {count}."
         )
-    vcpus = re.search(r"-(\d+)", name)
-    if vcpus and int(vcpus[1]) > gpu.most_vcpus[count]:
+    if (traits.vcpus or 0) > gpu.most_vcpus[count]:
         raise _Invalid(
             f"{count} x {gpu_type} allows at most {gpu.most_vcpus[count]} vCPUs; {name} has more."
         )
-    return Shape(
-        "compute", model, name, replace(traits, accelerator=gpu.accelerator, count=count), count
-    )
-
-
-def _image(shape: Shape, spec: MachineSpec) -> str:
-    vm, os_type = spec.vm_spec, spec.os_type or "ubuntu2404"
-    if os_type not in _PLAIN_IMAGES:
-        raise _Invalid(
-            f"There is no GCP image for os_type '{os_type}'.{suggest(os_type, _PLAIN_IMAGES)}"
-        )
-    project, family = _PLAIN_IMAGES[os_type]
-    gpu = shape.traits.accelerator
-    if shape.tpu:
-        project, family = _ACCELERATOR_IMAGES, shape.tpu.generation.image_family
-    elif gpu and hardware.gpu_model(gpu) not in NEED_THE_CLOSED_DRIVER:
-        project, family = _IMAGES_WITH_DRIVER.get(os_type, (project, family))
-    if not (vm.image or vm.image_family):
-        return f"projects/{project}/global/images/family/{family}"
-    if "/" in (vm.image or ""):
-        return str(vm.image)
-    known = {
-        name: owner for owner, name in (*_PLAIN_IMAGES.values(), *_IMAGES_WITH_DRIVER.values())
-    }
-    owner = vm.image_project or known.get(vm.image_family or "")
-    name = vm.image or f"family/{vm.image_family}"
-    return f"projects/{owner}/global/images/{name}" if owner else f"global/images/{name}"
+    traits = replace(traits, accelerator=gpu.accelerator, count=count, zone=gpu.zone)
+    return Shape("compute", model, name, traits, count)
 
 
 def _with_disks(shape: Shape, spec: MachineSpec, options: Options) -> Shape:

@@ -1,12 +1,8 @@
 """The requests for a TPU node or queued resource, and for its disks."""
 
-import json
-from pathlib import Path
-
 from accelbench.providers.base import Request, Slot
+from accelbench.providers.gcp import ownership, timer
 from accelbench.providers.gcp.body_parts import (
-    LEAST_SCOPES,
-    SCOPE,
     Json,
     Parts,
     name_of,
@@ -22,11 +18,12 @@ def request(parts: Parts, slot: Slot) -> Request:
     is_queued = shape.api == "queued"
     node = _node(parts, slot, shape)
     protection = None
-    if options.service_account and f"{SCOPE}cloud-platform" in node["serviceAccount"]["scope"]:
+    if timer.is_allowed_by(options):
         target = f"queuedResources/{name}?force=true" if is_queued else f"nodes/{name}"
-        url = f"{options.api_endpoint or 'https://tpu.googleapis.com'}/v2/{parent}/{target}"
-        node["metadata"]["startup-script"] = _timer(url, parts.order.seconds, parts.expires)
-        protection = f"A timer on the node, if {options.service_account} may delete TPUs,"
+        root = f"{(options.api_endpoint or 'https://tpu.googleapis.com').rstrip('/')}/v2/{parent}"
+        urls = f"{root}/{target}", f"{root}/nodes/{ownership.run_tag(parts.order)}-absent"
+        node["metadata"]["startup-script"] = timer.script(*urls, parts.order.seconds, parts.expires)
+        protection = "A timer on the node"
     resource = parts.resource(
         "queuedResource" if is_queued else "node", name, parts.zone, parts.expires
     )
@@ -86,8 +83,7 @@ def _node(parts: Parts, slot: Slot, shape: Shape) -> Json:
         }
         for each in shape.datasets
     ]
-    # A node always has an account, and with no scopes it would have all of them.
-    scopes = parts.scopes(("cloud-platform",) if account else LEAST_SCOPES)
+    scopes = parts.scopes((timer.SCOPE,))
     return present(
         {
             "acceleratorType": None if shape.tpu.topology else shape.tpu.accelerator_type,
@@ -107,8 +103,3 @@ def _node(parts: Parts, slot: Slot, shape: Shape) -> Json:
 
 def _disk_name(slot: Slot, dataset: str) -> str:
     return f"{slot.name.lower()}-{dataset}"
-
-
-def _timer(url: str, seconds: int, expires: int) -> str:
-    source = Path(__file__).with_name("self_delete.py").read_text("utf-8")
-    return f"#!/usr/bin/env python3\n{source}\narm({json.dumps(url)}, {seconds}, {expires})\n"

@@ -10,8 +10,9 @@ from accelbench.config.checks import parse_metadata
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.files import user_path
+from accelbench.providers.gcp import hardware
 from accelbench.providers.gcp.options import Options
-from accelbench.providers.gcp.shape import shape_of
+from accelbench.providers.gcp.shape import Shape, shape_of
 
 _log = logging.getLogger(__name__)
 _Invalid = errors.Config.InvalidValue
@@ -49,6 +50,9 @@ def validate(run: RunSpec, specs: Sequence[MachineSpec]) -> None:
         if spec.tpu and len(spec.tpu.tpu_description or "") > _LONGEST_DESCRIPTION:
             raise _Invalid(f"A tpu_description has at most {_LONGEST_DESCRIPTION} characters.")
 
+    for shape in dict.fromkeys(shapes):
+        _warn_of_limits(shape)
+
     has_nodes = any(shape.api != "compute" for shape in shapes)
     if has_nodes and build(Options, run.flags).use_iap:
         raise _Invalid(
@@ -58,6 +62,14 @@ def validate(run: RunSpec, specs: Sequence[MachineSpec]) -> None:
     given = [f"--{name}" for name in unusable if run.flags.get(name)]
     if given and all(spec.tpu for spec in specs):
         _log.warning("These have no effect on this TPU: %s.", ", ".join(given))
+
+
+def _warn_of_limits(shape: Shape) -> None:
+    gpu = hardware.gpu_model(shape.traits.accelerator or "")
+    if date := hardware.ENDING_GPUS.get(gpu):
+        _log.warning("GCP shuts down its %ss on %s.", gpu.upper(), date)
+    if shape.tpu and shape.tpu.generation.name == "7x" and shape.model != "STANDARD":
+        _log.warning("TPU7x is sold as %s only to projects on Google's allowlist.", shape.model)
 
 
 def _check_metadata(spec: MachineSpec) -> None:

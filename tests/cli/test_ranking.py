@@ -8,7 +8,6 @@ from accelbench.cli.main import main
 from accelbench.results.history.model import Run
 from accelbench.results.history.store import History
 from accelbench.runner import costs
-from accelbench.runner.budget import Allowance
 from accelbench.runner.run_folder import RunState
 from tests.results.history.made import START, sample
 
@@ -86,7 +85,7 @@ def test_the_hourly_price_leaves_out_a_zone_that_was_given_up():
         str(number): {"slot": slot, "hourly": hourly, "start": 0, "end": 100}
         for number, (slot, hourly) in enumerate([("a", 9), ("a", 2), ("b", 3)])
     }
-    samples = costs.samples(RunState(bills=bills), Allowance(100))
+    samples = costs.samples(RunState(bills=bills))
     assert [each.value for each in samples if each.metric == "hourly_price"] == [5]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from accelbench import providers
 from accelbench.cli.main import main
-from accelbench.runner import budget, preflight
+from accelbench.runner import orders, preflight, rates
 
 
 def _require_provider(run):
@@ -54,5 +54,6 @@ def plan(tmp_path, monkeypatch, capsys):
     # These tests are about layering, so their zones and machine types are any words.
     monkeypatch.setattr(preflight, "validate", lambda runs: [*map(_require_provider, runs)])
     monkeypatch.setattr(preflight, "rehearse", lambda runs, *_: {run.uid: [] for run in runs})
-    monkeypatch.setattr(budget, "_priced", lambda allowance, *_: allowance)
+    monkeypatch.setattr(rates, "of_machines", lambda *_: {})
+    monkeypatch.setattr(orders, "quotas", lambda run: [])
     return Plans(tmp_path, capsys)

@@ -152,6 +152,6 @@ def test_a_static_vm_file_may_have_comments_and_any_escape_of_json(plan):
 
 
 def test_no_default_deadline_is_longer_than_a_cloud_takes():
-    runs = (asked := request.read(["--run_stage_time=1e15"])).planner.runs()
+    runs = (asked := request.read(["--run_stage_time=5e6"])).planner.runs()
     [allowance] = budget.allowances(runs, asked.catalog, asked.invocation, "abcd1234", {}).values()
     assert allowance.seconds == 120 * 24 * 3600

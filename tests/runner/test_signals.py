@@ -21,8 +21,8 @@ FIRST_FINISHES = """
 def start_sleeping(pkb, sshd, *flags, method="RobustRemoteCommand", jobs=1, **options):
     module = pkb.module(FIRST_FINISHES.format(method=method))
     hosts = pkb.on_hosts(sshd.static_vm())
-    process = pkb.start(*module, hosts, "--num_benchmark_copies=4", *flags, **options)
     pids = pkb.write("pids", "")
+    process = pkb.start(*module, hosts, "--num_benchmark_copies=4", *flags, **options)
     wait_until(lambda: len(pids.read_text().split()) == jobs)
     return process, pids.read_text().split()
 

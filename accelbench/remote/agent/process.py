@@ -6,9 +6,10 @@ import os
 import select
 import subprocess
 import threading
+from functools import partial
 from typing import Any, Callable
 
-from . import wire
+from . import stalls, wire
 from .killing import end_all
 
 _TICK_MS = 100
@@ -18,7 +19,7 @@ _COMMAND_VARIABLE = "ACCELBENCH_COMMAND"
 
 
 class Process:
-    """Starts `command`: `argv`, `env`, `timeout` and `may_sudo`."""
+    """Starts `command`: `argv`, `env`, `timeout`, `stall_seconds` and `may_sudo`."""
 
     def __init__(self, command: dict[str, Any]) -> None:
         self._may_sudo = command["may_sudo"]
@@ -51,6 +52,11 @@ class Process:
         self._timer = threading.Timer(command["timeout"] or 0, self.stop, ["timeout"])
         if command["timeout"] is not None:
             self._timer.start()
+        self._printed, self._ended = 0, threading.Event()
+        if command["stall_seconds"]:
+            stop = partial(self.stop, "stalled")
+            watched = command["stall_seconds"], lambda: self._printed, self._ended, stop
+            threading.Thread(target=stalls.watch, args=watched, daemon=True).start()
 
     def relay(self, emit: wire.Emit, until: Callable[[], bool] = lambda: False) -> None:
         """Passes output on until both pipes close, or `until()` is true."""
@@ -65,6 +71,7 @@ class Process:
         ready = self._poller.poll(wait_ms)
         for descriptor, _ in ready:
             data = os.read(descriptor, wire.CHUNK)
+            self._printed += len(data)
             if data:
                 emit(self._pipes[descriptor][0], data)
             else:
@@ -79,6 +86,7 @@ class Process:
         """Waits for the exit `code`, and says why the command was `stopped`, if it was."""
         code = self._child.wait()
         self._timer.cancel()
+        self._ended.set()
         with self._stop_lock:
             return {"code": code if code >= 0 else 128 - code, "stopped": self._stop_reason}
 

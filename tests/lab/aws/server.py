@@ -40,7 +40,7 @@ class Aws(CloudServer):
         self.ec2 = Ec2(self, lab)
         self.region = None
         """Of the latest call."""
-        self.quotas = {}
+        self.quotas = {"L-7A658B76": 50.0}  # TiB of gp3.
         self._images = {}
 
     @property

@@ -8,11 +8,12 @@ import time
 import uuid
 from datetime import UTC, datetime
 
-from tests.lab.gcp import guests, replies
+from tests.lab.gcp import guests, project, replies
 from tests.lab.gcp.discovery import Violation
 from tests.lab.gcp.replies import ApiError, not_found
 from tests.lab.hosts import CONTROLLER_ADDRESS
 
+DEFAULT_ACCOUNT = "1-compute@developer.invalid"
 _LINK = "https://www.googleapis.com/compute/v1/projects/lab"
 _DEFAULT_RULE = {
     "name": "default-allow-ssh",
@@ -22,11 +23,13 @@ _DEFAULT_RULE = {
     "allowed": [{"IPProtocol": "tcp", "ports": ["22"]}],
 }
 _FAMILIES = {
-    "ubuntu-os-cloud": ("ubuntu-2204-lts", "ubuntu-2404-lts-amd64"),
+    "ubuntu-os-cloud": ("ubuntu-2204-lts", "ubuntu-2404-lts-amd64", "ubuntu-2404-lts-arm64"),
     "debian-cloud": ("debian-12",),
     "deeplearning-platform-release": ("common-cu129-ubuntu-2204-nvidia-580",),
     "ubuntu-os-accelerator-images": (
         "ubuntu-accelerator-2404-amd64-with-nvidia-580",
+        "ubuntu-accelerator-2404-arm64-with-nvidia-580",
+        "ubuntu-accelerator-2204-amd64-with-nvidia-580",
         "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e",
         "ubuntu-accel-2404-amd64-tpu-tpu7x",
     ),
@@ -44,7 +47,7 @@ class Compute:
         self.firewalls = {("global", "default-allow-ssh"): _DEFAULT_RULE}
         self.snapshots = {}
         self.networks = {"default"}
-        self.quotas = {"NVIDIA_A100_GPUS": 16}
+        self.quotas = {"NVIDIA_A100_GPUS": 16, "SSD_TOTAL_GB": 9000, "IN_USE_ADDRESSES": 99}
         self.routers = []
         self.unreachable_zones = []
         self.operations_warning = None
@@ -101,24 +104,32 @@ class Compute:
         self._require_network(interface.get("network", "default"))
         if not body["machineType"].startswith(f"zones/{zone}/"):
             raise Violation("the machine type is in another zone")
+        project.check_policies(self._server.enforced_policies, body)
+        gpus = project.gpus_of(body)
+        for wanted in (body["machineType"], *(gpu["acceleratorType"] for gpu in gpus)):
+            if not self._server.offers(zone, wanted := wanted.rpartition("/")[2]):
+                message = f"Machine type with name '{wanted}' does not exist in zone '{zone}'."
+                raise ApiError(400, message, "invalid")
         for policy in body.get("resourcePolicies", ()):
             self._find(self.policies, zone[:-2], policy.rpartition("/")[2])
         image = self._resolve(body["disks"][0]["initializeParams"]["sourceImage"])
         for disk in body["disks"]:
             self.content_of(disk["initializeParams"])
-        is_waiting = "params" in body and self._server.is_queue_held
-        instance = copy.deepcopy(body) | {"status": "PENDING" if is_waiting else "PROVISIONING"}
-        self.instances[zone, name] = instance
+        instance = self.instances[zone, name] = copy.deepcopy(body) | {"guestAccelerators": gpus}
+        lacking = project.exceeded(self.quotas, self.instances.values())
+        # Flex-start is not refused for want of quota. It waits.
+        is_waiting = "params" in body and bool(self._server.is_queue_held or lacking)
+        instance["status"] = "PENDING" if is_waiting else "PROVISIONING"
         self._server.note_creation("instance", zone, name, body)
 
         def work():
             self._server.wait_until(
                 lambda: (
-                    not (is_waiting and self._server.is_queue_held)
+                    not (is_waiting and (self._server.is_queue_held or lacking))
                     or instance["status"] != "PENDING"
                 )
             )
-            failure = self._server.failure_for(zone, name)
+            failure = replies.quota(lacking) if lacking else self._server.failure_for(zone, name)
             if failure or instance["status"] == "STOPPING":
                 self.instances.pop((zone, name), None)
                 return failure or replies.stockout()
@@ -158,9 +169,11 @@ class Compute:
         instance = self._find(self.instances, zone, name)
         is_on = {"key": "enable-guest-attributes", "value": "TRUE"} in instance["metadata"]["items"]
         hosts = self._server.hosts.get((zone, name))
+        if (policy := "compute.disableGuestAttributesAccess") in self._server.enforced_policies:
+            raise replies.against_policy(policy)
         if not (is_on and hosts and request.query["queryPath"] == "hostkeys/"):
             raise not_found("hostkeys/")
-        return {"queryValue": self._server.published_keys or guests.host_keys(hosts[0])}
+        return {"queryValue": self._server.read_host_keys(hosts[0])}
 
     def instances_delete(self, request, zone, name):
         instance = self._find(self.instances, zone, name)
@@ -295,7 +308,8 @@ class Compute:
     # What `pkb doctor` reads
 
     def projects_get(self, request):
-        return {"name": "lab", "quotas": self._quotas(lambda metric: "ALL_REGIONS" in metric)}
+        quotas = self._quotas(lambda metric: "ALL_REGIONS" in metric)
+        return {"name": "lab", "quotas": quotas, "defaultServiceAccount": DEFAULT_ACCOUNT}
 
     def zones_get(self, request, zone):
         return {"name": zone}
@@ -304,10 +318,11 @@ class Compute:
         return {"name": region, "quotas": self._quotas(lambda metric: "ALL_REGIONS" not in metric)}
 
     def _quotas(self, belongs):
+        used = project.usage(self.instances.values())
         return [
-            {"metric": m, "limit": limit, "usage": 0}
+            {"metric": m, "limit": limit, "usage": used[m]}
             for m, limit in self.quotas.items()
-            if belongs(m)
+            if belongs(m) and "TPUAPI" not in m
         ]
 
     def networks_get(self, request, name):

@@ -13,7 +13,7 @@ _JSON_TYPES = {
     "integer": int,
     "number": (int, float),
 }
-_DOCUMENTS = ("compute.v1", "tpu.v2", "cloudresourcemanager.v1")
+_DOCUMENTS = ("compute.v1", "tpu.v2", "cloudresourcemanager.v1", "orgpolicy.v2")
 
 
 class Violation(Exception):

@@ -36,6 +36,8 @@ class Guests:
 
 def run_startup_script(host, metadata, metadata_server):
     if script := metadata.get("startup-script"):
+        # What is loopback to the controller has another address here.
+        script = script.replace("//127.0.0.1:", f"//{metadata_server.partition(':')[0]}:")
         apt.put(host, "/var/startup-script", script)
         host.run(f"GCE_METADATA_HOST={metadata_server} /var/startup-script")
 

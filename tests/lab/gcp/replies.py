@@ -34,6 +34,18 @@ def forbidden(permission="compute.instances.create"):
     )
 
 
+def against_policy(name):
+    message = f"Constraint constraints/{name} violated for project 1."
+    if ".managed." in name:
+        message = f"Operation denied by org policy: [constraints/{name}]"
+    return ApiError(412, message, "conditionNotMet")
+
+
+def closed_location(zone):
+    message = f"Permission denied on 'locations/{zone}' (or it may not exist)."
+    return ApiError(403, message, detail="LOCATION_POLICY_VIOLATED")
+
+
 def disabled(api):
     message = f"The {api} API has not been used in project lab before or it is disabled."
     return ApiError(403, message, "accessNotConfigured", "SERVICE_DISABLED")
@@ -73,4 +85,17 @@ NO_TPU_CAPACITY = {"code": 8, "message": 'There is no more capacity in the zone 
 NO_TPU_QUOTA = {
     "code": 8,
     "message": "Quota 'TPUV5sPreemptibleLitepodPerProjectPerRegionForTPUAPI' exhausted in region.",
+}
+TPU_REFUSALS_OF_ONE_ZONE = {
+    "permission": {
+        "code": 7,
+        "message": 'User does not have permission to submit requests for accelerator type "v6e-1" '
+        "in location us-central1-a",
+    },
+    "reservation": {"code": 5, "message": "Reservation not found"},
+    "type": {
+        "code": 3,
+        "message": "the accelerator v5litepod-8 was not found in zone us-central1-a",
+    },
+    "capacity": {"code": 8, "message": "Insufficient capacity. Try again in a different zone."},
 }

@@ -77,8 +77,18 @@ def _instance(body):
     if wait := body.get("params", {}).get("requestValidForDuration"):
         _insist(model == "FLEX_START" and 90 <= int(wait["seconds"]) <= 7200, "wait for capacity")
     is_reserved = "values" in body.get("reservationAffinity", {})
-    is_scarce = re.fullmatch(r"a3-highgpu-[124]g|a3-ultragpu-8g|a4-.*", machine)
-    _insist(not is_scarce or model != "STANDARD" or is_reserved, "not sold on demand")
+    if re.fullmatch(r"a3-highgpu-[124]g", machine):
+        _insist(model in ("SPOT", "FLEX_START"), "sold only as spot or flex-start")
+    elif re.fullmatch(r"a3-ultragpu-8g|a4x?-.*", machine):
+        _insist(model != "STANDARD", "the standard model does not serve it")
+        _insist(family != "a4x" or model == "RESERVATION_BOUND", "sold only by reservation")
+    _insist(model != "RESERVATION_BOUND" or is_reserved, "no reservation is named")
+    image = body["disks"][0]["initializeParams"]["sourceImage"]
+    _insist(family != "g2" or "deeplearning" not in image, "G2 takes no Deep Learning VM image")
+    if "/family/" in image:
+        _insist(("arm64" in image) == (family in ("a4x", "c4a", "t2a")), "another architecture")
+    is_fractional = re.fullmatch(r"g4-standard-(6|12|24)", machine)
+    _insist(not is_fractional or "serviceAccounts" in body, "a vGPU needs a service account")
     _insist(body["disks"][0].get("boot"), "the first disk must be the boot disk")
     for disk in body["disks"]:
         kind = disk["initializeParams"].get("diskType", "pd-standard").rpartition("/")[2]

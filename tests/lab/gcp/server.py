@@ -6,11 +6,12 @@ import re
 import time
 import traceback
 import urllib.parse
+from collections import defaultdict
 from typing import NamedTuple
 
 from tests.lab.cloud import LOSE_THE_REPLY, RUN_ID, CloudHandler, CloudServer, Creation
-from tests.lab.gcp import guests, rules
-from tests.lab.gcp.compute import Compute
+from tests.lab.gcp import guests, project, replies, rules
+from tests.lab.gcp.compute import DEFAULT_ACCOUNT, Compute
 from tests.lab.gcp.discovery import Violation, methods
 from tests.lab.gcp.replies import ApiError, not_found
 from tests.lab.gcp.tpu import Tpu
@@ -34,7 +35,7 @@ class Gcp(CloudServer):
 
     ZONES = (
         *("us-central1-a", "us-central1-b", "us-central1-c", "us-central2-b"),
-        *("us-east5-a", "us-east5-b", "us-west4-a", "europe-west4-a"),
+        *("us-east5-a", "us-east5-b", "us-west4-a", "europe-west4-a", "northamerica-northeast2-c"),
     )
 
     def __init__(self, lab, tls_context=None):
@@ -42,13 +43,16 @@ class Gcp(CloudServer):
         self.guests = guests.Guests(lab)
         self.compute, self.tpu = Compute(self), Tpu(self)
         self.authorizations = set()
+        self._key_reads, self._booted = defaultdict(list), {}
 
         # What a test may set.
         self.is_queue_held = False
-        self.published_keys = None
+        self.published_keys = guests.host_keys
+        """Given a host, what its guest attributes hold now."""
         self.not_offered = set()
         self.denied_permissions = set()
-        self.requires_os_login = False
+        self.enforced_policies = set()
+        self.default_accounts_role = "roles/editor"
 
         self._routes = [(m, re.compile(m.pattern)) for m in methods().values() if self._handler(m)]
 
@@ -98,6 +102,7 @@ class Gcp(CloudServer):
             self.guests.start(metadata, has_external_address=has_external) for _ in range(count)
         ]
         for host in hosts:
+            self._booted |= dict.fromkeys((host.address, host.external_address), machine)
             self.on_boot(host, machine)
             guests.run_startup_script(host, metadata, f"{CONTROLLER_ADDRESS}:{self.port}")
         self.hosts[key] = hosts
@@ -113,8 +118,18 @@ class Gcp(CloudServer):
                 message = f"Invalid value for field '{scope}': '{place}'. Unknown {scope}."
                 raise ApiError(400, message, "invalid")
 
+    def read_host_keys(self, host):
+        reads = self._key_reads[host]
+        reads.append(now := time.monotonic())
+        if sum(now - then < 60 for then in reads) > 10 or sum(now - then < 1 for then in reads) > 3:
+            raise Violation("guest attributes may be asked for 10 times a minute, 3 a second")
+        return self.published_keys(host)
+
+    def offers(self, zone, name):
+        return (zone, name) not in self.not_offered and project.is_offered(zone, name)
+
     def require_offer(self, zone, name):
-        if (zone, name) in self.not_offered:
+        if not self.offers(zone, name):
             raise not_found(name)
 
     # Resource Manager
@@ -123,7 +138,41 @@ class Gcp(CloudServer):
         return {"permissions": sorted(set(request.body["permissions"]) - self.denied_permissions)}
 
     def getEffectiveOrgPolicy(self, request):
-        return {**request.body, "booleanPolicy": {"enforced": self.requires_os_login}}
+        name = request.body["constraint"].removeprefix("constraints/")
+        if ".managed." in name:
+            raise Violation("managed constraints are the Organization Policy API's")
+        is_enforced = name in self.enforced_policies
+        if name.endswith("vmExternalIpAccess"):
+            return {**request.body, "listPolicy": {"allValues": "DENY" if is_enforced else "ALLOW"}}
+        return {**request.body, "booleanPolicy": {"enforced": is_enforced}}
+
+    def getIamPolicy(self, request):
+        members = [f"serviceAccount:{DEFAULT_ACCOUNT}"]
+        return {"bindings": [{"role": self.default_accounts_role, "members": members}]}
+
+    def policies_getEffectivePolicy(self, request, name):
+        return {"spec": {"rules": [{"enforce": name in self.enforced_policies}]}}
+
+    # What a TPU node may do as its own account
+
+    def token_for(self, address):
+        """As the metadata server gives it. It says whether it may delete TPUs."""
+        node = self._booted[address]
+        account = node.get("serviceAccount", {})
+        has_scope = any(scope.endswith("/cloud-platform") for scope in account.get("scope", ()))
+        has_role = "email" in account or self.default_accounts_role == "roles/editor"
+        return "of-the-node" if has_scope and has_role else "of-a-node-without-rights"
+
+    def serve_node(self, token, verb, path, query):
+        """No test's hook sees these calls, which are not the controller's."""
+        if token != "Bearer of-the-node":
+            return 403, replies.forbidden("tpu.nodes.delete").body
+        method, (_, *arguments) = self._route(verb, path)
+        try:
+            with self.lock:
+                return 200, self._handler(method)(Request(query, {}), *arguments)
+        except ApiError as error:
+            return error.status, error.body
 
     # Serving
 
@@ -132,6 +181,7 @@ class Gcp(CloudServer):
             "compute.": self.compute,
             "tpu.projects.locations.": self.tpu,
             "cloudresourcemanager.projects.": self,
+            "orgpolicy.projects.": self,
         }
         for prefix, api in apis.items():
             if method.id.startswith(prefix):
@@ -141,13 +191,13 @@ class Gcp(CloudServer):
     def serve(self, verb, path, query, body):
         """Returns the status and the reply, or None to break the connection."""
         try:
-            method, (project, *arguments) = self._route(verb, path)
+            method, (project_id, *arguments) = self._route(verb, path)
             self.calls.append(method.id)
             method.check_query(query)
             body = rules.checked_body(method.id, body)
             verdict = self.before(method.id)
-            if project != "lab":
-                raise not_found(f"projects/{project}")
+            if project_id != "lab":
+                raise not_found(f"projects/{project_id}")
             self._require_place(path)
             try:
                 with self.lock:
@@ -181,7 +231,10 @@ class _Handler(CloudHandler):
         elif (
             url.path.startswith("/computeMetadata/") and self.headers["Metadata-Flavor"] == "Google"
         ):
-            answer = 200, {"access_token": "of-the-node"}
+            answer = 200, {"access_token": gcp.token_for(self.client_address[0])}
+        elif "node" in (token := self.headers.get("Authorization", "")):
+            query = dict(urllib.parse.parse_qsl(url.query))
+            answer = gcp.serve_node(token, self.command, url.path, query)
         elif url.path.startswith("/step/"):
             gcp.note_step(url.path)
             answer = 200, ""

@@ -65,6 +65,7 @@ class Tpu:
 
     def nodes_create(self, request, zone):
         name = request.query["nodeId"]
+        self._require_quota(zone, request.body)
         node = self._add(self.nodes, "nodes", zone, name, request.body)
         node["state"] = "CREATING"
 
@@ -76,6 +77,14 @@ class Tpu:
             return _MADE
 
         return self._begin(zone, f"nodes/{name}", work)
+
+    def _require_quota(self, zone, node):
+        generation, _, chips = node.get("acceleratorType", "").partition("-")
+        name = "TPUV5sLitepodServingPerProjectPerZoneForTPUAPI"
+        limit = self._server.compute.quotas.get(name, math.inf)
+        if generation == "v5litepod" and limit < int(chips) <= 8:
+            message = f"Quota limit '{name}' has been exceeded. Limit: {limit} in zone {zone}."
+            raise ApiError(429, message)
 
     def finish_creation_of(self, zone, name):
         """Leaves only the operation, as of a node that has been deleted since."""
@@ -120,7 +129,8 @@ class Tpu:
         if not hosts:
             raise not_found(name)
         workers = map(int, request.body.get("workerIds", range(len(hosts))))
-        return {"guestAttributes": [{"queryValue": guests.host_keys(hosts[n])} for n in workers]}
+        keys = (self._server.read_host_keys(hosts[n]) for n in workers)
+        return {"guestAttributes": [{"queryValue": each} for each in keys]}
 
     def nodes_delete(self, request, zone, name):
         node = self._find(self.nodes, zone, name)

@@ -173,7 +173,7 @@ def test_no_credentials(pkb, aws, monkeypatch):
 @pytest.mark.slow
 def test_doctor_names_each_problem_and_makes_nothing(pkb, aws):
     doctor = ["doctor", *pkb.module(), "--machine_type=g6.12xlarge", "--num_vms=2"]
-    aws.quotas = {"L-DB2E81BA": 96.0, "L-3819A6DF": 64.0}
+    aws.quotas |= {"L-DB2E81BA": 96.0, "L-3819A6DF": 64.0}
     assert "needs 96 vCPUs, and 96 are free" in pkb(*doctor).stdout
 
     assert "Invalid IAM" in pkb(*doctor, "--aws_ec2_instance_profile=typo", status=1).stdout
@@ -183,8 +183,10 @@ def test_doctor_names_each_problem_and_makes_nothing(pkb, aws):
             raise replies.forbidden()
 
     aws.before = before
+    aws.quotas["L-7A658B76"] = 0.1
     said = pkb(*doctor, "--aws_spot_instances", "--failover_zones=us-east-1e", status=1).stdout
     assert "--quota-code=L-3819A6DF --desired-value=96" in said
+    assert "gp3 in us-east-1: needs 0.20 TiB, and 0.10 are free" in said
     assert "AWS refused CreateSecurityGroup" in said
     assert "These do: us-east-1a, " in said
     assert aws.creations == []

@@ -157,3 +157,16 @@ def test_the_timer_outlasts_a_reboot_and_terminates_the_instance(pkb, aws):
     wait_until(lambda: instance.state == "terminated", seconds=60)
     assert instance.reason == "Client.InstanceInitiatedShutdown"
     assert "already gone" in pkb("sweep", "--delete", "--run_uri=left").stdout
+
+
+def test_ec2_says_what_a_type_holds_that_our_table_lacks(pkb, aws):
+    body = """
+        from accelbench.providers.aws import hardware
+        hardware.GPU_TYPES = {k: v for k, v in hardware.GPU_TYPES.items() if k[:3] != "g7."}
+        def Run(spec):
+            note(spec.vms[0].accelerators)
+            return [Sample("answer", 42, "")]
+    """
+    pkb(*pkb.module(body), "--machine_type=g7.12xlarge")
+    assert "Accelerators(kind='gpu', model='rtx-pro-4500', count=2)" in pkb.notes()
+    assert pkb.samples("answer")[0]["labels"]["gpu_count"] == "2"

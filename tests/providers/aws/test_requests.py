@@ -184,6 +184,30 @@ def test_the_tables_agree_with_what_ec2_publishes():
         can_cluster = "cluster" in facts["PlacementGroupInfo"]["SupportedStrategies"]
         assert hardware.takes_cluster_placement(name) == can_cluster, name
         if name.split(".")[0] in families:
-            model = gpu["Name"].lower().replace(" server", "").replace(" ", "-")
-            size = facts["InstanceStorageInfo"]["TotalSizeInGB"]
-            assert hardware.GPU_TYPES[name] == (model, gpu["Count"], size)
+            size = facts.get("InstanceStorageInfo", {}).get("TotalSizeInGB", 0)
+            held = hardware.gpu_model(gpu["Name"]), gpu["LogicalGpuCount"], size
+            assert hardware.GPU_TYPES[name] == (*held, gpu["GpuPartitionSize"])
+        assert (name in hardware.GPU_TYPES) == hardware.has_gpus(name), name
+        if hardware.is_cpu_only(name):
+            assert not facts.keys() & {"GpuInfo", "NeuronInfo", "FpgaInfo"}, name
+        assert hardware.vcpus(name) in (None, facts["VCpuInfo"]["DefaultVCpus"]), name
+
+
+@pytest.mark.parametrize("name", ["g7.2xlarge", "g5g.xlarge", "p6e-gb200.36xlarge", "p9.48xlarge"])
+def test_no_gpu_type_is_taken_for_a_cpu(dry_run, name):
+    planned = dry_run(f"--machine_type={name}", "--imagenet_data_dir=s3://bucket/imagenet")
+    assert planned["expected_minutes"] > 30  # That of the full run, and not of mini.
+    assert "deeplearning" in planned["requests"][0]["body"]["ImageId"]
+
+
+def test_a_part_of_a_gpu_needs_an_image_with_its_driver(dry_run):
+    assert "vGPU driver" in dry_run("--machine_type=g6f.xlarge", status=1)
+    assert dry_run("--machine_type=g6f.xlarge", "--image=ami-0123456789abcdef0")["requests"]
+
+
+def test_the_quotas_that_it_takes(dry_run):
+    planned = dry_run("--num_vms=2", "--aws_spot_instances")
+    assert {each["name"]: each["amount"] for each in planned["quota"]} == {
+        "All P Spot Instance Requests": 192,
+        "Storage for gp3 volumes, in TiB": 400 / 1024,
+    }

@@ -8,7 +8,6 @@ import pytest
 
 from accelbench.runner import journal
 from tests.lab.gcp import replies
-from tests.lab.hosts import CONTROLLER_ADDRESS
 from tests.lab.waiting import wait_until
 
 L4, TPU = "--machine_type=g2-standard-4", "--tpu_type=v5litepod-8"
@@ -50,12 +49,7 @@ def test_compute_engine_keeps_the_deadline(pkb, gcp):
 @pytest.mark.slow
 @pytest.mark.parametrize("api", ["node", "queued"])
 def test_a_tpu_deletes_itself(pkb, gcp, api):
-    pkb.common += [f"--gcp_api_endpoint=http://{CONTROLLER_ADDRESS}:{gcp.port}"]
-    flags = [
-        "--gcp_service_account=bench@lab.invalid",
-        "--skip_firewall_rules",
-        f"--gcp_tpu_api={api}",
-    ]
+    flags = ["--skip_firewall_rules", f"--gcp_tpu_api={api}"]
     done = pkb(*pkb.module(), TPU, *flags, "--timeout_minutes=0.1", "--run_stage=provision")
     assert "A timer on the node" in done.stderr
     assert gcp.tpu.nodes
@@ -160,9 +154,8 @@ class TestResume:
         assert "has not been through prepare" in pkb("resume", status=1).stderr
 
     def test_the_morning_after_it_still_collects_the_result(self, pkb, gcp):
-        host = kill_in_run(
-            pkb, gcp, TPU, "--timeout_minutes=45", body=WITHOUT_RESUME + "    Resume = Run"
-        )
+        no_timer = ["--gcloud_scopes=logging-write", "--allow_no_deadline", "--timeout_minutes=45"]
+        host = kill_in_run(pkb, gcp, TPU, *no_timer, body=WITHOUT_RESUME + "    Resume = Run")
         host.path("/tmp/finish").touch()
         pkb("resume", seconds_ahead=10 * 3600)
         assert pkb.values("result") == [7]

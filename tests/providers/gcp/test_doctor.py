@@ -37,13 +37,16 @@ def test_a_project_that_is_ready(pkb, gcp):
 
 def test_each_problem_comes_with_its_remedy(pkb, gcp):
     gcp.denied_permissions = {"compute.firewalls.create"}
-    gcp.requires_os_login = True
+    gcp.enforced_policies = {"compute.requireOsLogin"}
     gcp.not_offered = {("us-central1-b", "a2-highgpu-8g")}
     gcp.compute.quotas = {"NVIDIA_A100_GPUS": 8, "GPUS_ALL_REGIONS": 0}
     found = problems(pkb, "--num_vms=2", "--noassign_external_ip", "--gce_network_name=absent")
     assert [(subject, detail) for subject, detail, remedy in found if remedy] == [
         ("roles", "roles/compute.securityAdmin: lacks compute.firewalls.create"),
-        ("OS Login", "required, so the run's own SSH key would be ignored"),
+        (
+            "OS Login",
+            "compute.requireOsLogin is enforced, so the run's own SSH key would be ignored",
+        ),
         ("way in", "there is no network absent"),
         ("way out", "absent has no Cloud NAT in us-central1"),
         ("offer", "us-central1-b does not offer a2-highgpu-8g"),

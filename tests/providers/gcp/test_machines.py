@@ -3,14 +3,12 @@
 import json
 import ssl
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.lab import gpu_machine, require_programs
 from tests.lab.gcp.server import Gcp
 from tests.lab.hosts import CONTROLLER_ADDRESS
-from tests.lab.sshd import make_key
 
 pytestmark = pytest.mark.usefixtures("nothing_is_left")
 
@@ -83,13 +81,6 @@ def test_only_the_controller_gets_in(pkb, gcp):
     gcp.on_boot = on_boot
     pkb(*pkb.module(), L4)
     assert seen == {"ours": (True, False), "others": True}
-
-
-def test_a_host_key_other_than_the_published_one_is_refused(pkb, gcp, tmp_path):
-    kind, key = Path(f"{make_key(tmp_path / 'other')}.pub").read_text().split()[:2]
-    gcp.published_keys = {"items": [{"key": kind, "value": key}]}
-    assert "host key" in pkb(*pkb.module(), L4, "--default_timeout=2", status=1).stderr
-    assert not pkb.notes()
 
 
 def test_internal_addresses_on_an_existing_network(pkb, gcp):

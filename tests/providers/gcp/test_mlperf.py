@@ -1,14 +1,19 @@
 """The command that the project exists for, with CPU devices standing in for the accelerators."""
 
+import json
+
 import pytest
 
+from tests.driver import read_json_lines
 from tests.lab import caches, gpu_machine
+from tests.lab.gcp.project import NEW_PROJECTS_QUOTAS
 from tests.lab.image import WHEELS
 from tests.lab.waiting import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
-MLPERF = ["--benchmarks=mlperf", "--cloud=GCP", "--scale=mini", f"--workload_wheels={WHEELS}"]
+README = ["--benchmarks=mlperf", "--cloud=GCP"]
+MLPERF = [*README, "--scale=mini", f"--workload_wheels={WHEELS}"]
 
 
 @pytest.fixture
@@ -26,13 +31,15 @@ def assert_converged(pkb, devices):
     return sample["labels"]
 
 
-def test_in_a_container_on_a_bare_gpu_machine(pkb, gcp):
+def test_from_a_new_project_to_a_ranked_and_tracked_number(pkb, gcp):
+    """The README's command, on a GPU machine that has nothing installed."""
+
     def on_boot(host, machine):
-        gpu_machine.equip(host, gpus=2, os_type="debian12")
-        gpu_machine.attach_disks(host, ["data-0-0"])
+        gpu_machine.equip(host, gpus=8, os_type="debian12")
         gpu_machine.provide_base_image(host)
 
     passed_through = []
+    gcp.compute.quotas = NEW_PROJECTS_QUOTAS | {"NVIDIA_A100_GPUS": 8, "GPUS_ALL_REGIONS": 8}
     gcp.on_boot = on_boot
     gcp.before = lambda method_id: (
         method_id.endswith("instances.delete")
@@ -41,15 +48,41 @@ def test_in_a_container_on_a_bare_gpu_machine(pkb, gcp):
             for hosts in gcp.hosts.values()
         )
     )
-    flags = ["--machine_type=a2-highgpu-2g", "--os_type=debian12", "--cpu_stand_in"]
-    process = pkb.start(*MLPERF, *flags, f"--container_base_image={gpu_machine.BASE_IMAGE}")
+    offline = [f"--workload_wheels={WHEELS}", f"--container_base_image={gpu_machine.BASE_IMAGE}"]
+    tiny = ["--cpu_stand_in", "--mlperf_resnet_batch_size=8", "--mlperf_steps=1"]
+    process = pkb.start(*README, *offline, *tiny, "--mlperf_max_epochs=2", "--run_uri=first")
     _, stderr = process.communicate(timeout=550)
     gpu_machine.skip_if_docker_did_not_start(stderr)
     assert process.returncode == 0, stderr
-    labels = assert_converged(pkb, devices=2)
-    assert labels["nvidia_driver_version"] == gpu_machine.DRIVER
-    assert labels["container_image"].startswith("accelbench-training-")
+    assert "Scale: short" in stderr
     assert passed_through == ["passed\n"]
+    assert pkb.values("parameter_count") == [25_557_032]
+    assert not pkb.samples("cost_per_converged_result")
+    [speed] = pkb.samples("speed")
+    assert speed["labels"]["nvidia_driver_version"] == gpu_machine.DRIVER
+    assert speed["labels"]["container_image"].startswith("accelbench-training-")
+
+    # Later nights are this one again, and the last three of them at half the speed.
+    samples = read_json_lines(pkb.run_folder / "perfkitbenchmarker_results.json")
+    later = [
+        {
+            **each,
+            "run_uri": each["run_uri"].replace("first", f"night{night}"),
+            "timestamp": each["timestamp"] + night * 86400,
+            "value": each["value"] * (0.5 if night > 16 else 1) * (1 + night % 3 / 500),
+        }
+        for night in range(1, 20)
+        for each in samples
+        if each["metric"] in ("speed", "hourly_price")
+    ]
+    pkb.common = []
+    pkb("history", "import", pkb.write("later.json", "\n".join(map(json.dumps, later))))
+    ranked = json.loads(pkb("compare", "night19", "first", "--format=json").stdout)
+    assert [row["run"].partition("-")[0] for row in ranked["ranking"]] == ["first", "night19"]
+    assert ranked["ranking"][0]["speed"] == speed["value"]
+    assert ranked["ranking"][0]["cost_usd"] > 0
+    [change] = json.loads(pkb("regressions", "--format=json", status=3).stdout)["changes"]
+    assert (change["metric"], round(change["change_percent"])) == ("speed", -50)
 
 
 @pytest.mark.usefixtures("_one_build")
@@ -79,17 +112,6 @@ def test_a_run_of_a_set_that_is_lost_to_preemption_is_repeated_alone(pkb, gcp):
     logs = sorted(pkb.run_folder.glob("mlperf0/submission_*/*/results/*/resnet/*"))
     assert [log.name for log in logs] == ["result_0.txt", "result_1.txt"]
     assert not pkb.samples("score")
-
-
-@pytest.mark.usefixtures("_one_build")
-def test_with_an_accelerator_the_default_is_a_short_run_of_resnet_50(pkb, gcp):
-    flags = [flag for flag in MLPERF if flag != "--scale=mini"]
-    small = ["--mlperf_steps=1", "--mlperf_resnet_batch_size=2"]
-    done = pkb(*flags, "--tpu_type=v6e-1", "--cpu_stand_in", *small)
-    assert "Scale: short" in done.stderr
-    assert pkb.values("parameter_count") == [25_557_032]
-    assert len(pkb.samples("speed")) == len(pkb.samples("cost")) == 1
-    assert not pkb.samples("cost_per_converged_result")
 
 
 def test_a_machine_whose_accelerators_do_not_show_fails(pkb, gcp, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from accelbench.cli.main import main
 from accelbench.providers.gcp import hardware
+from tests.lab.gcp.project import is_offered
 from tests.lab.gcp.rules import checked_body
 
 METHODS = {
@@ -43,9 +44,14 @@ def body(dry_run):
 
 @pytest.mark.parametrize("machine_type", hardware.GPU_MACHINES)
 def test_every_gpu_machine_is_valid_and_cannot_be_forgotten(body, machine_type):
-    instance = body(f"--machine_type={machine_type}", "--gce_preemptible_vms")
+    traits, flags = hardware.GPU_MACHINES[machine_type], [f"--machine_type={machine_type}"]
+    flags += ["--gce_preemptible_vms" if "SPOT" in traits.models else "--gce_reservation_id=mine"]
+    if traits.share < 1:
+        flags += ["--image=with-vgpu", "--gcp_service_account=bench@lab.invalid"]
+    instance = body(*flags)
+    assert is_offered(instance["machineType"].split("/")[1], machine_type)
     assert instance["scheduling"]["instanceTerminationAction"] == "DELETE"
-    assert instance["scheduling"]["maxRunDuration"] == {"seconds": "2700"}
+    assert 45 * 60 <= int(instance["scheduling"]["maxRunDuration"]["seconds"]) < 3600
     for disk in instance["disks"]:
         assert disk["autoDelete"]
         assert disk["initializeParams"]["labels"]["accelbench-expires"]
@@ -80,8 +86,82 @@ def test_scopes_are_narrow(body):
     assert scopes(body(named, "--gcloud_scopes=storage-ro")["serviceAccounts"][0]) == [
         "devstorage.read_only"
     ]
-    assert scopes(body(tpu)["serviceAccount"]) == ["logging.write", "monitoring.write"]
-    assert scopes(body(tpu, named)["serviceAccount"]) == ["cloud-platform"]  # To delete itself.
+    assert scopes(body(tpu)["serviceAccount"]) == ["cloud-platform"]  # To delete itself.
+
+
+def test_a_tpu_has_a_deadline_or_is_refused(dry_run, body):
+    assert "2700" in body("--tpu_type=v6e-16")["metadata"]["startup-script"].splitlines()[-1]
+    narrow = "--gcloud_scopes=logging-write"
+    assert body("--tpu_type=v6e-8", narrow)["scheduling"]["maxRunDuration"] == {"seconds": "2700"}
+    assert "--allow_no_deadline" in dry_run("--tpu_type=v6e-16", narrow, status=1)
+    accepted = body("--tpu_type=v6e-16", narrow, "--allow_no_deadline")
+    assert "startup-script" not in accepted["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "family"),
+    [
+        ("--machine_type=g2-standard-8 --os_type=ubuntu2204", "accelerator-2204-amd64-with-nvidia"),
+        ("--machine_type=a4x-highgpu-4g --gce_reservation_id=r", "2404-arm64-with-nvidia"),
+        ("--machine_type=c4a-standard-4", "2404-lts-arm64"),
+    ],
+)
+def test_the_image_suits_the_machine(body, flags, family):
+    assert family in body(*flags.split())["disks"][0]["initializeParams"]["sourceImage"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "sizes"),
+    [
+        ("", [200]),
+        ("--imagenet_data_dir=vm:/imagenet", [200]),
+        ("--imagenet_data_dir=gs://bucket/imagenet", [200, 500]),
+        ("--data_disk_type=pd-ssd", [200, 500]),
+        ("--config_override=mlperf.vm_groups.default.disk_spec.GCP.disk_size=50", [200, 50]),
+        ("--benchmarks=mlperf_inference", [200]),
+        ("--benchmarks=mlperf_inference_cpu", [200]),
+        ("--benchmarks=tensor2tensor", [100]),
+        ("--benchmarks=resnet --imagenet_data_dir=gs://bucket/imagenet", [100, 300]),
+    ],
+)
+def test_a_scratch_disk_comes_only_when_it_is_needed_or_asked_for(body, flags, sizes):
+    disks = body(*flags.split())["disks"]
+    assert [int(disk["initializeParams"]["diskSizeGb"]) for disk in disks] == sizes
+
+
+@pytest.mark.parametrize(
+    ("flags", "quotas"),
+    [
+        ("", {"NVIDIA_A100_GPUS": 8, "GPUS_ALL_REGIONS": 8, "SSD_TOTAL_GB": 200}),
+        (
+            "--machine_type=a3-megagpu-8g --gce_preemptible_vms --num_vms=2",
+            {"PREEMPTIBLE_NVIDIA_H100_MEGA_GPUS": 16, "GPUS_ALL_REGIONS": 16, "HDB_TOTAL_GB": 400},
+        ),
+        (
+            "--machine_type=g2-standard-24",
+            {"GPU_FAMILY:NVIDIA_L4": 2, "GPUS_ALL_REGIONS": 2, "SSD_TOTAL_GB": 200},
+        ),
+        (
+            "--machine_type=n2-standard-8",
+            {"N2_CPUS": 8, "CPUS_ALL_REGIONS": 8, "SSD_TOTAL_GB": 200},
+        ),
+        ("--tpu_type=v5litepod-8", {"TPUV5sLitepodServingPerProjectPerZoneForTPUAPI": 8}),
+        ("--tpu_type=v5p-16", {"TPUV5PPerProjectPerZoneForTPUAPI": 16}),
+    ],
+)
+def test_the_quotas_that_it_takes(dry_run, flags, quotas):
+    found = {each["name"]: each["amount"] for each in dry_run(*flags.split())["quota"]}
+    assert found.pop("IN_USE_ADDRESSES") == (2 if "num_vms" in flags or "v5p" in flags else 1)
+    assert found == quotas
+
+
+def test_it_says_when_the_cores_cannot_feed_the_gpus(dry_run):
+    data = "--imagenet_data_dir=gs://bucket/imagenet"
+    [caveat] = dry_run(data, "--machine_type=a3-highgpu-8g")["caveats"]
+    assert "208 vCPUs cannot feed the accelerators" in caveat
+    assert not dry_run("--machine_type=a3-highgpu-8g")["caveats"]  # Synthetic images need none.
+    assert not dry_run(data, "--machine_type=g2-standard-8")["caveats"]
+    assert any("data" in subject for subject in dry_run(data)["not_checked"])
 
 
 def test_attached_gpus_and_their_image(body):
@@ -105,6 +185,12 @@ def test_provisioning_models(body):
     assert flex["params"] == {"requestValidForDuration": {"seconds": "600"}}
     reserved = body("--gce_provisioning_model=RESERVATION_BOUND", "--gce_reservation_id=mine")
     assert reserved["reservationAffinity"]["values"] == ["mine"]
+    for machine_type, model in (
+        ("a4-highgpu-8g", "RESERVATION_BOUND"),
+        ("a2-highgpu-8g", "STANDARD"),
+    ):
+        instance = body(f"--machine_type={machine_type}", "--gce_reservation_id=mine")
+        assert instance["scheduling"]["provisioningModel"] == model
     queued = body("--tpu_type=v4-16", "--gcp_tpu_api=queued", "--gce_reservation_id=mine")
     assert queued["queueingPolicy"] == {"validUntilDuration": "1800s"}
     assert queued["reservationName"].endswith("/reservations/mine")
@@ -149,6 +235,11 @@ def test_users_text_makes_legal_labels(body):
         ("--machine_type=n1-standard-8 --gpu_type=l4", "Use one of g2-standard-4"),
         ("--machine_type=n1-standard-16 --gpu_type=v100", "at most 12 vCPUs"),
         ("--machine_type=a4-highgpu-8g", "not sold on demand"),
+        ("--machine_type=a3-highgpu-1g --gce_reservation_id=r", "is not sold with a reservation"),
+        ("--machine_type=a4x-highgpu-4g --gce_preemptible_vms", "is not sold as SPOT"),
+        ("--machine_type=n1-standard-8 --gpu_type=p100", "shut down its P100s on 2026-09-15"),
+        ("--machine_type=g4-standard-12", "vGPU driver"),
+        ("--machine_type=n2-standard-2 --scale=full --mlperf_runs=5", "days on these machines"),
         ("--machine_type=g4-standard-48 --gce_boot_disk_type=pd-ssd", "takes no pd-ssd"),
         ("--gce_provisioning_model=FLEX_START --timeout_minutes=5", "10 minutes to 7 days"),
         ("--gce_provisioning_model=RESERVATION_BOUND", "needs --gce_reservation_id"),
@@ -192,7 +283,7 @@ def test_metadata_that_gcp_would_refuse(dry_run, tmp_path, fields, message):
 
 
 class TestCost:
-    HOURLY = 29.387 + 700 * 0.10 / 730
+    HOURLY = 29.387 + 200 * 0.10 / 730
 
     @pytest.mark.parametrize("benchmark", ["mlperf_inference_cpu", "pnetcdf_mnist", "cluster_boot"])
     def test_a_default_machine_has_a_price(self, dry_run, benchmark):
@@ -203,6 +294,64 @@ class TestCost:
         assert (one["deadline_seconds"], three["deadline_seconds"]) == (45 * 60, 75 * 60)
         assert one["max_cost_usd"] == pytest.approx(self.HOURLY * (45 * 60 + 30) / 3600)
         assert three["max_cost_usd"] == pytest.approx(2 * self.HOURLY * (75 * 60 + 30) / 3600)
+
+    def test_the_expected_time_and_cost(self, dry_run):
+        planned = dry_run("--retries=2")
+        assert planned["expected_minutes"] == 15
+        assert planned["expected_cost_usd"] == pytest.approx(self.HOURLY / 4)
+
+    def test_the_deadline_follows_the_accelerators_speed(self, dry_run):
+        full = ["--imagenet_data_dir=vm:/imagenet", "--mlperf_decoded_cache=/scratch/cache"]
+        t4, l4, a100, h100 = (
+            dry_run(*full, *machine.split())["deadline_seconds"]
+            for machine in (
+                "--machine_type=n1-standard-96 --gpu_type=t4 --gpu_count=4",
+                "--machine_type=g2-standard-96",
+                "--machine_type=a2-highgpu-8g",
+                "--machine_type=a3-highgpu-8g",
+            )
+        )
+        assert t4 > 10 * l4 > 40 * a100 > 40 * h100
+        assert dry_run(*full, "--tpu_type=v5litepod-4")["deadline_seconds"] > 3 * a100
+
+    @pytest.mark.parametrize(
+        "how", ["--run_stage=provision,prepare,run", "--cloud=Local", "--max_cost_usd=320"]
+    )
+    def test_no_default_deadline_is_shorter_than_the_estimate(self, dry_run, how):
+        full = ["--scale=full", "--imagenet_data_dir=vm:/imagenet", "--mlperf_runs=official"]
+        planned = dry_run(*full, how)
+        assert planned["deadline_seconds"] - 180 >= planned["expected_minutes"] * 60 > 450 * 60
+
+    def test_a_cap_holds_in_the_dearest_region(self, dry_run):
+        planned = dry_run("--zone=me-central2-a", "--max_cost_usd=25")
+        assert 1.6 * self.HOURLY * planned["deadline_seconds"] / 3600 < 25
+
+    @pytest.mark.parametrize(
+        ("text", "message"),
+        [
+            ("hourly: {a2-highgpu-8G: {on_demand: 60}}", "Did you mean 'a2-highgpu-8g'?"),
+            ("hourly: {n2-standrad-8: {on_demand: 1}}", "no 'n2-standrad-8'"),
+            ("hourly: {tpu-v6e-8: {on_demand: 1}}", "no 'tpu-v6e-8'"),
+            ("hourly: {tpu-v6e@europe-wset4: {on_demand: 1}}", "is not a region"),
+            ("hourly: {tpu-v6e@europe-west4-a: {on_demand: 1}}", "is not a region"),
+            ("monthly: {pd-balance: 1}", "Did you mean 'pd-balanced'?"),
+            ("egress: {near: 1}", "no 'near'"),
+            ("region: iowa", "is not a region"),
+        ],
+    )
+    def test_a_price_for_nothing_known_is_refused(self, dry_run, tmp_path, text, message):
+        (tmp_path / "prices.yaml").write_text(f"GCP:\n  {text}")
+        said = dry_run("--price_file=prices.yaml", status=1)
+        assert "prices.yaml:2" in said
+        assert message in said
+
+    def test_your_date_and_region_are_not_those_of_our_prices(self, capsys, tmp_path):
+        own = "{date: 2026-12-01, region: europe-west4, hourly: {c3-standard-8: {spot: 1}}}"
+        (path := tmp_path / "prices.yaml").write_text(f"GCP: {own}")
+        main(["--benchmarks=mlperf", "--dry_run", f"--price_file={path}", "--zone=europe-west4-a"])
+        said = capsys.readouterr().out
+        assert "prices of 2026-10-04" in said
+        assert "no prices for europe-west4-a" in said
 
     def test_a_cap_shortens_the_deadlines(self, dry_run):
         runs = dry_run("--max_cost_usd=20", "--num_benchmark_copies=2")

@@ -1,0 +1,97 @@
+"""What an hour of each rented machine costs, in each zone that it may end up in."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from accelbench import providers
+from accelbench.config.prices import Price, Prices
+from accelbench.config.specs import RunSpec
+from accelbench.config.spelling import suggest
+from accelbench.providers.base import Charge
+from accelbench.runner import orders
+
+_log = logging.getLogger(__name__)
+
+
+class Rate(NamedTuple):
+    usd: float | None
+    """At today's list prices."""
+    most_usd: float | None
+    """Also where spot prices rise, and in a region whose own prices we lack."""
+    labels: dict[str, str]
+    unpriced: tuple[str, ...] = ()
+
+
+def load_prices(user_file: str | None, runs: Sequence[RunSpec]) -> Prices:
+    """Refuses a line of the user's that names nothing, as the shipped price would stand in."""
+    prices = Prices(user_file)
+    for cloud, section, item, node in prices.own_entries():
+        if cloud not in providers.CLOUDS:
+            continue
+        shipped = prices.shipped_items(cloud, section)
+        is_known = item in shipped or providers.billing(cloud).sells(section, item)
+        if not (is_known or item in _charged_items(runs)):
+            raise node.invalid(f"{cloud} has no '{item}' that we know of.{suggest(item, shipped)}")
+    return prices
+
+
+def _charged_items(runs: Sequence[RunSpec]) -> Iterator[str]:
+    """These may be newer than our tables."""
+    for run in runs:
+        for order in orders.billed_in(run):
+            for slot in order.slots:
+                charges = providers.billing(order.cloud).charges(run, slot.spec)
+                yield from (charge.item for charge in charges)
+
+
+def of_machines(run: RunSpec, names: Sequence[str], prices: Prices) -> dict[str, dict[str, Rate]]:
+    """By machine, and then by zone in the order in which they are tried."""
+    found: dict[str, dict[str, Rate]] = {}
+    is_bid_low = False
+    for order in orders.billed_in(run, names):
+        cloud = providers.billing(order.cloud)
+        for slot in order.slots:
+            charges, found[slot.name] = cloud.charges(run, slot.spec), {}
+            for zone in orders.allowed_zones(order):
+                rate = _rate(prices, order.cloud, charges, cloud.region_of(zone))
+                if rate.usd and rate.most_usd and rate.most_usd < rate.usd:
+                    rate, is_bid_low = rate._replace(usd=rate.most_usd), True
+                found[slot.name][zone] = rate
+    if is_bid_low:
+        _log.warning("The most that %s may pay is under the price table's spot price.", run.label)
+    return found
+
+
+def _rate(prices: Prices, cloud: str, charges: Sequence[Charge], region: str) -> Rate:
+    today = [prices.hourly(cloud, each.item, each.model, region) for each in charges]
+    most = [_ceiling(prices, cloud, each, region) for each in charges]
+    return Rate(
+        usd=_total(charges, [price.usd if price else None for price in today]),
+        most_usd=_total(charges, most),
+        labels=_labels(today[0]),  # The machine comes first, and its disks cost little beside it.
+        unpriced=tuple(
+            f"{charge.item} ({charge.ceiling or charge.model})"
+            for charge, usd in zip(charges, most, strict=True)
+            if usd is None
+        ),
+    )
+
+
+def _ceiling(prices: Prices, cloud: str, charge: Charge, region: str) -> float | None:
+    limit = charge.ceiling or charge.model
+    if not isinstance(limit, str):
+        return limit
+    price = prices.hourly(cloud, charge.item, limit, region)
+    return price.most_usd if price else None
+
+
+def _total(charges: Sequence[Charge], each: Sequence[float | None]) -> float | None:
+    pairs = zip(charges, each, strict=True)
+    return None if None in each else math.fsum(c.quantity * (usd or 0) for c, usd in pairs)
+
+
+def _labels(price: Price | None) -> dict[str, str]:
+    labels = {"price_date": price.date, "price_region": price.region} if price else {}
+    return {name: value for name, value in labels.items() if value}

@@ -1,0 +1,64 @@
+"""EC2's quotas, which count vCPUs by groups of families, and those of EBS."""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from accelbench.providers.aws import hardware
+from accelbench.providers.aws.shape import Shape
+from accelbench.providers.base import Quota
+
+VOLUME_CODES = {
+    "gp3": "L-7A658B76",
+    "gp2": "L-D18FCD1D",
+    "io1": "L-FD252861",
+    "io2": "L-09BD8365",
+    "st1": "L-82ACEF56",
+    "sc1": "L-17AF77E8",
+    "standard": "L-9CF3C2EB",
+}
+_STANDARD = "Standard (A, C, D, H, I, M, R, T, Z)"
+
+
+class Families(NamedTuple):
+    pattern: str
+    title: str
+    on_demand_code: str
+    spot_code: str
+
+    def code(self, *, is_spot: bool) -> str:
+        return self.spot_code if is_spot else self.on_demand_code
+
+    def name(self, *, is_spot: bool) -> str:
+        if is_spot:
+            return f"All {self.title} Spot Instance Requests"
+        return f"Running On-Demand {self.title} instances"
+
+
+_FAMILIES = (
+    Families(r"(gr?|vt)\d", "G and VT", "L-DB2E81BA", "L-3819A6DF"),
+    Families(r"p\d", "P", "L-417A185B", "L-7212CCBC"),
+    Families(r"([acdhimrtz]|im|is)\d", _STANDARD, "L-1216C47A", "L-34B43A08"),
+)
+
+
+def families_of(instance_type: str) -> Families | None:
+    return next((each for each in _FAMILIES if re.match(each.pattern, instance_type)), None)
+
+
+def of_shape(shape: Shape, region: str) -> list[Quota]:
+    found = []
+    families, vcpus = families_of(shape.instance_type), hardware.vcpus(shape.instance_type)
+    if families and vcpus:
+        found.append(Quota(families.name(is_spot=shape.is_spot), vcpus, region))
+    for kind, tib in volume_tib(shape).items():
+        found.append(Quota(f"Storage for {kind} volumes, in TiB", tib, region))
+    return found
+
+
+def volume_tib(shape: Shape) -> dict[str, float]:
+    """By volume type."""
+    sizes: dict[str, float] = defaultdict(float)
+    for disk in (shape.boot_disk, *(disk for disk, _ in shape.volumes)):
+        sizes[str(disk.disk_type)] += (disk.disk_size or 0) * disk.num_striped_disks / 1024
+    return sizes
