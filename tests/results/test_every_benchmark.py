@@ -48,6 +48,7 @@ def record_cases(replay, cube):
                 replay.record(nights[pace], "earlier" if ago else name, name, now - ago * DAY)
             replay.record(nights[1], name, f"rival of {name}", now)
             samples, labels = nights[1].calls[-1]
+            assert all((labels | each.metadata).get("converged", True) for each in samples), flags
             scale = (labels | samples[-1].metadata).get("scale")
             main = {each.metric for each in samples} & {*benchmark.main_metrics}
             cases[name] = Case(flags, run.name, scale, main)
