@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from accelbench.accelerators import gpus
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks import mlcube, nccl, pnetcdf_mnist
 from accelbench.benchmarks.cubes.engine import Finished
@@ -35,7 +36,7 @@ from accelbench.runner.collector import Collector
 from tests.benchmarks.gpu_tools import outputs
 from tests.mlperf import logs
 
-_GPUS = ["GPU-a", "GPU-b"]
+_GPUS = [{"uuid": f"GPU-{n}", "name": "Pretend GPU", "compute_cap": "8.0"} for n in range(2)]
 
 
 def planned(*flags):
@@ -70,6 +71,7 @@ class Replay:
             (sqlite3, "connect", _connect_unsynced),
             (python_environment, "ensure", lambda *_: "/environment"),
             (python_environment, "command", lambda *_: ["python"]),
+            (gpus, "ours", lambda *_: _GPUS),
             (nvidia_driver, "ensure", lambda *_: None),
             (staging, "stage", lambda vms, *_: staging.Staged(["/data"] * len(vms), False)),
             (compliance, "has_rules", lambda *_: False),  # The official checker takes a second.
@@ -83,7 +85,6 @@ class Replay:
             (pnetcdf, "bindings", lambda *_: pnetcdf.Bindings("/bindings", [])),
             (pnetcdf_mnist, "_WARM_UP", "true"),
             (pnetcdf_mnist.inputs, "stage", lambda spec: ["/data"] * len(spec.vms)),
-            (nccl, "_available_gpus", lambda *_: _GPUS),
             (nccl, "_install", lambda *_: nccl_tests.Build({}, [], "mpiexec")),
             (nccl, "time", SimpleNamespace(sleep=lambda _: None)),
             (cuda_samples, "ensure", lambda *_: f"{self._spec.output_folder}/program"),
