@@ -39,9 +39,9 @@ def peak_flops(device_kind: str, precision: str) -> float | None:
 
 
 def samples(spec: BenchmarkSpec[Any], report: Report) -> Iterator[Sample]:
-    """It also labels the run with the devices and the software that the log names."""
+    """It also labels the run with the devices, software and batch that the log names."""
     environment = report.run.value("environment") or {}
-    spec.run_labels |= environment
+    spec.run_labels |= environment | {"train_batch_size": report.run.value("global_batch_size")}
     if not (event := report.run.first("performance")):
         return
     facts = event.metadata
@@ -58,6 +58,8 @@ def samples(spec: BenchmarkSpec[Any], report: Report) -> Iterator[Sample]:
         yield Sample(f"step_time_p{percentile}", facts[f"step_p{percentile}"] * 1000, "ms")
     yield Sample("compile_time", facts["compile_time"], "seconds")
     yield Sample("input_wait", facts["input_wait"] * 100, "%")
+    if memory := facts.get("peak_memory"):
+        yield Sample("peak_device_memory", memory / 2**30, "GiB")
     if peak := peak_flops(environment["device_kind"], environment["precision"]):
         share = facts["throughput"] * facts["flops"] / (peak * int(environment["device_count"]))
         yield Sample("model_flop_utilization", share * 100, "%", {"peak_tflops": peak / 1e12})

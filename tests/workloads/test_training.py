@@ -19,7 +19,7 @@ from accelbench.mlperf import log
 from accelbench.workloads.data.reporting import DataError
 from accelbench.workloads.training import devices, loop, recipes, session
 from accelbench.workloads.training.evaluation import InBatches
-from accelbench.workloads.training.inputs import imagenet, volumes
+from accelbench.workloads.training.inputs import imagenet, shapes, volumes
 from accelbench.workloads.training.inputs.dataset import Dataset
 from accelbench.workloads.training.inputs.loader import Loader
 from accelbench.workloads.training.models import initializers
@@ -67,8 +67,8 @@ def events(capsys):
 
 
 def size_of(model, example):
-    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), example[None], training=False))
-    return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
+    outline = jax.eval_shape(lambda: model.init(jax.random.key(0), example[None], training=False))
+    return sum(leaf.size for leaf in jax.tree.leaves(outline["params"]))
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,44 @@ def test_the_default_batch_has_a_reference_convergence_point(monkeypatch, count,
     assert sizes.reference_batch(REQUEST, unet3d.REFERENCE_POINTS, 1) == unet
 
 
+def with_gpus(monkeypatch, *gib, capability="8.0"):
+    """As JAX shows them, which takes three quarters of a GPU's memory."""
+    stats = [
+        {"bytes_limit": int(each * 0.75 * 2**30), "peak_bytes_in_use": 5 << 30} for each in gib
+    ]
+    found = [
+        SimpleNamespace(platform="gpu", compute_capability=capability, memory_stats=each.copy)
+        for each in stats
+    ]
+    monkeypatch.setattr(jax, "local_devices", lambda: found)
+    monkeypatch.setattr(jax, "device_count", lambda: len(found))
+
+
+@pytest.mark.parametrize(
+    ("gib", "capability", "batches"),
+    [
+        ([15], "7.5", [32, 1, 64, 8192]),  # A T4, in float32.
+        ([39.5], "8.0", [256, 4, 512, 8192]),
+        ([79.2], "9.0", [512, 8, 512, 8192]),
+        ([178], "10.0", [1024, 8, 512, 8192]),
+        ([79.2, 22], "8.9", [2 * 128, 2 * 4, 2 * 256, 2 * 8192]),
+    ],
+)
+def test_the_short_batch_fills_the_smallest_device(monkeypatch, gib, capability, batches):
+    with_gpus(monkeypatch, *gib, capability=capability)
+    names = ("mlperf_resnet", "mlperf_unet3d", "transformer", "mnist")
+    tasks = [recipes.task_for(Request(name, "short")) for name in names]
+    assert [task.batch_size for task in tasks] == batches
+    assert {task.accumulation for task in tasks} == {1}
+
+
+def test_the_peak_of_device_memory_is_logged_where_there_is_one(monkeypatch, capsys):
+    loop.train(tiny_task(evaluation=None), REQUEST)
+    assert events(capsys)["performance"].metadata["peak_memory"] is None
+    with_gpus(monkeypatch, 40)
+    assert devices.peak_memory_bytes() == 5 * 2**30
+
+
 @pytest.mark.parametrize(
     ("platform", "per_host", "hosts"), [("gpu", 1, 1), ("cpu", 8, 1), ("cpu", 1, 2)]
 )
@@ -127,9 +165,7 @@ def test_the_sliding_window_compiles_nothing_on_the_clock():
         return inputs * variables["params"]["Dense_0"]["kernel"][0, :3]
 
     volume = np.zeros((6, 6, 4), np.float32), np.zeros((6, 6, 4), np.uint8)
-    cases = SimpleNamespace(
-        blank=lambda: volumes.example(4), eval_keys=[0], volume=lambda _: volume
-    )
+    cases = SimpleNamespace(blank=lambda: shapes.volume(4), eval_keys=[0], volume=lambda _: volume)
     trainer, window = Trainer(tiny_task(), seed=0), SlidingWindow()
     task = tiny_task(cases, model=SimpleNamespace(apply=apply))
     window.compile(task, trainer.state.variables, trainer.mesh)

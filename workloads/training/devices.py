@@ -4,8 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
 
-_CPU_MEMORY_BYTES = 8 << 30
+ASSUMED_MEMORY_BYTES = 8 << 30
+"""Of a CPU, and of a device whose allocator does not tell."""
 
 
 def prove(platform: str, per_host: int | None, hosts: int) -> None:
@@ -30,9 +33,21 @@ def prove(platform: str, per_host: int | None, hosts: int) -> None:
 
 
 def memory_bytes() -> int | None:
-    """That a program may use on one device. None for a CPU."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    return int(limit) if limit else None
+    """That a program may use on the smallest device of any host. None for a CPU."""
+    return min(_memory_of_each("bytes_limit"), default=None)
+
+
+def peak_memory_bytes() -> int | None:
+    return max(_memory_of_each("peak_bytes_in_use"), default=None)
+
+
+def _memory_of_each(statistic: str) -> list[int]:
+    """Every host must ask at the same point, and all get the same answer."""
+    own = [(device.memory_stats() or {}).get(statistic) for device in jax.local_devices()]
+    if not all(own):
+        return []
+    mib = multihost_utils.process_allgather(np.array(own) >> 20)  # Bytes would overflow int32.
+    return [int(each) << 20 for each in np.ravel(mib)]
 
 
 def float_type(asked: str | None) -> Any:
@@ -45,5 +60,5 @@ def float_type(asked: str | None) -> Any:
 def accumulation(batch_size: int, bytes_per_example: float) -> int:
     """Into how many parts a step must be split for each device's share to fit its memory."""
     share = max(batch_size // jax.device_count(), 1)
-    fitting = max((memory_bytes() or _CPU_MEMORY_BYTES) // bytes_per_example, 1)
+    fitting = max((memory_bytes() or ASSUMED_MEMORY_BYTES) // bytes_per_example, 1)
     return next(n for n in range(1, share + 1) if share % n == 0 and share // n <= fitting)

@@ -8,7 +8,7 @@ from itertools import count
 import jax
 from jax.experimental import multihost_utils
 
-from . import mllog
+from . import devices, mllog
 from .inputs.loader import Loader
 from .request import Request
 from .task import Task
@@ -48,7 +48,8 @@ def train(task: Task, request: Request) -> bool:
         facts |= watcher.summary()
         # One starved host holds up all, and to the others its steps only look slow.
         facts["input_wait"] = float(multihost_utils.process_allgather(facts["input_wait"]).max())
-        mllog.event("performance", input_workers=loader.workers, **facts)
+        peak = devices.peak_memory_bytes()
+        mllog.event("performance", input_workers=loader.workers, peak_memory=peak, **facts)
     return is_met
 
 

@@ -16,9 +16,8 @@ from ...data import tfrecord
 from ...data.reporting import DataError
 from ...data.store import version_of
 from .dataset import Array, Dataset, Example
-
-SIDE = 224
-EXAMPLE = np.zeros((SIDE, SIDE, 3), np.uint8), np.zeros((), np.int32)
+from .shapes import IMAGE
+from .shapes import IMAGE_SIDE as SIDE
 
 _EVAL_SHORT_SIDE = 256
 _AREAS = (0.1, 1.0)  # The reference asks for 5%, and for a tenth of the image to be covered.
@@ -64,7 +63,7 @@ class ImageNet(Dataset):
         return keys
 
     def blank(self) -> Example:
-        return EXAMPLE
+        return IMAGE
 
     def load(self, key: Any, seed: int | None) -> tuple[Array, int]:
         image, label = (

@@ -11,18 +11,16 @@ from scipy import ndimage
 
 from ...data.kits19_split import EVALUATION_CASES
 from ...data.reporting import DataError
+from . import shapes
 from .dataset import Array, Dataset, Example
-
-OVERSAMPLING = 0.4
 
 Box = tuple[slice, ...]
 
 
-def example(side: int) -> Example:
-    return np.zeros((side,) * 3 + (1,), np.float32), np.zeros((side,) * 3, np.uint8)
-
-
 class Volumes(Dataset):
+    oversampling = 0.4
+    """The share of patches that are taken around the foreground."""
+
     def __init__(self, side: int) -> None:
         self._side = side
         self._boxes: dict[int, list[list[Box]]] = {}
@@ -32,7 +30,7 @@ class Volumes(Dataset):
         """A whole image and its label."""
 
     def blank(self) -> Example:
-        return example(self._side)
+        return shapes.volume(self._side)
 
     def load(self, key: Any, seed: int | None) -> tuple[Array, Array]:
         chance, (image, label) = np.random.default_rng(seed), self.volume(key)
@@ -50,7 +48,7 @@ class Volumes(Dataset):
         """Anywhere, or else around one of the two largest pieces of one of the classes."""
         spare = np.array(label.shape) - self._side
         starts = chance.integers(np.maximum(spare, 1))
-        if chance.random() < OVERSAMPLING and (classes := self._foreground(key, label)):
+        if chance.random() < self.oversampling and (classes := self._foreground(key, label)):
             boxes = classes[chance.integers(len(classes))]
             box = boxes[chance.integers(len(boxes))]
             slack = np.array([self._side - (side.stop - side.start) for side in box])

@@ -11,8 +11,8 @@ import optax
 
 from .. import devices
 from ..evaluation import InBatches, Metrics
-from ..inputs import imagenet
 from ..inputs import mnist as digits
+from ..inputs import shapes
 from ..inputs.dataset import Dataset
 from ..inputs.synthetic import Synthetic
 from ..lars import lars
@@ -28,6 +28,7 @@ _DECAY_POWER = 2
 _EPOCHS_PER_EVALUATION = 4
 _MINI_TARGET = 0.95
 _BYTES_PER_IMAGE = 100e6  # Of ResNet-50's activations in bfloat16, with room to spare.
+_BYTES_PER_DIGIT = 0.5e6
 
 
 class Lars(NamedTuple):
@@ -89,8 +90,8 @@ def resnet(request: Request) -> Task:
         task = _on_digits(request, model.clone(blocks_per_stage=(1, 1), **small))
         return _with_lars(task, Lars(2.0, 1, task.schedule.epochs))
     if request.scale == "short":
-        size = sizes.batch_for_short(request, 128, 4)
-        dataset = Synthetic("imagenet", imagenet.EXAMPLE, 1000, size)
+        size = sizes.batch_for_short(request, _bytes_per_image(request, model), most=1024, on_cpu=4)
+        dataset = Synthetic("imagenet", shapes.IMAGE, 1000, size)
         task = _task(request, model, dataset, size, sizes.short_schedule(request))
         return _with_lars(task, Lars(1.0, task.schedule.epochs, task.schedule.epochs))
 
@@ -110,7 +111,7 @@ def mnist(request: Request) -> Task:
     if request.scale == "mini":
         task = _on_digits(request, model.clone(width=8))
     elif request.scale == "short":
-        size = sizes.batch_for_short(request, 1024, 64)
+        size = sizes.batch_for_short(request, _BYTES_PER_DIGIT, most=8192, on_cpu=64)
         dataset = Synthetic("mnist", digits.EXAMPLE, 10, size)
         task = _task(request, model, dataset, size, sizes.short_schedule(request))
     else:
@@ -129,7 +130,13 @@ def _network(request: Request) -> ResNet:
     return ResNet(blocks, request.depth >= 50, dtype=dtype, norm_groups=groups)
 
 
+def _bytes_per_image(request: Request, model: ResNet) -> float:
+    return _BYTES_PER_IMAGE * request.depth / 50 * jnp.dtype(model.dtype).itemsize / 2
+
+
 def _imagenet(request: Request) -> Dataset:
+    from ..inputs import imagenet  # It needs OpenCV, which the other scales do without.
+
     dataset = imagenet.ImageNet(str(request.data), request.cache, request.decoded_cache)
     return sizes.limited(dataset, request)
 
@@ -161,8 +168,7 @@ def _task(
     """Still without its optimizer."""
     parts = 1
     if isinstance(model, ResNet) and request.scale != "mini":
-        need = _BYTES_PER_IMAGE * request.depth / 50 * jnp.dtype(model.dtype).itemsize / 2
-        parts = devices.accumulation(size, need)
+        parts = devices.accumulation(size, _bytes_per_image(request, model))
     evaluates = len(dataset.eval_keys) and (request.evaluates or target)
     evaluation = InBatches(metrics, request.eval_batch_size or size // parts) if evaluates else None
     return Task(model, dataset, optax.identity(), loss, size, schedule, evaluation, target, parts)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import jax
 
+from .. import devices
 from ..inputs.dataset import Dataset
 from ..request import Request
 from ..task import Schedule
@@ -16,8 +17,18 @@ def batch_for_mini(request: Request, size: int) -> int:
     return request.batch_size or math.lcm(size, jax.device_count())
 
 
-def batch_for_short(request: Request, on_accelerator: int, on_cpu: int) -> int:
-    each = on_cpu if jax.default_backend() == "cpu" else on_accelerator
+def batch_for_short(
+    request: Request, bytes_per_example: float, *, most: int, on_cpu: int, state_bytes: float = 0
+) -> int:
+    """Each device gets the largest power of two that fits its memory, up to `most`.
+
+    Powers of two suit the matrix units, and keep the batch the same from night to night.
+    """
+    each = on_cpu
+    if jax.local_devices()[0].platform != "cpu":
+        memory = devices.memory_bytes() or devices.ASSUMED_MEMORY_BYTES
+        fitting = max((memory - state_bytes) // bytes_per_example, 1)
+        each = min(2 ** int(math.log2(fitting)), most)
     return request.batch_size or each * jax.device_count()
 
 
@@ -28,13 +39,13 @@ def short_schedule(request: Request) -> Schedule:
 
 def reference_batch(request: Request, points: Collection[int], least_share: int) -> int:
     """The smallest with a reference convergence point that gives each device enough to do."""
-    devices = jax.device_count()
-    fitting = [size for size in sorted(points) if size % devices == 0]
-    busy = [size for size in fitting if size >= least_share * devices]
+    count = jax.device_count()
+    fitting = [size for size in sorted(points) if size % count == 0]
+    busy = [size for size in fitting if size >= least_share * count]
     if size := request.batch_size or next(iter(busy or fitting[-1:]), None):
         return size
     raise SystemExit(
-        f"No batch size with a reference convergence point divides among {devices} devices. "
+        f"No batch size with a reference convergence point divides among {count} devices. "
         "Give one of your own."
     )
 

@@ -28,6 +28,7 @@ VOCABULARY = 32_768
 
 _LENGTH = 64
 _SMOOTHING = 0.1
+_MOST_PAIRS = 512  # With 1,024, the logits would have 2**31 elements.
 
 
 def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -52,6 +53,18 @@ def metrics(logits: jax.Array, labels: jax.Array) -> Metrics:
     }
 
 
+def _batch_for_short(request: Request, layers: int, width: int, filter_size: int) -> int:
+    """A token holds 8 numbers for each logit, and 64 for each unit of each layer, at most."""
+    number_bytes = devices.float_type(request.precision).itemsize
+    pair_bytes = _LENGTH * (8 * VOCABULARY + 64 * layers * width) * number_bytes
+    parameters = width * (VOCABULARY + layers * (12 * width + 4 * filter_size))
+    # In float32: the weights and Adam's two moments, their copy for the rehearsal, and gradients.
+    state_bytes = 7 * 4 * parameters
+    return sizes.batch_for_short(
+        request, pair_bytes, most=_MOST_PAIRS, on_cpu=2, state_bytes=state_bytes
+    )
+
+
 def recipe(request: Request) -> Task:
     shape, target = SIZES[request.hparams_set or "transformer_base"], None
     top_rate, warmup_steps = 2 * (shape[1] * 8000) ** -0.5, 8000
@@ -63,10 +76,11 @@ def recipe(request: Request) -> Task:
         size = sizes.batch_for_mini(request, 64)
         schedule = Schedule(request.max_epochs or 20, request.steps or 100)
     elif request.scale == "short":
-        size, schedule = sizes.batch_for_short(request, 64, 2), sizes.short_schedule(request)
+        size, schedule = _batch_for_short(request, *shape[:3]), sizes.short_schedule(request)
         dataset = Synthetic("wmt", sentences.example(_LENGTH), VOCABULARY, size)
     else:
-        size = sizes.batch_for_short(request, 64, 2)
+        each = 2 if jax.default_backend() == "cpu" else 64
+        size = request.batch_size or each * jax.device_count()
         dataset = sentences.Corpus(str(request.data), VOCABULARY, _LENGTH, request.cache)
         blocks = request.max_epochs or 10
         schedule = Schedule(blocks, request.steps or 100, first_evaluation=blocks)

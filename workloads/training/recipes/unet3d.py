@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from .. import devices
-from ..inputs import volumes
+from ..inputs import shapes
 from ..inputs.dataset import Dataset
 from ..inputs.synthetic import Synthetic
 from ..models.unet3d import UNet3D
@@ -23,6 +23,7 @@ _FIRST_RATE = 1e-4
 _MOMENTUM = 0.9
 _FIRST_EVALUATION, _BETWEEN_EVALUATIONS, _MOST = 168_000, 3360, 1_680_000  # In samples.
 _BYTES_PER_VOXEL = 1900  # Of activations in bfloat16, with room to spare.
+_MOST_PATCHES = 8  # With 16, the largest activation would have 2**31 elements.
 
 
 def loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -37,15 +38,17 @@ def recipe(request: Request) -> Task:
     model, target = UNet3D(dtype=devices.float_type(request.precision)), None
     dataset: Dataset
     if request.scale == "mini":
-        model, dataset, target = model.clone(widths=(8, 16, 32)), volumes.Brain(16), 0.8
+        model, dataset, target = model.clone(widths=(8, 16, 32)), _volumes(request), 0.8
         size, rate, warmup_samples = sizes.batch_for_mini(request, 4), 0.2, 100
         schedule = Schedule(request.max_epochs or 20, request.steps or 25)
     elif request.scale == "short":
-        size, rate, warmup_samples = sizes.batch_for_short(request, 2, 1), 2.0, 168_000
-        dataset = Synthetic("kits19", volumes.example(request.patch_size), CLASSES, size)
+        need = _bytes_per_patch(model, request.patch_size)
+        size = sizes.batch_for_short(request, need, most=_MOST_PATCHES, on_cpu=1)
+        rate, warmup_samples = 2.0, 168_000
+        dataset = Synthetic("kits19", shapes.volume(request.patch_size), CLASSES, size)
         schedule = sizes.short_schedule(request)
     else:
-        dataset, target = volumes.Kits19(str(request.data), request.patch_size), 0.908
+        dataset, target = _volumes(request), 0.908
         size = sizes.reference_batch(request, REFERENCE_POINTS, least_share=1)
         rate, warmup_samples = REFERENCE_POINTS[min(REFERENCE_POINTS, key=lambda n: abs(n - size))]
         steps = sizes.steps_per_epoch(request, dataset, size)
@@ -55,7 +58,6 @@ def recipe(request: Request) -> Task:
 
     steps, side = schedule.steps_per_epoch, dataset.blank()[1].shape[0]
     warmup = optax.linear_schedule(_FIRST_RATE, rate, math.ceil(warmup_samples / (steps * size)))
-    need = _BYTES_PER_VOXEL * side**3 * jnp.dtype(model.dtype).itemsize / 2
     return Task(
         model=model,
         dataset=dataset,
@@ -68,7 +70,7 @@ def recipe(request: Request) -> Task:
         schedule=schedule,
         evaluation=SlidingWindow() if target else None,
         target=target,
-        accumulation=devices.accumulation(size, need),
+        accumulation=devices.accumulation(size, _bytes_per_patch(model, side)),
         hyperparameters={
             "opt_name": "sgd",
             "opt_base_learning_rate": rate,
@@ -78,10 +80,22 @@ def recipe(request: Request) -> Task:
             "opt_learning_rate_decay_factor": 1.0,
             "opt_weight_decay": 0.0,
             "opt_momentum": _MOMENTUM,
-            "oversampling": volumes.OVERSAMPLING,
+            "oversampling": getattr(dataset, "oversampling", 0),
             "samples_per_epoch": steps * size,
             "training_input_shape": [side] * 3,
             "validation_input_shape": [side] * 3,
             "validation_overlap": 0.5,
         },
     )
+
+
+def _bytes_per_patch(model: UNet3D, side: int) -> float:
+    return _BYTES_PER_VOXEL * side**3 * jnp.dtype(model.dtype).itemsize / 2
+
+
+def _volumes(request: Request) -> Dataset:
+    from ..inputs import volumes  # It needs SciPy, which synthetic volumes do without.
+
+    if request.scale == "mini":
+        return volumes.Brain(16)
+    return volumes.Kits19(str(request.data), request.patch_size)
