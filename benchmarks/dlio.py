@@ -5,13 +5,22 @@ from collections.abc import Iterator
 
 from accelbench import errors, progress
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.storage import data_set, job, plan, refusals, report, search, sizing
+from accelbench.benchmarks.storage import (
+    data_set,
+    job,
+    needs,
+    plan,
+    refusals,
+    report,
+    search,
+    sizing,
+)
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.target import Target, clients, warn_if_locked_out
 from accelbench.benchmarks.storage.workloads import STOCK
 from accelbench.config.settings import LOCAL
 from accelbench.config.specs import RunSpec
-from accelbench.packages import page_cache, python_environment
+from accelbench.packages import page_cache, python_environment, user_python
 from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
@@ -54,12 +63,13 @@ def _most_accelerators(config: RunSpec) -> int:
 def CheckPrerequisites(config: RunSpec) -> None:
     if not config.machines or config.tpu_groups:
         raise errors.Config.InvalidValue("dlio needs machines, and has no use for a TPU slice.")
-    python_environment.check_wheels(config.software.workload_wheels)
     planned = plan.make(config.options, config.software.scale or "mini", warns=True)
     refusals.check(planned, _machine_count(config))
     accelerators = _most_accelerators(config)
     sizing.read(planned, accelerators, memory_bytes=0)
     refusals.check_disks(planned, accelerators, config.machines)
+    user_python.check(config, lambda _: needs.of(planned))
+    python_environment.check_wheels(config.software.workload_wheels)
     warn_if_locked_out(config)
 
 
@@ -91,6 +101,11 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
         scale = _scale_with_accelerator(spec.options) if has_accelerator else "mini"
     planned = plan.make(spec.options, scale)
     refusals.check(planned, len(vms))
+    launchers = {}
+    if spec.config.software.workload_python:
+        found = user_python.require(vms, lambda _: needs.of(planned))
+        spec.run_labels |= user_python.labels(found)
+        launchers = {vm: each.mpiexec for vm, each in zip(vms, found, strict=True)}
     is_shared = target.open()
     accelerators, memory = _most_accelerators(spec.config), data_set.memory_bytes(spec)
     spec.caveat = report.why_not_comparable(planned, accelerators, memory, is_shared)
@@ -110,7 +125,7 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     _log.info("Scale: %s%s.", scale, remark)
 
     is_missing = data_set.place(spec, planned, accelerators)
-    spec.programs = in_parallel(lambda vm: job.install(vm, planned), vms)
+    spec.programs = in_parallel(lambda vm: job.install(vm, planned, launchers.get(vm)), vms)
     ranks.prepare(vms)
     if is_missing:
         data_set.generate(spec, planned, is_shared=bool(is_shared))

@@ -12,6 +12,7 @@ from accelbench.benchmarks.cubes.engine import Engine
 from accelbench.benchmarks.cubes.sources import source_of
 from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import RunSpec
+from accelbench.packages import user_python
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def CheckPrerequisites(config: RunSpec) -> None:
         raise errors.Config.InvalidValue("mlcube runs on one machine, and not on a TPU.")
     if config.machines[0].cloud == SLURM:
         raise errors.Config.InvalidValue("mlcube needs Docker, which --cloud=Slurm cannot use.")
+    user_python.refuse_for(config, "a cube")
     source_of(config).check()
     if config.machines[0].cloud == LOCAL:
         engine.check_local()

@@ -17,7 +17,7 @@ from accelbench.benchmarks.training.implementation import not_comparable
 from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import RunSpec
 from accelbench.findings import Finding
-from accelbench.packages import micromamba, pnetcdf, python_environment
+from accelbench.packages import micromamba, pnetcdf, python_environment, user_python, workload
 from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
@@ -54,6 +54,8 @@ DataSets, OtherData = inputs.datasets, inputs.other_data
 
 
 def Diagnose(config: RunSpec) -> Iterator[Finding]:
+    if config.software.workload_python:  # It has the bindings, so nothing is built.
+        return
     if any(machine.cloud == LOCAL for machine in config.machines):
         yield from pnetcdf.diagnose_here(may_use_installed=config.options.use_installed)
     if micromamba.own():
@@ -77,6 +79,7 @@ def CheckPrerequisites(config: RunSpec) -> None:
             "would be idle."
         )
     inputs.check(config)
+    user_python.check(config, lambda has_gpu: _needs(config, has_gpu and _wants_gpus(config), None))
     if wheels := config.software.workload_wheels:
         python_environment.check_wheels(wheels)
         pnetcdf.source_in(wheels)
@@ -92,9 +95,8 @@ def ExpectedMinutes(config: RunSpec) -> float:
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
-    options, software = spec.options, spec.config.software
-    wants_gpus = not (options.cpu_only or software.cpu_stand_in)
-    has_gpus = wants_gpus and all(in_parallel(accelerators_of, spec.vms))
+    software = spec.config.software
+    has_gpus = _wants_gpus(spec.config) and all(in_parallel(accelerators_of, spec.vms))
     spec.device = "cuda" if has_gpus else "cpu"
     spec.accelerators_used = None if has_gpus else ()
     with_gpus = "full" if inputs.is_given(spec.config) else "short"
@@ -102,24 +104,58 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     not_comparable(spec, NOT_MLPERF)
     _log.info("Scale: %s (not comparable with MLPerf results).", scale)
 
-    files = inputs.stage(spec)
-    libraries = pnetcdf.libraries(spec.vms, may_use_installed=options.use_installed)
+    if has_gpus:
+        in_parallel(workload.need_driver, spec.vms)
+    if software.workload_python:
+        spec.installed, files = _in_users_python(spec), inputs.stage(spec)
+    else:
+        files, spec.installed = inputs.stage(spec), _in_our_environment(spec)
+
+    def give_input(index: int) -> None:
+        vm, installed = spec.vms[index], spec.installed[index]
+        file = files[index] if files else inputs.write_digits(vm, installed["python"])
+        installed["paths"]["input_file"] = file
+
+    in_parallel(give_input, range(len(spec.vms)))
+    ranks.prepare(spec.vms)
+
+
+def _wants_gpus(config: RunSpec) -> bool:
+    return not (config.options.cpu_only or config.software.cpu_stand_in)
+
+
+def _needs(config: RunSpec, has_gpus: bool, vm: Vm | None) -> set[str]:
+    names = {"numpy", "torch", "mpi4py", "pnetcdf_python", user_python.MPIEXEC}
+    return names | inputs.needs(config, vm) | ({"torch_cuda"} if has_gpus else set())
+
+
+def _in_users_python(spec: BenchmarkSpec[Options]) -> list[dict[str, Any]]:
+    found = user_python.require(spec.vms, partial(_needs, spec.config, spec.device == "cuda"))
+    spec.run_labels |= user_python.labels(found)
+    return [
+        {
+            "python": python_environment.command(vm, BENCHMARK_NAME, spec.device),
+            "mpiexec": each.mpiexec,
+            "paths": {"bindings": None},
+        }
+        for vm, each in zip(spec.vms, found, strict=True)
+    ]
+
+
+def _in_our_environment(spec: BenchmarkSpec[Options]) -> list[dict[str, Any]]:
+    libraries = pnetcdf.libraries(spec.vms, may_use_installed=spec.options.use_installed)
     spec.run_labels["pnetcdf_version"] = libraries[0].version
 
     def install(index: int) -> dict[str, Any]:
         vm, library = spec.vms[index], libraries[index]
-        if has_gpus and vm.may_use_root:
-            vm.Install("nvidia_driver")
         environment = python_environment.ensure(vm, BENCHMARK_NAME, spec.device)
         bindings = pnetcdf.bindings(vm, library, environment)
         python = python_environment.command(vm, BENCHMARK_NAME, spec.device, bindings.variables)
         vm.RemoteCommand(["bash", "-c", _WARM_UP, environment])
-        file = files[index] if files else inputs.write_digits(vm, python)
-        paths = {"bindings": bindings.folder, "input_file": file}
+        paths = {"bindings": bindings.folder}
         return {"python": python, "mpiexec": library.mpiexec, "paths": paths}
 
-    spec.installed = in_parallel(install, range(len(spec.vms)))
-    ranks.prepare(spec.vms)
+    return in_parallel(install, range(len(spec.vms)))
 
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
@@ -134,7 +170,7 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
         request = {name: getattr(options, name) for name in _PASSED_ON} | installed["paths"]
         request |= {"epochs": epochs, "device": spec.device, "model_path": model}
         request["address"] = None if host.count == 1 or host.vm.is_local else host.address
-        program = ["-m", "mpi4py", "-m", f"workloads.{BENCHMARK_NAME}"]
+        program = ["-m", "mpi4py", *python_environment.module(host.vm, BENCHMARK_NAME)]
         return [*installed["python"], *program, json.dumps(request)]
 
     said = ranks.run(

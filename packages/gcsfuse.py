@@ -40,7 +40,8 @@ def mount_point(vm: Vm, name: str) -> str:
 
 
 def mount(vm: Vm, bucket: str, name: str, flags: Sequence[str] = ()) -> None:
-    vm.Install("gcsfuse")
+    if not vm.software.workload_python:
+        vm.Install("gcsfuse")
     if not _is_present(vm):
         raise errors.Setup.MissingExecutableError(
             f"{vm.name} has no gcsfuse, and it cannot be installed there. Put it on the PATH, "

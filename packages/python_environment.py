@@ -13,7 +13,7 @@ from pathlib import Path
 
 from accelbench import errors
 from accelbench.files import absolute, user_path
-from accelbench.packages import cached_folder, uv
+from accelbench.packages import cached_folder, user_python, uv
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ WORKLOADS = Path(__file__).parent.parent / "workloads"
 _TOO_NEW = {"dlio": 13}
 """The first Python 3.N for which some pin of a workload has no wheel."""
 _INTERPRETER = "bin/python"
+_PACKAGE = "accelbench_workloads"
+"""The name of workloads/ on a machine, where the user may have a package of that name."""
 
 _FILL = """
 set -e
@@ -55,16 +57,27 @@ def check_wheels(folder: str | None) -> None:
 
 
 def programs(vm: Vm) -> str:
-    """The folder on the machine from which `python -m workloads.NAME` works."""
+    """The folder on the machine in which Python finds each `module`."""
     folder = f"{vm.transport.folder}/programs"
-    if "workloads" not in vm.installed_packages:
-        vm.PushFile(WORKLOADS.resolve(), f"{folder}/")
-        vm.installed_packages.add("workloads")
+    if _PACKAGE not in vm.installed_packages:
+        if not vm.TryRemoteCommand(["test", "-e", whole := f"{folder}/{_PACKAGE}"]):
+            vm.PushFile(WORKLOADS.resolve(), f"{folder}/")
+            vm.RemoteCommand(["mv", f"{folder}/{WORKLOADS.name}", whole])
+        vm.installed_packages.add(_PACKAGE)
     return folder
 
 
+def module(vm: Vm, name: str) -> list[str]:
+    """Python's arguments that run a module of workloads/."""
+    programs(vm)
+    return ["-m", f"{_PACKAGE}.{name}"]
+
+
 def command(vm: Vm, workload: str, device: str, variables: Sequence[str] = ()) -> list[str]:
-    """Starts the environment's Python."""
+    """Starts the environment's Python, or the user's own with its settings as they are."""
+    if own := vm.software.workload_python:
+        start = user_python.command(own, is_local=vm.is_local)
+        return ["env", "-C", programs(vm), *variables, *start]
     python = f"{ensure(vm, workload, device)}/{_INTERPRETER}"
     # -E and -s keep the user's own Python settings and packages out of the measurement.
     # An image's CUDA, as on the Deep Learning AMI, would be loaded in place of the pinned one.

@@ -1,7 +1,8 @@
 """A program from workloads/, ready to start on whatever the machine has.
 
 On a GPU machine it runs in a container with the GPUs passed through. On a TPU VM, on a CPU, and
-wherever we may not use root, it runs in a Python environment.
+wherever we may not use root, it runs in a Python environment. With --workload_python it always runs
+in that.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from accelbench.packages import (
     docker,
     nvidia_docker,
+    nvidia_driver,
     python_environment,
     workload_image,
 )
@@ -37,10 +39,24 @@ class Program(NamedTuple):
     """How many on this machine, if that is known."""
 
 
+def platform_of(vm: Vm) -> str:
+    """What a program on the machine must find: cpu, gpu or tpu."""
+    found = accelerators_of(vm)
+    return found.kind if found and not vm.software.cpu_stand_in else "cpu"
+
+
+def need_driver(vm: Vm) -> None:
+    """It is installed where that is allowed. With the user's Python it must be there already."""
+    if vm.software.workload_python:
+        nvidia_driver.record(vm)
+    elif vm.may_use_root:
+        vm.Install("nvidia_driver")
+
+
 def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str] = ()) -> Program:
     """In a container, the folders that it `reads` and `writes` have the same paths as outside."""
     found, stands_in = accelerators_of(vm), vm.software.cpu_stand_in
-    platform = found.kind if found and not stands_in else "cpu"
+    platform = platform_of(vm)
     device = _DEVICES.get(platform, "cpu")
     # With a platform named, JAX fails where it would otherwise fall back to the CPU.
     variables = [f"JAX_PLATFORMS={device}"]
@@ -52,7 +68,8 @@ def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str
         device = "volta"
 
     has_gpus = found is not None and found.kind == "gpu"
-    if vm.may_use_root and (vm.software.container_image or (has_gpus and vm.install_packages)):
+    wants_container = vm.software.container_image or (has_gpus and vm.install_packages)
+    if vm.may_use_root and wants_container and not vm.software.workload_python:
         vm.Install("nvidia_docker" if has_gpus else "docker")
         options = ["--rm", "--init", "--network=host", "--ipc=host", f"--label={_label(vm)}"]
         options += [
@@ -71,8 +88,10 @@ def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str
             _log.warning("--container_image is not used: --cloud=%s has no Docker.", vm.cloud)
         if device == "tpu":
             vm.Install("tpu_tooling")
+        elif platform == "gpu" and vm.software.workload_python:
+            need_driver(vm)
         python = python_environment.command(vm, name, device, variables)
-    return Program([*python, "-m", f"workloads.{name}"], platform, count)
+    return Program([*python, *python_environment.module(vm, name)], platform, count)
 
 
 def _mounts(reads: Sequence[str], writes: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from accelbench.accelerators import gpus, smi
 from accelbench.accelerators.telemetry import Reading
-from accelbench.packages import python_environment
+from accelbench.packages import python_environment, user_python
 from accelbench.remote.vm import Vm
 
 FIELDS = (
@@ -63,8 +63,10 @@ class Sampler:
         """Does nothing if an earlier controller has, or if the run has none of the GPUs."""
         vm = self._vm
         if self._kind == "tpu":
+            if vm.software.workload_python:
+                user_python.require([vm], lambda _: ["tpu_info"])
             python = python_environment.command(vm, "telemetry", "cpu")
-            command = [*python, "-m", "workloads.telemetry", str(period)]
+            command = [*python, *python_environment.module(vm, "telemetry"), str(period)]
         else:
             found = gpus.ours(vm, ["driver_version", *_LIMITS], used)
             if not found:

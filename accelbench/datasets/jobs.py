@@ -32,7 +32,8 @@ def run(vm: Vm, action: str, **arguments: Any) -> Any:
             if "progress" in message:
                 _show(*message["progress"])
 
-    said, _ = vm.RobustRemoteCommand([*python, "-m", "workloads.data", path], on_line=read)
+    command = [*python, *python_environment.module(vm, "data"), path]
+    said, _ = vm.RobustRemoteCommand(command, on_line=read)
     if not outcome.keys() & {"result", "error"}:  # A very long line is not passed on whole.
         outcome = json.loads(said.splitlines()[-1])
     if "error" in outcome:

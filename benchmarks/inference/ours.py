@@ -9,17 +9,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from accelbench import errors
+from accelbench.accelerators import gpus, smi
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.inference import models, report
+from accelbench.benchmarks.inference import models, needs, report
 from accelbench.benchmarks.inference.options import Portable
 from accelbench.benchmarks.training import ordered
 from accelbench.benchmarks.training.implementation import not_comparable
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, sources, staging
+from accelbench.datasets.needs import to_fetch, to_stage
 from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import inference
-from accelbench.packages import nvidia_driver, python_environment
+from accelbench.packages import python_environment, user_python, workload
 from accelbench.packages.devices import accelerators_of
+from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -76,7 +79,6 @@ class Ours:
         if len(config.machines) != 1 or config.tpu_groups:
             raise errors.Config.InvalidValue(f"{config.name} runs on one machine, with no TPU.")
         is_accuracy, is_own = options.mode == "accuracy", model is models.USERS_OWN
-        gpu = (config.machines[0].vm_spec.gpu_type or "").lower()
         refusals = {
             "--mlperf_inference_onnx is for performance only.": is_own and is_accuracy,
             "Give --mlperf_inference_onnx or --mlperf_inference_model_dir, not both.": (
@@ -91,12 +93,16 @@ class Ours:
             f"The provider {options.provider} needs a GPU, and this machine type has none.": (
                 options.provider not in (None, "cpu") and ordered.gpus_of(config.machines[0]) == 0
             ),
-            f"ONNX Runtime's CUDA 13 needs a Turing GPU or later, and the {gpu} is older.": (
-                options.provider != "cpu" and gpu in nvidia_driver.NEED_THE_CLOSED_DRIVER
-            ),
         }
         if message := next((text for text, applies in refusals.items() if applies), None):
             raise errors.Config.InvalidValue(message)
+        if (
+            options.provider != "cpu"
+            and not config.software.workload_python
+            and (reason := needs.why_not_ordered(config.machines[0], options.provider or "cuda"))
+        ):
+            raise errors.Config.InvalidValue(reason)
+        user_python.check(config, self._needs_here)
         if config.software.container_image:  # It may be meant for another benchmark of the run.
             _log.warning(
                 "%s does not use --container_image. Only --mlperf_implementation=nvidia has one.",
@@ -138,7 +144,12 @@ class Ours:
             _log.warning("--mlperf_inference_qps has no effect on %s.", request["scenario"])
         self._label(spec, scale)
         vm, brought = spec.vms[0], None
-        python_environment.ensure(vm, "inference", provider)
+        if vm.software.workload_python:
+            found = user_python.require([vm], lambda _: self._needs(provider, vm))
+            spec.run_labels |= user_python.labels(found)
+        else:
+            _check_gpu(vm, provider)
+            python_environment.ensure(vm, "inference", provider)
         if self._location:
             started = time.monotonic()
             request["path"], was_there = models.bring(
@@ -165,6 +176,17 @@ class Ours:
         else:
             yield from report.samples(spec, here)
 
+    def _needs(self, provider: str, vm: Vm | None) -> set[str]:
+        config, location = self.config, self._location
+        names = needs.packages(self._model, self.options, provider, has_data=bool(config.datasets))
+        if location and not staging.as_path_on_machine(config, location):
+            names |= to_fetch(location, is_local=not vm or vm.is_local)
+        return names.union(*(to_stage(config, name, vm) for name in config.datasets))
+
+    def _needs_here(self, has_gpu: bool) -> set[str]:
+        uses_gpu = has_gpu and not self.config.software.cpu_stand_in
+        return self._needs((self.options.provider or "cuda") if uses_gpu else "cpu", None)
+
     def _choose_provider(self, spec: BenchmarkSpec[Any]) -> str:
         vm, asked = spec.vms[0], self.options.provider
         if asked == "cpu" or vm.software.cpu_stand_in or not accelerators_of(vm):
@@ -174,8 +196,7 @@ class Ours:
                 )
             spec.accelerators_used = ()
             return "cpu"
-        if vm.may_use_root:
-            vm.Install("nvidia_driver")
+        workload.need_driver(vm)
         spec.accelerators_used = ("0",)
         return asked or "cuda"
 
@@ -270,7 +291,12 @@ class Ours:
         # In this order CUDA's first GPU is nvidia-smi's, which is the one that is watched.
         variables = [*_QUIET, "CUDA_DEVICE_ORDER=PCI_BUS_ID"]
         python = python_environment.command(vm, "inference", request["provider"], variables)
-        command = [*python, "-m", "workloads.inference", json.dumps(request), *folder]
+        command = [
+            *python,
+            *python_environment.module(vm, "inference"),
+            json.dumps(request),
+            *folder,
+        ]
         said, _ = vm.RobustRemoteCommand(command, on_line=_show, name=job)
         steps = []
         for message in map(_message, said.splitlines()):
@@ -279,6 +305,15 @@ class Ours:
             spec.run_labels |= message.get("labels", {})
             steps += [message["step"]] if "step" in message else []
         return steps
+
+
+def _check_gpu(vm: Vm, provider: str) -> None:
+    if provider == "cpu":
+        return
+    for gpu in gpus.ours(vm, ["name", "compute_cap"], ["0"]):
+        capability, name = smi.number(gpu["compute_cap"]), f"{gpu['name']} of {vm.name}"
+        if capability and (reason := needs.why_not(name, vm.system.cpu_arch, capability, provider)):
+            raise errors.Benchmarks.UnsupportedConfigError(reason)
 
 
 def _message(line: str) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from accelbench.benchmarks.pnetcdf.options import Options
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import inventory, staging
 from accelbench.datasets.catalogue import NETCDF_FILE
+from accelbench.datasets.needs import to_stage
 from accelbench.datasets.sources import File, Source
+from accelbench.packages import python_environment
 from accelbench.remote.vm import Vm
 
 _DATA_SET = "mnist_netcdf"
@@ -38,11 +40,20 @@ def other_data(config: RunSpec) -> list[tuple[Source, Sequence[File]]]:
     return [(found.source, found.layout.files)]
 
 
+def needs(config: RunSpec, vm: Vm | None) -> set[str]:
+    """Of the user's Python."""
+    config = _with_input_file(config)
+    return to_stage(config, _DATA_SET, vm) if config.datasets else {"mlxtend"}
+
+
+def _with_input_file(config: RunSpec) -> RunSpec:
+    path = config.options.input_file
+    return replace(config, datasets={_DATA_SET: path}) if path else config
+
+
 def stage(spec: BenchmarkSpec[Options]) -> list[str] | None:
     """Returns the file's path on each machine, or None if the run takes the digits."""
-    config = spec.config
-    if spec.options.input_file:
-        config = replace(config, datasets={_DATA_SET: spec.options.input_file})
+    config = _with_input_file(spec.config)
     if not config.datasets:
         spec.run_labels |= {"dataset": "mnist_5k", "partial_data": True}
         return None
@@ -57,5 +68,5 @@ def stage(spec: BenchmarkSpec[Options]) -> list[str] | None:
 
 def write_digits(vm: Vm, python: Sequence[str]) -> str:
     path = f"{vm.transport.folder}/{NETCDF_FILE}"
-    vm.RobustRemoteCommand([*python, "-m", "workloads.pnetcdf_mnist.digits", path])
+    vm.RobustRemoteCommand([*python, *python_environment.module(vm, "pnetcdf_mnist.digits"), path])
     return path

@@ -28,9 +28,9 @@ _WITHOUT_CHECKPOINTS = {  # Or DLIO would still allocate them.
 }
 
 
-def install(vm: Vm, plan: Plan) -> dict[str, Any]:
-    """Returns what `Job` needs to know of the machine."""
-    if vm.system.cpu_arch != "x86_64":
+def install(vm: Vm, plan: Plan, mpiexec: str | None) -> dict[str, Any]:
+    """Returns what `Job` needs to know of the machine. `mpiexec` goes with the user's Python."""
+    if vm.system.cpu_arch != "x86_64" and not vm.software.workload_python:
         raise errors.Benchmarks.UnsupportedConfigError(
             f"DLIO 2.0.0's dependencies are built for x86_64, and {vm.name} is "
             f"{vm.system.cpu_arch}."
@@ -43,7 +43,7 @@ def install(vm: Vm, plan: Plan) -> dict[str, Any]:
         vm.PushFile(user_path(plan.options.plugin_dir).resolve(), plugins)
     return {
         "python": python_environment.command(vm, pins, "cpu"),
-        "mpiexec": f"{python_environment.ensure(vm, pins, 'cpu')}/bin/mpiexec",
+        "mpiexec": mpiexec or f"{python_environment.ensure(vm, pins, 'cpu')}/bin/mpiexec",
         "plugins": plugins,
     }
 
@@ -98,7 +98,7 @@ class Job:
     def remove_from_s3(self, name: str) -> None:
         vm, address = self._vms[0], self._target.address(name)
         vm.RobustRemoteCommand(
-            [*self._program(vm)["python"], "-m", "workloads.dlio.s3", address],
+            [*self._program(vm)["python"], *python_environment.module(vm, "dlio.s3"), address],
             env=environment(self._spec.options),
         )
 
@@ -122,7 +122,8 @@ class Job:
             }
             values |= self._folders(host.vm, output, writes_checkpoints=changes["workflow.train"])
             return [
-                *(*program["python"], "-m", "mpi4py", "-m", "workloads.dlio", program["plugins"]),
+                *(*program["python"], "-m", "mpi4py", *python_environment.module(host.vm, "dlio")),
+                program["plugins"],
                 f"workload={plan.file}" if plan.file else "~workload",
                 *settings.as_overrides(values),
                 f"hydra.run.dir={settings.for_hydra(output)}",

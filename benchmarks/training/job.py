@@ -5,17 +5,19 @@ import logging
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from accelbench import errors, progress
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.training import estimates, ordered
+from accelbench.benchmarks.training import estimates, needs, ordered
 from accelbench.benchmarks.training.implementation import not_comparable, trainers
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, staging
+from accelbench.datasets.needs import to_stage
 from accelbench.mlperf import log
-from accelbench.packages import page_cache, python_environment, workload
+from accelbench.packages import page_cache, python_environment, user_python, workload
 from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
@@ -47,6 +49,7 @@ class Job:
     def check(self, config: RunSpec) -> None:
         if not config.machines or len(config.tpu_groups) > 1:
             raise errors.Config.InvalidValue(f"{config.name} needs machines, or one TPU slice.")
+        user_python.check(config, partial(self._needs_here, config))
         python_environment.check_wheels(config.software.workload_wheels)
         is_full = self.datasets(config) and config.software.scale != "mini"
         size = getattr(config.options, self.batch_option) or (self.full_batch if is_full else None)
@@ -88,11 +91,17 @@ class Job:
 
     def prepare(self, spec: BenchmarkSpec[Any], *, scratch_folder: str | None = None) -> None:
         """`scratch_folder` is one more that the workload may write to."""
-        vms, scale = trainers(spec), self._scale(spec)
+        vms, config = trainers(spec), spec.config
+        scale = config.software.scale or _default_scale(config, bool(accelerators_of(vms[0])))
+        if config.software.workload_python:
+            found = user_python.require(
+                vms, lambda vm: self._needs(config, scale, workload.platform_of(vm), vm)
+            )
+            spec.run_labels |= user_python.labels(found)
         is_synthetic, reason = self.scales[scale]
         spec.data_folders = [None] * len(vms)
-        if spec.config.datasets and (scale == "full" or (scale == "mini" and self.mini_takes_data)):
-            staged = staging.stage(vms, spec.config, self.dataset)
+        if self._takes_data(config, scale):
+            staged = staging.stage(vms, config, self.dataset)
             spec.data_folders, is_synthetic = staged.folders, False
             spec.run_labels["partial_data"] = staged.is_partial
             reason = reason or (f"only a part of {self.dataset}" if staged.is_partial else None)
@@ -115,12 +124,19 @@ class Job:
 
         spec.programs = in_parallel(install, zip(vms, spec.data_folders, strict=True))
 
-    def _scale(self, spec: BenchmarkSpec[Any]) -> str:
-        if asked := spec.config.software.scale:
-            return asked
-        if not accelerators_of(trainers(spec)[0]):
-            return "mini"
-        return "full" if spec.config.datasets else "short"
+    def _takes_data(self, config: RunSpec, scale: str) -> bool:
+        is_real = scale == "full" or (scale == "mini" and self.mini_takes_data)
+        return is_real and bool(config.datasets)
+
+    def _needs(self, config: RunSpec, scale: str, platform: str, vm: Vm | None) -> set[str]:
+        has_data = self._takes_data(config, scale)
+        names = needs.of(self.recipe, scale, platform, has_data=has_data)
+        return names | to_stage(config, self.dataset, vm) if has_data else names
+
+    def _needs_here(self, config: RunSpec, has_gpu: bool) -> set[str]:
+        scale = config.software.scale or _default_scale(config, has_gpu)
+        platform = "gpu" if has_gpu and not config.software.cpu_stand_in else "cpu"
+        return self._needs(config, scale, platform, None)
 
     def run(
         self,
@@ -163,6 +179,12 @@ class Job:
 
     def cleanup(self, spec: BenchmarkSpec[Any]) -> None:
         in_parallel(workload.remove_containers, trainers(spec))
+
+
+def _default_scale(config: RunSpec, has_accelerator: bool) -> str:
+    if not has_accelerator:
+        return "mini"
+    return "full" if config.datasets else "short"
 
 
 def coordinator_port(vm: Vm, run_id: str) -> int:

@@ -22,7 +22,7 @@ from accelbench.config.specs import RunSpec
 from accelbench.datasets import staging
 from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import log, text
-from accelbench.packages import nvidia_driver
+from accelbench.packages import nvidia_driver, user_python
 from accelbench.parallel import in_parallel
 from accelbench.remote.ranks import run_together
 from accelbench.remote.vm import Vm
@@ -50,6 +50,7 @@ class Vendor(Implementation):
 
     def check(self) -> None:
         submission, software = self._submission, self.config.software
+        user_python.refuse_for(self.config, str(submission))
         if software.scale not in (None, "full"):
             raise errors.Config.InvalidValue(f"{submission} runs only at --scale=full.")
         if software.container_image and not submission.has_image:

@@ -15,7 +15,7 @@ from accelbench.benchmarks.pnetcdf import log
 from accelbench.workloads.data import cdf5
 from accelbench.workloads.pnetcdf_mnist.shares import shares
 from tests.datasets import made
-from tests.driver import ROOT
+from tests.driver import ROOT, Pkb
 from tests.lab import caches, pnetcdf, require_programs
 
 BENCHMARK = "--benchmarks=pnetcdf_mnist"
@@ -225,6 +225,15 @@ def test_the_tiny_case_in_which_some_ranks_get_nothing_to_test(pkb, cache):
         timeout=200,
     )
     assert said.count(b"the same") == 2
+
+    users = Pkb(pkb.folder / "with the user's Python")
+    users.folder.mkdir()
+    variables = {"PYTHONPATH": str(bindings), "PATH": f"{library}/bin:{os.environ['PATH']}"}
+    variables["MPI4PY_LIBMPI"] = f"{library}/lib/libmpi.so.12"
+    given = flags(input_file=pkb.folder / path, ranks=2, epochs=1)
+    users(*LOCAL, *given, f"--workload_python={python}", env=os.environ | variables)
+    assert counted(users, "Loss") == [60]
+    assert users.samples("Loss")[0]["labels"]["pnetcdf_python_version"] == "1.0.0"
 
 
 @pytest.mark.slow

@@ -23,6 +23,8 @@ def main() -> None:
         reporting.say(result=action(**job["arguments"]))
     except reporting.DataError as error:
         reporting.say(error=str(error))
+    except ModuleNotFoundError as error:
+        reporting.say(error=f"{sys.executable} lacks {error.name}, which this data needs.")
     except OSError as error:
         cause = f"{error.filename or job['arguments'].get('dest', '')}: {error.strerror or error}."
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

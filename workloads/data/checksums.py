@@ -46,7 +46,7 @@ def _digest(name: str, blocks: Iterable[bytes]) -> bytes:
         crc = 0
         for block in blocks:
             crc = crc32c(block, crc) if name == "crc32c" else zlib.crc32(block, crc)
-        return crc.to_bytes(4)
+        return crc.to_bytes(4, "big")
     digest = hashlib.new(name)
     for block in blocks:
         digest.update(block)

@@ -116,9 +116,14 @@ def _checksum(item: tuple[File, Path]) -> str:
 
 def _fetch(store: Store, files: list[File], access: Mapping[str, Any]) -> int:
     """Returns the bytes that it moved."""
-    from . import network, workers  # Slow to import, and a folder that is complete needs neither.
+    from . import workers  # Slow to import, and a folder that is complete does without.
 
-    work = partial(_fetch_slice, network.Access(**access))
+    granted = None
+    if any(file.address for file in files):  # What the controller sent needs no client.
+        from . import network
+
+        granted = network.Access(**access)
+    work = partial(_fetch_slice, granted)
     count = min(max(workers.cores(), _LEAST_WORKERS), _MOST_WORKERS)
     moved, wrong = 0, dict[File, str]()
     for _ in range(_TRIES):

@@ -119,7 +119,7 @@ def _google_session(access: Access, process: int) -> Any:
 
 
 def _token(path: str, request: object, scopes: object) -> tuple[str, datetime.datetime]:
-    now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
+    now = datetime.datetime.now(datetime.timezone.utc).replace(tzinfo=None)
     return Path(path).read_text().strip(), now + _TOKEN_REREAD
 
 

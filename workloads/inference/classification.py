@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ..data import tfrecord
@@ -70,6 +69,8 @@ def _require_every_class(folder: Path) -> None:
 
 
 def _preprocess(shards: Sequence[str], most: int | None, folder: Path) -> None:
+    import cv2  # Random images do without OpenCV.
+
     places = list(islice(((path, *at) for path in shards for at in tfrecord.index(path)), most))
     if not places:
         raise DataError("There are no validation images in ImageNet's shards.")
@@ -94,6 +95,8 @@ def _preprocess(shards: Sequence[str], most: int | None, folder: Path) -> None:
 
 def crop(image: Array) -> Array:
     """The rules' way: the short side to 256 by area averaging, and then the middle."""
+    import cv2
+
     height, width = (side * _SHORT_SIDE // min(image.shape[:2]) for side in image.shape[:2])
     top, left = (height - SIDE) // 2, (width - SIDE) // 2
     resized = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)

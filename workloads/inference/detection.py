@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ..data.reporting import DataError
@@ -112,6 +111,8 @@ def _check_numbers(images: list[dict[str, Any]], objects: list[dict[str, Any]]) 
 
 
 def _read(path: str) -> Array:
+    import cv2  # Random images do without OpenCV.
+
     if (image := cv2.imread(path, cv2.IMREAD_COLOR_RGB)) is None:
         raise DataError(f"{path} is corrupt, or no image.")
     return cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_LINEAR)

@@ -39,7 +39,8 @@ def build(model: Path, digest: str, task: Task, request: Request, cache: Cache) 
         if wanted in (CUDA, TENSORRT):
             onnxruntime.preload_dlls(directory="")
         if wanted == TENSORRT:
-            importlib.import_module("tensorrt_libs")  # Which loads them.
+            with contextlib.suppress(ModuleNotFoundError):  # An image has them on its library path.
+                importlib.import_module("tensorrt_libs")  # Which loads them.
         key = [
             digest,
             wanted,
@@ -125,8 +126,8 @@ def _open(model: Path, options: Any, request: Request, folder: Path) -> Any:
     session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     if (found := session.get_providers()[0]) != names[0]:
         raise DataError(
-            f"ONNX Runtime fell back from {names[0]} to {found}. CUDA 13 needs driver 580 or "
-            "later, and a Turing GPU or later."
+            f"ONNX Runtime fell back from {names[0]} to {found}. It needs that provider's "
+            "libraries, and for CUDA 13 driver 580 or later."
         )
     return session
 

@@ -10,7 +10,8 @@ from .request import Request
 
 if __name__ == "__main__":
     request = Request(**json.loads(sys.argv[1]))
-    sys.path.append(request.bindings)
+    if request.bindings:
+        sys.path.append(request.bindings)
     # Collecting among PyTorch's modules would add seconds to each rank's start, and to its end.
     gc.disable()
     mpi.start()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Request:
     input_file: str
-    bindings: str
+    bindings: str | None
     """The folder that holds PnetCDF-Python."""
     address: str | None
     """That of the first rank's machine, if there are others."""

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import grpc
 from tpu_info import device, metrics
@@ -23,7 +23,7 @@ def main(period: float) -> None:
             AssertionError,
         ):  # libtpu answers only while a program has the chips.
             usages = []
-        now = datetime.now(UTC).strftime("%Y/%m/%d %H:%M:%S.%f")
+        now = datetime.now(timezone.utc).strftime("%Y/%m/%d %H:%M:%S.%f")
         for each in usages:
             levels = f"{each.duty_cycle_pct:.1f}", each.memory_usage >> 20
             print(now, each.device_id, *levels, *_NOT_GIVEN, sep=", ", flush=True)

@@ -1,9 +1,10 @@
 """One run from start to end: the devices, the log's header, and failures in plain words."""
 
 import platform
-from importlib import metadata
 
+import flax
 import jax
+import optax
 
 from ..data.reporting import DataError
 from . import devices, loop, mllog, recipes
@@ -63,6 +64,6 @@ def _header(request: Request, task: Task) -> dict[str, object]:
             **({"device_memory": f"{memory / 2**30:.0f} GiB"} if memory else {}),
             "precision": jax.numpy.dtype(task.model.dtype).name,
             "python_version": platform.python_version(),
-            **{f"{name}_version": metadata.version(name) for name in ("jax", "flax", "optax")},
+            **{f"{each.__name__}_version": each.__version__ for each in (jax, flax, optax)},
         },
     }

@@ -98,7 +98,8 @@ class SlidingWindow:
 
         with ThreadPoolExecutor(len(devices)) as threads:
             here = np.sum(list(threads.map(total, range(len(devices)))), axis=0)
-        means = multihost_utils.process_allgather(here).sum(axis=0) / len(dataset.eval_keys)
+        by_host = multihost_utils.process_allgather(here[None], tiled=True)
+        means = by_host.sum(axis=0) / len(dataset.eval_keys)
         by_class = {f"dice_{n}": float(mean) for n, mean in enumerate(means, start=1)}
         return {"accuracy": float(means.mean()), **by_class}
 

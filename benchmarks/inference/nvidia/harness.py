@@ -18,6 +18,7 @@ from accelbench.benchmarks.vendors import data
 from accelbench.config.specs import RunSpec
 from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import loadgen, text
+from accelbench.packages import user_python
 from accelbench.sample import Sample
 
 __all__ = ["Options", "check", "cleanup", "expected_minutes", "other_data", "prepare", "run"]
@@ -29,6 +30,7 @@ _TRIAL_MINUTES, _TEST_MINUTES = 3, 20
 
 
 def check(config: RunSpec) -> None:
+    user_python.refuse_for(config, "NVIDIA's harness")
     plan = Plan(config)
     fit.check_order(plan)
     fit.check_flags(plan)

@@ -3,13 +3,16 @@
 import hashlib
 import io
 import json
+import platform
 import shutil
 
 import pytest
 from PIL import Image
 
+from accelbench.benchmarks.inference import needs
+from accelbench.packages import python_environment
 from accelbench.workloads.data import tfrecord
-from tests.lab import inference, peers
+from tests.lab import gpu_machine, inference, peers
 from tests.lab.waiting import wait_until
 
 LOCAL = ["--benchmarks=mlperf_inference", "--cloud=Local"]
@@ -224,13 +227,50 @@ def test_an_image_that_will_not_be_used_is_pointed_out(pkb):
     assert "mlperf_inference does not use --container_image" in said
 
 
-def test_a_gpu_that_cuda_has_dropped_is_not_rented(pkb):
-    machine = ["--machine_type=n1-standard-8", "--gpu_type=v100", "--gpu_count=1"]
-    said = pkb.refusal(
-        "--benchmarks=mlperf_inference", "--project=my-project", "--dry_run", *machine
-    )
+@pytest.mark.parametrize(
+    ("machine", "cause"),
+    [
+        (["--machine_type=n1-standard-8", "--gpu_type=v100", "--gpu_count=1"], "the v100 is older"),
+        (["--cloud=AWS", "--machine_type=p3.2xlarge"], "the v100 is older"),
+        (["--cloud=AWS", "--machine_type=p6-b200.48xlarge"], "no CUDA kernels for the b200"),
+    ],
+)
+def test_a_gpu_that_onnx_runtime_has_no_kernels_for_is_not_rented(pkb, machine, cause):
+    flags = ["--benchmarks=mlperf_inference", "--project=my-project", "--dry_run", *machine]
+    assert cause in pkb.refusal(*flags)
 
-    assert "the v100 is older" in said
+
+@pytest.mark.parametrize(
+    ("architecture", "provider", "working", "failing"),
+    [
+        ("x86_64", "cuda", [7.5, 8.0, 8.6, 8.9, 9.0, 12.0, 12.1], [7.0, 10.0, 10.3, 13.0]),
+        ("aarch64", "cuda", [9.0, 10.0, 10.3, 12.1], [7.5, 8.0]),
+        ("x86_64", "tensorrt", [7.5, 10.0], [7.0]),
+    ],
+)
+def test_the_gpus_that_the_pinned_wheels_run_on(architecture, provider, working, failing):
+    pins = python_environment.requirements("inference", "cuda").read_text()
+    assert "onnxruntime-gpu==1.32.0" in pins, "look up the new wheels' kernels"
+    refused = [c for c in working + failing if needs.why_not("GPU", architecture, c, provider)]
+    assert refused == failing
+
+
+def test_such_a_gpu_of_the_users_own_is_refused_before_anything_is_built(pkb, host):
+    gpu_machine.put_driver(host, gpu_machine.DRIVER)
+    host.run("touch /dev/nvidia0")
+    gpu_machine.set_gpus(host, {"all": {"name": "NVIDIA B300", "compute_cap": "10.3"}})
+    on_host = pkb.on_hosts(host.static_vm() | {"install_packages": False}, name="mlperf_inference")
+    said = pkb("--benchmarks=mlperf_inference", on_host, status=1).stderr
+    assert "no CUDA kernels for the NVIDIA B300" in said
+    assert "Building" not in said
+
+
+def test_it_runs_in_the_users_python(pkb):
+    done = pkb(*LOCAL, *_small("SingleStream"), f"--workload_python={inference.python()}")
+    [result] = pkb.samples("latency")
+    assert result["labels"]["python_version"] == platform.python_version()
+    assert "opencv_version" not in result["labels"]
+    assert "Building" not in done.stderr
 
 
 @pytest.mark.slow

@@ -7,11 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelbench.benchmarks.inference import models, needs
+from accelbench.benchmarks.inference.options import Portable
+from accelbench.config.options import build
+from accelbench.packages.python_packages import PACKAGES
 from accelbench.workloads.inference import search
 from tests.lab import inference
 
 _START = """
 import sys
+{before}
 from workloads.inference import __main__, engine, system
 {setup}
 __main__.main(*sys.argv[1:])
@@ -22,13 +27,15 @@ __main__.main(*sys.argv[1:])
 def work(tmp_path):
     """Returns what it said, as lists by kind."""
 
-    def call(graph="small", *, setup="", tests=True, **fields):
+    def call(graph="small", *, before="", setup="", tests=True, **fields):
         path = inference.graph(graph) if isinstance(graph, str) else graph
         request = {"task": "any", "cache": str(tmp_path / "cache"), "path": str(path)}
         request |= {"threads": 1, "seconds": 0.3, "trial_seconds": 0.05, "offline_samples": 8}
         folder = [tmp_path / "logs"] * tests
         said = {}
-        output = inference.run(_START.format(setup=setup), json.dumps(request | fields), *folder)
+        output = inference.run(
+            _START.format(before=before, setup=setup), json.dumps(request | fields), *folder
+        )
         for line in output.splitlines():
             for kind, value in json.loads(line).items():
                 said.setdefault(kind, []).append(value)
@@ -166,3 +173,12 @@ def test_inputs_are_made_up_for_any_model(work, tmp_path, graph, fields, batch_s
 
     assert said["labels"][0]["batch_size"] == batch_size
     assert inference.logged(tmp_path / "logs")["result_validity"] == "VALID"
+
+
+def test_a_model_of_the_users_imports_only_what_is_declared(work):
+    options = build(Portable, {"onnx": "small.onnx"})
+    declared = needs.packages(models.USERS_OWN, options, "cpu", has_data=False)
+    others = {each.module for each in PACKAGES.values()} - {PACKAGES[n].module for n in declared}
+    # Python refuses to import a name whose entry is None.
+    said = work(tests=False, before=f"sys.modules.update(dict.fromkeys({sorted(others)}))")
+    assert said["labels"]

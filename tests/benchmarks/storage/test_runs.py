@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from accelbench.benchmarks.storage import plan, settings
+from accelbench.benchmarks.storage import needs, plan, settings
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.workloads import DEFAULTS, STOCK
-from accelbench.packages import python_environment
+from accelbench.packages import python_environment, user_python
+from accelbench.packages.python_packages import PACKAGES
 from tests.lab import caches, dlio, require
 from tests.lab.hosts import DROPPED
 from tests.lab.waiting import wait_until
@@ -75,6 +76,17 @@ def test_with_no_flag_it_is_mini_and_the_samples_are_dlios_own(pkb):
         assert (sample["labels"]["scale"], sample["labels"]["comparable"]) == ("mini", "False")
         assert sample["labels"]["not_comparable_reason"]
     assert not list(output(pkb, "").glob("trace-*"))
+
+
+def test_in_a_users_python_it_needs_only_what_is_declared(pkb, environment):
+    declared = needs.of(plan.make(Options(), "mini")) - {user_python.MPIEXEC}
+    others = {each.module for each in PACKAGES.values()} - {PACKAGES[n].module for n in declared}
+    # Python refuses to import a name whose entry is None.
+    pkb.write("mine/sitecustomize.py", f"import sys; sys.modules.update(dict.fromkeys({others}))")
+    variables = {"PYTHONPATH": str(pkb.folder / "mine")}
+    pkb(*LOCAL, f"--workload_python={environment}/bin/python", env=os.environ | variables)
+    [sample] = pkb.samples("throughput")
+    assert sample["labels"]["torch_version"].startswith("2.13")
 
 
 def test_across_two_hosts_with_evaluation_checkpoints_traces_and_index_files(pkb, cache, lab):

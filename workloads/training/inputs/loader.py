@@ -16,7 +16,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import count, repeat
 from multiprocessing import connection
 from multiprocessing.shared_memory import SharedMemory
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Loader:
         self._pool: ProcessPoolExecutor | None = None
         self._started: list[Future[None]] = []
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Loader":
         if self.workers:  # Spawned, since a fork of a process with JAX's threads can deadlock.
             context = multiprocessing.get_context("spawn")
             self._pool = ProcessPoolExecutor(self.workers, context, _start, (self._dataset,))
