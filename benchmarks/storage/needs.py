@@ -3,19 +3,27 @@
 from accelbench.benchmarks.storage.plan import Plan
 from accelbench.packages.user_python import MPIEXEC
 
-# DLIO means to do without its tracer, but its stand-in for it crashes.
-_ALWAYS = {"dlio", "dftracer", "hydra", "numpy", "pandas", "psutil", "mpi4py", MPIEXEC}
+# DLIO imports its tracer and TensorFlow whatever the workload.
+_ALWAYS = {
+    "dlio",
+    "dftracer",
+    "tensorflow",
+    "hydra",
+    "numpy",
+    "pandas",
+    "psutil",
+    "mpi4py",
+    MPIEXEC,
+}
 _FOR_SETTING = {
-    "framework": {"pytorch": {"torch"}, "tensorflow": {"tensorflow"}},
+    "framework": {"pytorch": {"torch"}},
     "reader.data_loader": {
         "pytorch": {"torch"},
-        "tensorflow": {"tensorflow"},
         "dali": {"dali"},
         "native_dali": {"dali", "torch"},
         "synthetic": {"dali"},
     },
     "dataset.format": {
-        "tfrecord": {"tensorflow"},
         "hdf5": {"h5py"},
         "jpeg": {"pillow"},
         "png": {"pillow"},
@@ -27,5 +35,5 @@ _FOR_SETTING = {
 def of(plan: Plan) -> set[str]:
     names = _ALWAYS.union(*(each.get(plan[key], ()) for key, each in _FOR_SETTING.items()))
     if (plan.options.data_dir or "").startswith("s3://"):
-        names |= {"tensorflow", "tensorflow_io"}
+        names.add("tensorflow_io")
     return names

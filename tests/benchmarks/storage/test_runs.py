@@ -80,6 +80,7 @@ def test_with_no_flag_it_is_mini_and_the_samples_are_dlios_own(pkb):
 
 def test_in_a_users_python_it_needs_only_what_is_declared(pkb, environment):
     declared = needs.of(plan.make(Options(), "mini")) - {user_python.MPIEXEC}
+    declared.add("h5py")  # TensorFlow's own dependency.
     others = {each.module for each in PACKAGES.values()} - {PACKAGES[n].module for n in declared}
     # Python refuses to import a name whose entry is None.
     pkb.write("mine/sitecustomize.py", f"import sys; sys.modules.update(dict.fromkeys({others}))")
