@@ -10,8 +10,13 @@ TENSORRT := tensorrt-cu13-libs==10.16.1.11
 DATA := workloads/data/requirements
 # Most tests wait on a server or a clock, so more of them run at once than there are cores.
 PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
+# For perf-gpu: the Python that has JAX and PyTorch, its version, and two folders.
+PYTHON := python3
+PYTHON_VERSION := 3.12
+WHEELS := build/perf-gpu-wheels
+RESULTS := build/perf-gpu
 
-.PHONY: test test-all test-long campaign lab peers lint format perf docs pins environment
+.PHONY: test test-all test-long campaign lab peers lint format perf perf-gpu perf-gpu-wheels docs pins environment
 
 test: environment
 	$(PYTEST) -m "not slow"
@@ -52,6 +57,17 @@ peers: environment
 
 perf: environment
 	$(BIN)/python -m tests.perf
+
+# It does without .venv, which a machine with no network cannot build.
+perf-gpu:
+	@"$(PYTHON)" -m tests.perf.gpu "$(RESULTS)" "$(WHEELS)" $(MODELS)
+
+perf-gpu-wheels: environment
+	mkdir -p "$(WHEELS)"
+	$(BIN)/uv pip compile --quiet --system-certs --no-deps --python-version=$(PYTHON_VERSION) \
+	  tests/perf/gpu/requirements.in --constraints requirements.txt -o "$(WHEELS)/requirements.txt"
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: \
+	  --python-version=$(PYTHON_VERSION) --dest="$(WHEELS)" -r "$(WHEELS)/requirements.txt"
 
 docs: environment
 	{ printf '# Flags\n\n`make docs` writes this page from the declarations in the code.\n\n'; \

@@ -1,0 +1,30 @@
+"""`python -m tests.perf.gpu RESULTS WHEELS [MODEL...]`. It needs no .venv and no network."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.perf.gpu import wheels
+
+_SECONDS = 560
+"""For the runs. Stopping the last and asking nvidia-smi take the rest of ten minutes."""
+
+
+def main(results, wheel_folder, *names):
+    if sys.version_info < (3, 11):  # noqa: UP036 (this is the user's Python)
+        sys.exit("This needs Python 3.11 or newer. Give one with PYTHON=PATH.")
+    if not shutil.which("nvidia-smi"):
+        sys.exit("This needs an NVIDIA GPU, and there is no nvidia-smi on the PATH.")
+    with tempfile.TemporaryDirectory() as scratch:
+        wheels.supply(Path(wheel_folder), Path(scratch, "packages"))
+        from tests.perf.gpu.comparison import MODELS, compare  # It imports what was just supplied.
+
+        if unknown := [name for name in names if name not in MODELS]:
+            sys.exit(f"Cannot measure {', '.join(unknown)}. There are {', '.join(MODELS)}.")
+        chosen = {name: MODELS[name] for name in names or MODELS}
+        is_complete = compare(chosen, "gpu", _SECONDS, Path(results).absolute(), Path(scratch))
+    sys.exit(0 if is_complete else 1)
+
+
+main(*sys.argv[1:])

@@ -1,0 +1,166 @@
+"""Runs each model through the real command and then in PyTorch, and reports the pairs."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from accelbench.cli.reports import table
+from accelbench.results.records import from_labels
+from tests.driver import ROOT, read_json_lines
+from tests.perf.gpu.smi_log import SmiLog
+
+GOAL = 1.1
+
+
+class Model(NamedTuple):
+    flags: list[str]
+    baseline: str
+    """Its name in baselines.py."""
+
+
+# 40 steps, of which both sides time the last 30. The Transformer's are too quick to need cutting.
+_MLPERF = ["--benchmarks=mlperf", "--mlperf_steps=10", "--mlperf_max_epochs=4"]
+MODELS = {
+    "resnet": Model([*_MLPERF, "--mlperf_benchmark=resnet"], "resnet50"),
+    "unet3d": Model([*_MLPERF, "--mlperf_benchmark=unet3d"], "unet3d"),
+    "tensor2tensor": Model(["--benchmarks=tensor2tensor"], "transformer_base"),
+}
+_HEADER = ("MODEL", "", "BATCH", "SAMPLES/S", "FLOP USE", "COMPILING", "PEAK MEMORY", "RATIO", "")
+_STOP_SECONDS = 10
+
+
+class Failed(Exception):
+    pass
+
+
+def compare(models, platform, seconds, results, scratch):
+    """Returns whether every model was measured on both sides."""
+    results.mkdir(parents=True, exist_ok=True)
+    smi = SmiLog(scratch / "bin")
+    runner = _Runner(results, _variables(scratch, smi), seconds)
+    rows, notes, is_complete = [_HEADER], [], True
+    try:
+        for position, (name, model) in enumerate(models.items()):
+            runner.runs_left = 2 * (len(models) - position)
+            try:
+                ours, labels = _ours(runner, name, model, platform)
+                rows.append(_row(name, "JAX", ours))
+                theirs = _theirs(runner, name, model, ours, labels)
+                rows.append(_row("", "PyTorch", theirs, ours["throughput"] / theirs["throughput"]))
+                notes.append(
+                    f"On {labels['device_kind']} in {labels['precision']}, with JAX "
+                    f"{labels['jax_version']} and PyTorch {theirs['version']}."
+                )
+            except Failed as failure:
+                notes.append(f"{name} FAILED: {failure}")
+                is_complete = False
+    finally:  # Ctrl-C keeps the figures that were taken before it.
+        report = "\n".join([table(rows), "", *dict.fromkeys(notes), ""])
+        (results / "report.txt").write_text(report)
+        print(f"{report}The logs and nvidia-smi's answers are in {results}.", flush=True)
+        smi.write(results / "nvidia-smi.json")
+    return is_complete
+
+
+def _variables(scratch, smi):
+    """Both sides get one GPU and an empty compilation cache, and the user's history is spared."""
+    folders = ("XDG_CACHE_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME")
+    folders += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    return {
+        **os.environ,
+        **{name: str(scratch / name.lower()) for name in folders},
+        "PATH": f"{smi.folder}{os.pathsep}{os.environ['PATH']}",
+        "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
+    }
+
+
+def _ours(runner, name, model, platform):
+    path = runner.results / f"{name}-samples.json"
+    path.unlink(missing_ok=True)
+    flags = ["--cloud=Local", "--scale=short", f"--workload_python={sys.executable}"]
+    flags += [f"--temp_dir={runner.results}", f"--json_path={path}", "--gpu_health_check=warn"]
+    runner.run(f"{name}-jax", "accelbench", *flags, *model.flags)
+    samples = {each["metric"]: each for each in read_json_lines(path)}
+    labels = from_labels(samples["throughput"]["labels"])
+    if labels["device_platform"] != platform:
+        raise Failed(f"it ran on a {labels['device_platform']}, as accelbench found no {platform}.")
+    figures = {metric: each["value"] for metric, each in samples.items()}
+    return figures | {"batch": int(labels["train_batch_size"])}, labels
+
+
+def _theirs(runner, name, model, ours, labels):
+    path = runner.results / f"{name}-pytorch.json"
+    device = "cuda" if labels["device_platform"] == "gpu" else "cpu"
+    arguments = [model.baseline, ours["batch"], labels["precision"], device, path]
+    runner.run(f"{name}-pytorch", "tests.perf.gpu.pytorch_run", *arguments)
+    theirs = json.loads(path.read_text())
+    if len(counts := {int(side["parameter_count"]) for side in (ours, theirs)}) > 1:
+        raise Failed(f"the two models differ: they have {min(counts)} and {max(counts)} weights.")
+    if use := ours.get("model_flop_utilization"):  # The same products, on the same GPU.
+        theirs["model_flop_utilization"] = use * theirs["throughput"] / ours["throughput"]
+    return theirs
+
+
+def _row(name, side, figures, ratio=None):
+    def shown(metric, form):
+        return "-" if figures.get(metric) is None else form.format(figures[metric])
+
+    verdict = f"goal of {GOAL} {'met' if ratio and ratio >= GOAL else 'MISSED'}"
+    return (
+        *(name, side, shown("batch", "{}"), shown("throughput", "{:,.1f}")),
+        *(shown("model_flop_utilization", "{:.1f}%"), shown("compile_time", "{:.0f} s")),
+        shown("peak_device_memory", "{:.1f} GiB"),
+        *((f"{ratio:.2f} x", verdict) if ratio else ("", "")),
+    )
+
+
+class _Runner:
+    """Runs modules one at a time. None may take over twice its share of the time that is left."""
+
+    def __init__(self, results, variables, seconds):
+        self.results, self.runs_left = results, 1
+        self._variables, self._deadline = variables, time.monotonic() + seconds
+
+    def run(self, name, module, *arguments):
+        limit = (self._deadline - time.monotonic()) * min(2 / self.runs_left, 1)
+        self.runs_left -= 1
+        if limit <= 0:
+            raise Failed(f"no time was left for {name}. Measure it alone, with MODELS=.")
+        print(f"Measuring {name}, for at most {limit:.0f} s ...", file=sys.stderr, flush=True)
+        path = self.results / f"{name}.log"
+        with path.open("w") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", module, *map(str, arguments)],
+                cwd=ROOT,
+                env=self._variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            status = process.wait(limit)
+        except subprocess.TimeoutExpired:
+            raise Failed(
+                f"{name} was stopped after {limit:.0f} s. Measure it alone, with MODELS=."
+            ) from None
+        finally:
+            _stop(process)
+        if status:
+            last_words = path.read_text(errors="replace").splitlines()[-15:]
+            raise Failed("\n    ".join([f"{name} ended with status {status}:", *last_words]))
+
+
+def _stop(process):
+    """First in a way that lets accelbench end its detached workload, which holds the GPU."""
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_STOP_SECONDS)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()

@@ -1,0 +1,140 @@
+"""The plumbing of `make perf-gpu`, on the CPU."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from importlib import metadata
+
+import jax
+import numpy as np
+import pytest
+
+from accelbench.workloads.training import recipes, trainer
+from accelbench.workloads.training.request import Request
+from tests.driver import ROOT
+from tests.lab import peers
+from tests.perf.gpu import wheels
+from tests.perf.gpu.comparison import Model, compare
+from tests.perf.gpu.smi_log import SmiLog
+
+TINY = Model(
+    ["--benchmarks=tensor2tensor", "--t2t_hparams_set=transformer_tiny"], "transformer_tiny"
+)
+_COUNT = """
+import json, sys, torch
+from torch.utils.flop_counter import FlopCounterMode
+sys.path.append(sys.argv[1])
+from tests.perf.gpu.baselines import BASELINES
+for name, logits, labels in json.loads(sys.argv[2]):
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        baseline = BASELINES[name](1)
+        baseline.model(baseline.inputs)
+    logits = torch.tensor(logits)
+    logits = logits.movedim(-1, 1) if name == "unet3d" else logits
+    weights = sum(each.numel() for each in baseline.model.parameters())
+    loss = baseline.loss(logits, torch.tensor(labels)).item()
+    print(json.dumps([list(baseline.inputs.shape[1:]), weights, counter.get_total_flops(), loss]))
+"""
+# In the real controller, nothing can be imported but the standard library and what is listed.
+_ONLY_WHAT_IS_LISTED = """
+import sys
+if sys.orig_argv[1:3] == ["-m", "accelbench"]:
+    sys.modules.update(dict.fromkeys({others}))
+"""
+
+
+@pytest.fixture
+def smi(pkb, monkeypatch):
+    """Stands for a driver with no GPU."""
+    pkb.write("bin/nvidia-smi", '#!/bin/sh\necho "asked: $*"; exit 6').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{pkb.folder}/bin:{os.environ['PATH']}")
+
+
+@pytest.mark.slow
+def test_the_baselines_have_our_inputs_weights_products_and_losses():
+    names = {"resnet50": "mlperf_resnet", "unet3d": "mlperf_unet3d"}
+    names["transformer_base"] = "transformer"
+    rng, given, expected = np.random.default_rng(0), [], []
+    for name, recipe in names.items():
+        task = recipes.task_for(Request(recipe, "short"))
+        example, label = task.dataset.blank()
+        labels = rng.integers(3, size=(2,) * (label.ndim + 1))
+        logits = rng.standard_normal((*labels.shape, 3))
+        given.append([name, logits.tolist(), labels.tolist()])
+
+        def start(task=task, example=example):
+            return task.model.init_with_output(jax.random.key(0), example[None], training=False)
+
+        jaxpr, (_, variables) = jax.make_jaxpr(start, return_shape=True)()
+        weights = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+        loss = pytest.approx(float(task.loss(logits, labels)), rel=1e-5)
+        expected.append([list(example.shape), weights, trainer._flops(jaxpr.jaxpr), loss])
+    said = peers.run(_COUNT, ROOT, json.dumps(given))
+    assert list(map(json.loads, said.splitlines())) == expected
+
+
+@pytest.mark.slow
+def test_a_pair_is_reported_after_another_model_has_failed(pkb, smi, monkeypatch):
+    peers.need()
+    listed = {*wheels.SMALL, "accelbench"}
+    others = [
+        module
+        for module, owners in metadata.packages_distributions().items()
+        if not listed & {owner.lower().replace("_", "-") for owner in owners}
+    ]
+    pkb.write("hook/sitecustomize.py", _ONLY_WHAT_IS_LISTED.format(others=others))
+    [with_torch] = peers.FOLDER.glob("lib/*/site-packages")
+    monkeypatch.setenv(
+        "PYTHONPATH", f"{pkb.folder}/hook:{sysconfig.get_path('purelib')}:{with_torch}"
+    )
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Compiling for a CPU takes minutes.
+    models = {"bad": Model(["--benchmarks=mlperf", "--mlperf_benchmark=absent"], ""), "tiny": TINY}
+    results = pkb.folder / "results"
+
+    assert not compare(models, "cpu", 1000, results, pkb.folder / "scratch")
+
+    report = (results / "report.txt").read_text()
+    assert re.search(r"bad FAILED: bad-jax ended with status 1:\n.*'absent'", report)
+    [ours] = re.findall(r"tiny +JAX +2 +([\d.]+) +- +\d+ s", report)
+    theirs = json.loads((results / "tiny-pytorch.json").read_text())["throughput"]
+    [(ratio, verdict)] = re.findall(r"PyTorch +2 .* ([\d.]+) x +goal of 1.1 (\w+)", report)
+    assert float(ratio) == pytest.approx(float(ours) / theirs, rel=0.1, abs=0.01)
+    assert verdict == ("met" if float(ratio) >= 1.1 else "MISSED") or float(ratio) == 1.1
+
+
+def test_a_run_is_stopped_when_its_time_is_up(pkb, smi):
+    models = {"endless": Model(pkb.module("def Run(spec): time.sleep(600)"), "")}
+    assert not compare(models, "cpu", 1, pkb.folder, pkb.folder / "scratch")
+    assert "endless-jax was stopped after 1 s" in (pkb.folder / "report.txt").read_text()
+
+
+def test_the_answer_to_each_query_is_kept(tmp_path, smi):
+    log = SmiLog(tmp_path / "noting")
+    for arguments in ([], ["--query-gpu=name", "--loop-ms=1"]):
+        done = subprocess.run([log.folder / "nvidia-smi", *arguments], capture_output=True)
+        assert done.returncode == 6
+    log.write(tmp_path / "kept")
+    answers = {each["stdout"]: each for each in json.loads((tmp_path / "kept").read_text())}
+    assert answers.keys() >= {"asked: \n", "asked: --query-gpu=name\n", "asked: topo -m\n"}
+    assert {each["status"] for each in answers.values()} == {6}
+
+
+def test_only_what_the_python_lacks_is_taken_from_the_wheels(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(wheels, "SMALL", ["msgspec", "not-here"])
+    (tmp_path / "torch-2.dist-info").mkdir()
+    sys.path.append(str(tmp_path))
+    for name in ("msgspec-9-py3-none-any", "not_here-1-cp27-cp27m-linux_x86_64"):
+        with zipfile.ZipFile(tmp_path / f"{name}.whl", "w") as wheel:
+            wheel.writestr(f"{name.partition('-')[0]}.py", "")
+    with pytest.raises(SystemExit, match=r"lacks not-here\. .*make perf-gpu-wheels"):
+        wheels.supply(tmp_path, tmp_path / "lent")
+
+    next(tmp_path.glob("not_here*")).rename(tmp_path / "not_here-1-py3-none-any.whl")
+    wheels.supply(tmp_path, tmp_path / "lent")
+    assert os.listdir(tmp_path / "lent") == ["not_here.py"]
+    assert os.environ["PYTHONPATH"] == f"{ROOT}:{tmp_path}/lent"
