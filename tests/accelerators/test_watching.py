@@ -60,6 +60,7 @@ def test_a_run_has_energy_and_is_marked_when_throttled_or_uneven(pkb, host, flag
     assert "nvidia-smi" not in host.run("ps -eo args")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "asked", "warning"),
     [
