@@ -56,7 +56,10 @@ def _check_side(side: int) -> None:
 @dataclass(frozen=True)
 class Options:
     resnet_batch_size: int | None = option(
-        None, "The global batch size. Default: one with a reference convergence point.", minimum=1
+        None,
+        "The global batch size. Default: one with a reference convergence point, or at "
+        "--scale=short what fills the devices.",
+        minimum=1,
     )
     unet3d_batch_size: int | None = option(None, "The same, for unet3d.", minimum=1)
     unet3d_patch_size: int = option(

@@ -9,8 +9,12 @@ from importlib import metadata
 
 import pytest
 
+from accelbench.config.settings import Software
+from accelbench.packages import workload
+from accelbench.remote.vm import Accelerators
 from tests.datasets import made
 from tests.lab import gpu_machine
+from tests.machines import open_vm
 
 MNIST = ["--benchmarks=mnist", "--cloud=Local"]
 # Site hooks run before our program, so the user's package has taken its name by then.
@@ -105,3 +109,21 @@ def test_a_host_is_asked_before_anything_is_staged_or_installed(pkb, host):
     assert "google-cloud-storage" not in said
     assert "Staging" not in said
     assert host.run("cat /var/log/dpkg.log", check=False) == before
+
+
+@pytest.mark.parametrize("kind", ["gpu", "tpu"])
+def test_an_accelerator_brings_no_container_driver_or_environment(host, tmp_path, kind):
+    if kind == "gpu":
+        gpu_machine.put_driver(host, gpu_machine.DRIVER)
+    software = Software(workload_python="~/says")
+    with open_vm(tmp_path, host.static_vm(), software) as vm:
+        vm.RemoteCommand(
+            """printf '#!/bin/sh\\necho $LD_LIBRARY_PATH "$@"' >~/says; chmod +x ~/says"""
+        )
+        vm.is_static, vm.accelerators = False, Accelerators(kind, "any", 1)  # As if it were rented.
+        program = workload.install(vm, "training")
+        said, _ = vm.RemoteCommand(program.command, env={"LD_LIBRARY_PATH": "/image/lib"})
+        assert said.split() == ["/image/lib", "-m", "accelbench_workloads.training"]
+        assert program.platform == kind
+        assert not vm.installed_packages & {"docker", "nvidia_docker", "nvidia_driver"}
+        assert not vm.TryRemoteCommand(["test", "-e", f"{vm.transport.cache_folder}/environments"])
