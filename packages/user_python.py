@@ -1,5 +1,6 @@
 """The Python that --workload_python names. We look at what it has, and change nothing in it."""
 
+import glob
 import json
 import os
 import re
@@ -25,6 +26,7 @@ _FLAGS_THAT_INSTALL = (
     *("nvidia_driver_version", "nvidia_driver_force_install"),
 )
 _ANSWER_SECONDS = 600  # Importing PyTorch from a cold network file system takes minutes.
+_TPU_FILES = ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*")
 _MARK = "accelbench-found "
 # env would take a path with an equals sign for a variable.
 _START = 'case $0 in "~/"*) exec -- "$HOME/${0:2}" "$@" ;; *) exec -- "$0" "$@" ;; esac'
@@ -111,8 +113,11 @@ def check(config: RunSpec, needs: Callable[[bool], Iterable[str]]) -> None:
                 "path, one that starts with ~/, or a name on their PATH."
             )
         return
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not is_hidden and any(map(glob.glob, _TPU_FILES)):
+        return  # It may be a TPU's host, which only Prepare can tell.
     # With a driver there is most likely a GPU. If the needs of either case are met, Prepare tells.
-    cases = [True, False] if shutil.which("nvidia-smi") else [False]
+    cases = [True, False] if shutil.which("nvidia-smi") and not is_hidden else [False]
     problems = []
     for has_gpu in cases:
         try:

@@ -90,6 +90,14 @@ def test_what_cannot_work_is_refused_before_any_machine(pkb, flags, cause):
     assert cause in pkb.refusal(*MNIST, f"--workload_python={sys.executable}", *flags)
 
 
+@pytest.mark.parametrize(("visible", "need"), [("0", "jax[cuda]"), ("", "mlxtend")])
+def test_the_needs_are_those_of_the_scale_that_this_machine_will_get(pkb, bare, visible, need):
+    pkb.write("bin/nvidia-smi", "").chmod(0o755)
+    variables = {"PATH": f"{pkb.folder}/bin:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": visible}
+    said = pkb.refusal(*MNIST, f"--workload_python={bare}/bin/python", env=os.environ | variables)
+    assert said.endswith(f"optax>=0.2.4 is missing\n  {need} is missing\n")
+
+
 def test_an_old_python_is_refused(pkb, bare):
     pkb.write("mine/sitecustomize.py", "import platform; platform.python_version = lambda: '3.9.2'")
     environment = os.environ | {"PYTHONPATH": str(pkb.folder / "mine")}
