@@ -21,7 +21,7 @@ from accelbench.benchmarks.storage.workloads import STOCK
 from accelbench.config.settings import LOCAL
 from accelbench.config.specs import RunSpec
 from accelbench.packages import page_cache, python_environment, user_python
-from accelbench.packages.devices import accelerators_of
+from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.sample import Sample
@@ -97,7 +97,7 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     spec.accelerators_used = ()
     vms, target, scale = clients(spec), Target(spec), spec.config.software.scale
     if not scale:
-        has_accelerator = accelerators_of(vms[0])
+        has_accelerator = kind_of(vms[0])
         scale = _scale_with_accelerator(spec.options) if has_accelerator else "mini"
     planned = plan.make(spec.options, scale)
     refusals.check(planned, len(vms))

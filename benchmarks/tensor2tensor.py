@@ -61,7 +61,9 @@ class Options(fixed_length.Options):
     eval_steps: int | None = option(
         None, "Evaluates on only so many times 64 pairs. Default: on all.", minimum=1
     )
-    batch_size: int | None = option(None, "Global, in pairs. Default: 64 a device.", minimum=1)
+    batch_size: int | None = option(
+        None, "Global, in pairs. Default: 64 a device at full scale.", minimum=1
+    )
 
 
 def ExpectedMinutes(config: RunSpec) -> float:

@@ -9,7 +9,7 @@ from accelbench.config.pkb_names import IGNORED_FLAGS, OLD_FLAG_NAMES, REFUSED_F
 from accelbench.metrics.__main__ import page as metrics_page
 from tests.driver import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # The options of other programs, and of the pages' own examples.

@@ -11,7 +11,7 @@ from itertools import groupby
 from accelbench import errors, providers
 from accelbench.config.settings import LOCAL, STATIC
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.packages import nccl_settings, peer_ssh, scratch_disks
+from accelbench.packages import nccl_settings, nvidia_driver, peer_ssh, scratch_disks
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import Machine, Order, Slot
 from accelbench.remote.vm import Disk, Vm
@@ -165,6 +165,7 @@ class Fleet:
             _log.debug("%s is %s, running %s.", vm.name, vm.transport.route, vm.system.os_info)
             if vm.is_rented:
                 self._provisioner.confirm_deadline(order, slot, vm, is_cancelled)
+                nvidia_driver.keep_as_it_is(vm)
                 nccl_settings.apply(vm)
             for devices, mount_point, is_full in machine.mounts:
                 if is_full:
