@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import zipfile
 from importlib import metadata
 
@@ -39,6 +40,25 @@ for name, logits, labels in json.loads(sys.argv[2]):
     loss = baseline.loss(logits, torch.tensor(labels)).item()
     print(json.dumps([list(baseline.inputs.shape[1:]), weights, counter.get_total_flops(), loss]))
 """
+_LAYOUT_AND_PRECISION = """
+import sys, torch
+sys.path.append(sys.argv[1])
+from tests.perf.gpu import baselines
+layout, seen = torch.channels_last_3d, set()
+is_last = lambda x: x.is_contiguous(memory_format=layout)
+unet = baselines.UNet3D((8, 16)).to(memory_format=layout)
+transformer = baselines.Transformer(1, 16, 16, 2)
+for each in unet.modules():
+    if isinstance(each, torch.nn.Conv3d):
+        each.register_forward_pre_hook(lambda _, x: seen.add(is_last(x[0])))
+transformer.decoder[0].register_forward_hook(lambda _, x, y: seen.add(y.dtype))
+with torch.autocast("cpu", torch.bfloat16):
+    unet(torch.randn(2, 8, 8, 8, 1))
+    transformer(torch.ones(1, 2, 64, dtype=torch.long))
+assert seen == {True, torch.bfloat16}, seen
+volumes = torch.randn(2, 3, 4, 4, 4)
+torch.testing.assert_close(baselines.InstanceNorm(3)(volumes), torch.nn.InstanceNorm3d(3)(volumes))
+"""
 # In the real controller, nothing can be imported but the standard library and what is listed.
 _ONLY_WHAT_IS_LISTED = """
 import sys
@@ -55,7 +75,7 @@ def smi(pkb, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_baselines_have_our_inputs_weights_products_and_losses():
+def test_the_baselines_have_our_inputs_weights_products_losses_and_layout():
     names = {"resnet50": "mlperf_resnet", "unet3d": "mlperf_unet3d"}
     names["transformer_base"] = "transformer"
     rng, given, expected = np.random.default_rng(0), [], []
@@ -73,7 +93,7 @@ def test_the_baselines_have_our_inputs_weights_products_and_losses():
         weights = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
         loss = pytest.approx(float(task.loss(logits, labels)), rel=1e-5)
         expected.append([list(example.shape), weights, trainer._flops(jaxpr.jaxpr), loss])
-    said = peers.run(_COUNT, ROOT, json.dumps(given))
+    said = peers.run(_COUNT + _LAYOUT_AND_PRECISION, ROOT, json.dumps(given))
     assert list(map(json.loads, said.splitlines())) == expected
 
 
@@ -92,7 +112,8 @@ def test_a_pair_is_reported_after_another_model_has_failed(pkb, smi, monkeypatch
         "PYTHONPATH", f"{pkb.folder}/hook:{sysconfig.get_path('purelib')}:{with_torch}"
     )
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Compiling for a CPU takes minutes.
-    models = {"bad": Model(["--benchmarks=mlperf", "--mlperf_benchmark=absent"], ""), "tiny": TINY}
+    models = {"bad": Model(["--benchmarks=mlperf", "--mlperf_benchmark=absent"], TINY.baseline)}
+    models["tiny"] = TINY
     results = pkb.folder / "results"
 
     assert not compare(models, "cpu", 1000, results, pkb.folder / "scratch")
@@ -100,7 +121,10 @@ def test_a_pair_is_reported_after_another_model_has_failed(pkb, smi, monkeypatch
     report = (results / "report.txt").read_text()
     assert re.search(r"bad FAILED: bad-jax ended with status 1:\n.*'absent'", report)
     [ours] = re.findall(r"tiny +JAX +2 +([\d.]+) +- +\d+ s", report)
-    theirs = json.loads((results / "tiny-pytorch.json").read_text())["throughput"]
+    assert re.search(r"bad +PyTorch +1 ", report)
+    assert sorted(os.listdir(results)) == ["details.tar.gz", "nvidia-smi.json", "report.txt"]
+    with tarfile.open(results / "details.tar.gz") as details:
+        theirs = json.load(details.extractfile("details/tiny-pytorch.json"))["throughput"]
     [(ratio, verdict)] = re.findall(r"PyTorch +2 .* ([\d.]+) x +goal of 1.1 (\w+)", report)
     assert float(ratio) == pytest.approx(float(ours) / theirs, rel=0.1, abs=0.01)
     assert verdict == ("met" if float(ratio) >= 1.1 else "MISSED") or float(ratio) == 1.1
@@ -109,7 +133,7 @@ def test_a_pair_is_reported_after_another_model_has_failed(pkb, smi, monkeypatch
 def test_a_run_is_stopped_when_its_time_is_up(pkb, smi):
     models = {"endless": Model(pkb.module("def Run(spec): time.sleep(600)"), "")}
     assert not compare(models, "cpu", 1, pkb.folder, pkb.folder / "scratch")
-    assert "endless-jax was stopped after 1 s" in (pkb.folder / "report.txt").read_text()
+    assert "endless-jax was stopped after 1 s.\n" in (pkb.folder / "report.txt").read_text()
 
 
 def test_the_answer_to_each_query_is_kept(tmp_path, smi):

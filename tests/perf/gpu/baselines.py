@@ -86,11 +86,25 @@ def resnet50(batch):
     return Baseline(model, images, torch.randint(1000, (batch,)), loss, Lars)
 
 
+class InstanceNorm(nn.Module):
+    """PyTorch's own moves the channels to the front, and the next convolution moves them back."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.scale, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, volumes):
+        x = volumes.permute(0, 2, 3, 4, 1).float()
+        variance, mean = torch.var_mean(x, (1, 2, 3), correction=0, keepdim=True)
+        x = (x - mean) * ((variance + 1e-5).rsqrt() * self.scale) + self.bias
+        return x.to(volumes.dtype).contiguous().permute(0, 4, 1, 2, 3)
+
+
 def _stage(inputs, width, stride):
     layers = []
     for channels, step in ((inputs, stride), (width, 1)):
         conv = nn.Conv3d(channels, width, 3, step, 1, bias=False)
-        layers += [conv, nn.InstanceNorm3d(width, affine=True), nn.ReLU()]
+        layers += [conv, InstanceNorm(width), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
@@ -175,8 +189,11 @@ class Transformer(nn.Module):
         self.register_buffer("positions", torch.hstack([angles.sin(), angles.cos()]))
 
     def _embed(self, tokens):
-        x = self.embedding(tokens)
-        return self.drop(x * x.shape[-1] ** 0.5 + self.positions)
+        """Autocast would leave this, and so every sum after it, in float32. Ours does not."""
+        x, device = self.embedding(tokens), tokens.device.type
+        x = x * x.shape[-1] ** 0.5 + self.positions
+        is_mixed = device != "meta" and torch.is_autocast_enabled(device)
+        return self.drop(x.to(torch.get_autocast_dtype(device)) if is_mixed else x)
 
     def forward(self, pairs):
         source, target = pairs.unbind(1)

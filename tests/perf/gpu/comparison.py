@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,14 +22,16 @@ class Model(NamedTuple):
     flags: list[str]
     baseline: str
     """Its name in baselines.py."""
+    least_batch: int = 1
+    """For PyTorch, if our side gave none."""
 
 
 # 40 steps, of which both sides time the last 30. The Transformer's are too quick to need cutting.
 _MLPERF = ["--benchmarks=mlperf", "--mlperf_steps=10", "--mlperf_max_epochs=4"]
 MODELS = {
-    "resnet": Model([*_MLPERF, "--mlperf_benchmark=resnet"], "resnet50"),
-    "unet3d": Model([*_MLPERF, "--mlperf_benchmark=unet3d"], "unet3d"),
-    "tensor2tensor": Model(["--benchmarks=tensor2tensor"], "transformer_base"),
+    "resnet": Model([*_MLPERF, "--mlperf_benchmark=resnet"], "resnet50", 128),
+    "unet3d": Model([*_MLPERF, "--mlperf_benchmark=unet3d"], "unet3d", 2),
+    "tensor2tensor": Model(["--benchmarks=tensor2tensor"], "transformer_base", 64),
 }
 _HEADER = ("MODEL", "", "BATCH", "SAMPLES/S", "FLOP USE", "COMPILING", "PEAK MEMORY", "RATIO", "")
 _STOP_SECONDS = 10
@@ -40,31 +43,61 @@ class Failed(Exception):
 
 def compare(models, platform, seconds, results, scratch):
     """Returns whether every model was measured on both sides."""
-    results.mkdir(parents=True, exist_ok=True)
+    details = scratch / "details"
+    for folder in (results, details):
+        folder.mkdir(parents=True, exist_ok=True)
     smi = SmiLog(scratch / "bin")
-    runner = _Runner(results, _variables(scratch, smi), seconds)
-    rows, notes, is_complete = [_HEADER], [], True
+    runner, report = _Runner(details, _variables(scratch, smi), seconds, models), _Report()
     try:
         for position, (name, model) in enumerate(models.items()):
             runner.runs_left = 2 * (len(models) - position)
-            try:
-                ours, labels = _ours(runner, name, model, platform)
-                rows.append(_row(name, "JAX", ours))
-                theirs = _theirs(runner, name, model, ours, labels)
-                rows.append(_row("", "PyTorch", theirs, ours["throughput"] / theirs["throughput"]))
-                notes.append(
-                    f"On {labels['device_kind']} in {labels['precision']}, with JAX "
-                    f"{labels['jax_version']} and PyTorch {theirs['version']}."
-                )
-            except Failed as failure:
-                notes.append(f"{name} FAILED: {failure}")
-                is_complete = False
+            _measure(runner, name, model, platform, report)
     finally:  # Ctrl-C keeps the figures that were taken before it.
-        report = "\n".join([table(rows), "", *dict.fromkeys(notes), ""])
-        (results / "report.txt").write_text(report)
+        (results / "report.txt").write_text(str(report))
         print(f"{report}The logs and nvidia-smi's answers are in {results}.", flush=True)
+        shutil.make_archive(results / "details", "gztar", scratch, details.name)
         smi.write(results / "nvidia-smi.json")
-    return is_complete
+    return report.is_complete
+
+
+class _Report:
+    def __init__(self):
+        self.rows, self.notes, self.is_complete = [_HEADER], [], True
+
+    @contextlib.contextmanager
+    def noting_failure(self, name):
+        try:
+            yield
+        except Failed as failure:
+            self.notes.append(f"{name} FAILED: {failure}")
+            self.is_complete = False
+
+    def __str__(self):
+        return "\n".join([table(self.rows), "", *dict.fromkeys(self.notes), ""])
+
+
+def _measure(runner, name, model, platform, report):
+    """PyTorch runs even if our side failed, so that one visit to a GPU shows the faults of both."""
+    ours = None
+    with report.noting_failure(name):
+        ours, labels = _ours(runner, name, model, platform)
+        report.rows.append(_row(name, "JAX", ours))
+    with report.noting_failure(name):
+        if not ours:
+            alone = _theirs(runner, name, model, model.least_batch, "bfloat16", platform)
+            report.rows.append(_row(name, "PyTorch", alone))
+            return
+        theirs = _theirs(runner, name, model, ours["batch"], labels["precision"], platform)
+        if len(counts := {int(side["parameter_count"]) for side in (ours, theirs)}) > 1:
+            raise Failed(f"the models differ: they have {min(counts)} and {max(counts)} weights.")
+        ratio = ours["throughput"] / theirs["throughput"]
+        if use := ours.get("model_flop_utilization"):  # The same products, on the same GPU.
+            theirs["model_flop_utilization"] = use / ratio
+        report.rows.append(_row("", "PyTorch", theirs, ratio))
+        report.notes.append(
+            f"On {labels['device_kind']} in {labels['precision']}, with JAX "
+            f"{labels['jax_version']} and PyTorch {theirs['version']}."
+        )
 
 
 def _variables(scratch, smi):
@@ -81,7 +114,6 @@ def _variables(scratch, smi):
 
 def _ours(runner, name, model, platform):
     path = runner.results / f"{name}-samples.json"
-    path.unlink(missing_ok=True)
     flags = ["--cloud=Local", "--scale=short", f"--workload_python={sys.executable}"]
     flags += [f"--temp_dir={runner.results}", f"--json_path={path}", "--gpu_health_check=warn"]
     runner.run(f"{name}-jax", "accelbench", *flags, *model.flags)
@@ -93,17 +125,11 @@ def _ours(runner, name, model, platform):
     return figures | {"batch": int(labels["train_batch_size"])}, labels
 
 
-def _theirs(runner, name, model, ours, labels):
+def _theirs(runner, name, model, batch, precision, platform):
     path = runner.results / f"{name}-pytorch.json"
-    device = "cuda" if labels["device_platform"] == "gpu" else "cpu"
-    arguments = [model.baseline, ours["batch"], labels["precision"], device, path]
+    arguments = [model.baseline, batch, precision, "cuda" if platform == "gpu" else "cpu", path]
     runner.run(f"{name}-pytorch", "tests.perf.gpu.pytorch_run", *arguments)
-    theirs = json.loads(path.read_text())
-    if len(counts := {int(side["parameter_count"]) for side in (ours, theirs)}) > 1:
-        raise Failed(f"the two models differ: they have {min(counts)} and {max(counts)} weights.")
-    if use := ours.get("model_flop_utilization"):  # The same products, on the same GPU.
-        theirs["model_flop_utilization"] = use * theirs["throughput"] / ours["throughput"]
-    return theirs
+    return json.loads(path.read_text())
 
 
 def _row(name, side, figures, ratio=None):
@@ -122,15 +148,17 @@ def _row(name, side, figures, ratio=None):
 class _Runner:
     """Runs modules one at a time. None may take over twice its share of the time that is left."""
 
-    def __init__(self, results, variables, seconds):
-        self.results, self.runs_left = results, 1
+    def __init__(self, results, variables, seconds, models):
+        self.results, self.runs_left, self._models = results, 1, models
         self._variables, self._deadline = variables, time.monotonic() + seconds
 
     def run(self, name, module, *arguments):
         limit = (self._deadline - time.monotonic()) * min(2 / self.runs_left, 1)
         self.runs_left -= 1
+        model = name.rpartition("-")[0]
+        advice = f" MODELS={model} gives it all the time." if len(self._models) > 1 else ""
         if limit <= 0:
-            raise Failed(f"no time was left for {name}. Measure it alone, with MODELS=.")
+            raise Failed(f"no time was left for {name}.{advice}")
         print(f"Measuring {name}, for at most {limit:.0f} s ...", file=sys.stderr, flush=True)
         path = self.results / f"{name}.log"
         with path.open("w") as log:
@@ -146,9 +174,7 @@ class _Runner:
         try:
             status = process.wait(limit)
         except subprocess.TimeoutExpired:
-            raise Failed(
-                f"{name} was stopped after {limit:.0f} s. Measure it alone, with MODELS=."
-            ) from None
+            raise Failed(f"{name} was stopped after {limit:.0f} s.{advice}") from None
         finally:
             _stop(process)
         if status:

@@ -43,7 +43,10 @@ def measure(name, batch, precision, device):
         return time.perf_counter() - started
 
     warm_up, timed = _STEPS[device]
-    first_step, _, seconds = map(seconds_for, (1, warm_up, timed))
+    first_step, _ = map(seconds_for, (1, warm_up))
+    if device == "cuda":  # Trying the algorithms took workspaces that no step needs.
+        torch.cuda.reset_peak_memory_stats()
+    seconds = seconds_for(timed)
     return {
         "batch": len(inputs),
         "throughput": batch * timed / seconds,
