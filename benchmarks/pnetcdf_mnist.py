@@ -14,6 +14,7 @@ from accelbench.benchmarks.pnetcdf.options import Options
 from accelbench.benchmarks.training.estimates import SETUP_MINUTES
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.implementation import not_comparable
+from accelbench.benchmarks.training.performance import MOST_INPUT_WAIT
 from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import RunSpec
 from accelbench.findings import Finding
@@ -183,6 +184,8 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     )
     result = log.parse(said, ranks=options.ranks, epochs=epochs)
     spec.run_labels |= result.facts | {"train_epochs": epochs}
+    if spec.device != "cpu":
+        spec.run_labels["input_bound"] = result.input_wait > MOST_INPUT_WAIT
     if model:
         spec.vms[0].PullFile(kept := spec.output_folder / model.rpartition("/")[2], model)
         _log.info("The model is in %s.", kept)

@@ -4,6 +4,8 @@ Up to H200 the switches are on the PCI bus. From B200 on they are reached throug
 bridges. A guest that sees neither has its fabric managed from outside, and can only wait for it.
 """
 
+import itertools
+import logging
 import time
 from collections.abc import Sequence
 
@@ -15,6 +17,7 @@ NVIDIA, _MELLANOX = 0x10DE, 0x15B3
 _NVSWITCH_CLASS = 0x0680
 _SERVICE = "nvidia-fabricmanager"
 _JOINING = ("Not Started", "In Progress")
+_log = logging.getLogger(__name__)
 _JOINING_SECONDS = 300
 # The bridges differ from network cards only in their product data, which root alone may read.
 _HAS_BRIDGES = """
@@ -47,13 +50,15 @@ def start(vm: Vm, driver: str) -> None:
         vm.RemoteCommand(vm.as_root(["systemctl", action, _SERVICE]))
 
 
-def wait(vm: Vm, indexes: Sequence[str]) -> list[str]:
+def wait(vm: Vm, indexes: Sequence[str], *, is_patient: bool = True) -> list[str]:
     """Returns what is wrong with those GPUs' fabric once they have had time to join it."""
-    deadline = time.monotonic() + _JOINING_SECONDS
-    while True:
+    deadline = time.monotonic() + (_JOINING_SECONDS if is_patient else 0)
+    for look in itertools.count():
         rows = [row for row in _states(vm) if row[0] in indexes]
         if time.monotonic() >= deadline or not any(state in _JOINING for _, state, _ in rows):
             break
+        if not look:
+            _log.info("Waiting for the GPUs of %s to join their NVLink fabric.", vm.name)
         time.sleep(1)
     problems = []
     for index, state, status in rows:

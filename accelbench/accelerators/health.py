@@ -30,9 +30,9 @@ def problems(vm: Vm, expected: int | None, used: Sequence[str] | None) -> list[s
     return found + users
 
 
-def fabric_problems(vm: Vm, used: Sequence[str] | None) -> list[str]:
-    """Waits for the GPUs that are still joining their NVLink fabric."""
-    return nvlink_fabric.wait(vm, [str(gpu["index"]) for gpu in gpus.ours(vm, [], used)])
+def fabric_problems(vm: Vm, used: Sequence[str] | None, *, is_patient: bool) -> list[str]:
+    indexes = [str(gpu["index"]) for gpu in gpus.ours(vm, [], used)]
+    return nvlink_fabric.wait(vm, indexes, is_patient=is_patient)
 
 
 def _users(vm: Vm, chosen: Sequence[smi.Row]) -> list[str]:

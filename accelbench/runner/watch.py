@@ -83,8 +83,9 @@ class Watch:
         )
         used, strictness = self._spec.accelerators_used, self._strictness
         try:
-            if found := health.fabric_problems(vm, used):  # No benchmark's own doing.
-                strictness = self._flags.health_check or "fail"
+            for_fabric = self._flags.health_check or "fail"  # It is no benchmark's own doing.
+            if found := health.fabric_problems(vm, used, is_patient=for_fabric == "fail"):
+                strictness = for_fabric
             found += health.problems(vm, expected, used)
         except errors.Setup.InvalidSetupError as error:
             found = [str(error)]

@@ -31,6 +31,12 @@ class Log(NamedTuple):
         """After the last epoch, in percent."""
         return _accuracy(self.epochs[-1])
 
+    @property
+    def input_wait(self) -> float:
+        """The share of the training time that went to reading."""
+        read, whole = (sum(e[key] for e in self.epochs) for key in ("read_seconds", "seconds"))
+        return float(read / whole)
+
     def samples(self) -> Iterator[Sample]:
         for index, epoch in enumerate(self.epochs):
             labels = {"index": index, "epoch": epoch["epoch"]}

@@ -30,7 +30,8 @@ PEAK_TFLOPS = {
 }
 """The makers' dense bfloat16 figures, for one device as JAX names and counts them."""
 
-_INPUT_BOUND = 0.05
+MOST_INPUT_WAIT = 0.05
+"""A run whose devices wait for more of the time is bound by its input."""
 
 
 def peak_flops(device_kind: str, precision: str) -> float | None:
@@ -45,7 +46,7 @@ def samples(spec: BenchmarkSpec[Any], report: Report) -> Iterator[Sample]:
     if not (event := report.run.first("performance")):
         return
     facts = event.metadata
-    spec.run_labels["input_bound"] = is_bound = facts["input_wait"] > _INPUT_BOUND
+    spec.run_labels["input_bound"] = is_bound = facts["input_wait"] > MOST_INPUT_WAIT
     if is_bound:
         _log.warning(
             "The run is bound by its input: the devices waited for %.0f%% of the time, with %d "

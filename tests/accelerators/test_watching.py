@@ -122,6 +122,13 @@ def test_a_fabric_that_did_not_come_up_stops_any_benchmark(pkb, host, flags):
     assert not host.path("/tmp/during").exists()
 
 
+def test_a_run_that_only_warns_does_not_wait_for_the_fabric(pkb, host, flags):
+    gpu_machine.set_gpus(host, {"1": {"fabric.state": "In Progress"}})
+    said = pkb(*flags, "--gpu_health_check=warn").stderr
+    assert "NVLink fabric" in said
+    assert "Waiting" not in said
+
+
 def test_settings_are_put_back_after_a_failure(pkb, host, flags):
     gpu_machine.set_gpus(host, {"all": {"power.limit": "650.00 W"}})
     host.path("/tmp/fail").touch()

@@ -114,6 +114,10 @@ def test_every_example_is_taken_once_and_every_rank_takes_every_step(count, batc
         assert max(sizes) - min(sizes) <= 1
 
 
+def test_the_share_of_the_time_that_went_to_reading():
+    assert log.Log({}, [EPOCH, EPOCH | {"read_seconds": 0.75}]).input_wait == 0.25
+
+
 def test_a_log_gives_samples_whatever_mpi_prints_in_between():
     text = "\n".join([json.dumps(START), "[17] UCX  WARN no device", "3", json.dumps(EPOCH)])
     result = log.parse(text, ranks=2, epochs=1)

@@ -26,6 +26,8 @@ _CONTEXT = re.compile(
     r"|provisioning_model|^(warning|throttled|unevenly_loaded|input_bound|slurm_nodes)$",
     re.IGNORECASE,
 )
+BATCH = "train_batch_size"
+"""Our default follows the device's memory, so it can change with no option changing."""
 _PASSING = re.compile(
     r"(^|_)(run_(number|iteration|processes)|iteration|index|step|epoch(_num)?|seed|final|elapsed_\w+"
     r"|(vm_|host_?)names?|host|ip(_address)?|id|uuid|uri|url|pid|timestamp|date|model_dir|project"
@@ -106,7 +108,7 @@ def _is_steady(key: str) -> bool:
 
 @lru_cache(1 << 14)
 def _is_context(key: str) -> bool:
-    return bool(_CONTEXT.search(key))
+    return key == BATCH or bool(_CONTEXT.search(key))
 
 
 @lru_cache(1 << 14)

@@ -63,7 +63,9 @@ def collect(history: History, ignoring: Collection[str]) -> list[Latest]:
 
 
 def describe(history: History, chosen: Sequence[Run], ignoring: Collection[str]) -> list[Latest]:
-    named = names.for_rivals([names.Subject(run.test, _setup(run, ignoring)) for run in chosen])
+    named = names.for_rivals(
+        [names.Subject(run.test, _setup(run, ignoring) | _batch(run)) for run in chosen]
+    )
     for index, run in enumerate(chosen):
         if run.labels.get("provisioning_model") == "SPOT":  # Its cost is of another kind.
             named[index] = named[index]._replace(machine=f"{named[index].machine} (spot)")
@@ -110,6 +112,10 @@ def _choose(history: History, ignoring: Collection[str]) -> Sequence[Run]:
         elif run.status != "SKIPPED" and run.time > newest.time - _DAY:
             chosen[run.id, run.test] = run
     return list(chosen.values())[:MOST]
+
+
+def _batch(run: Run) -> dict[str, str]:
+    return {key: value for key, value in run.labels.items() if key == rules.BATCH}
 
 
 def _setup(run: Run, ignoring: Collection[str]) -> dict[str, str]:

@@ -8,6 +8,7 @@ import pytest
 
 from accelbench.cli.compare import compare
 from accelbench.results.history.store import History
+from accelbench.results.records import to_labels
 from tests.lab.replay import planned
 from tests.results.history.made import START, sample
 from tests.results.report import fleet
@@ -93,3 +94,18 @@ def test_a_swept_variable_has_a_row_for_each_value_and_other_sizes_rank_apart(re
         ("operation=all_reduce maxbytes=256M", "NCCL_ALGO=Tree"),
     ]
     assert found[2][0] == "nccl, operation=all_reduce maxbytes=1G, bus bandwidth"
+
+
+def test_a_batch_that_changed_by_itself_is_named(replay, history):
+    for run, batch, speed in (("race1-a", "128", 2500), ("race2-b", "512", 3000)):
+        labels = {"scale": "short", "series_keys": "scale", "main_metric": "True"}
+        labels |= {"machine_type": "h100", "train_batch_size": batch}
+        record = {"test": "mlperf", "metric": "speed", "unit": "samples/sec", "value": speed}
+        record |= {"run_uri": run, "sample_uri": run, "timestamp": START}
+        history.add([record | {"labels": to_labels(labels)}])
+    assert (
+        "train_batch_size from 128 to 512"
+        in compare(["race1", "race2"], replace(replay.flags, format="text"))[0]
+    )
+    document = compare(["race1", "race2"], replace(replay.flags, format="json"))[0]
+    assert json.loads(document)["ranking"][0]["machine"] == "h100 · train_batch_size=512"
