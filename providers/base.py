@@ -173,7 +173,7 @@ class Quota(NamedTuple):
     amount: float
     location: str
     """A region, a zone, or `global`."""
-    other_names: tuple[str, ...] = ()
+    fallback: str | None = None
     """What counts in its place, in an account that does not have it."""
 
     @staticmethod
@@ -298,8 +298,8 @@ class Cloud(Allocator):
         """The machine first."""
 
     @abstractmethod
-    def sells(self, section: str, item: str) -> bool:
-        """Whether a line of a price table names something that it is known to have."""
+    def price_line(self, section: str, name: str) -> str | None:
+        """What a price table calls that machine, disk or region. None if we know of no such."""
 
     @abstractmethod
     def room_for_data(self, run: RunSpec, spec: MachineSpec) -> Room: ...

@@ -35,9 +35,11 @@ def resolve(request: Request, run_uri: str) -> list[RunSpec]:
 def plan(request: Request, run_uri: str, *, asks_benchmarks: bool = True) -> list[RunSpec]:
     """The runs, checked as far as they can be without a network."""
     runs = resolve(request, run_uri)
+    # What it takes to make machines and run on them must not stand in the way of giving them back.
+    if stages.parse(request.invocation.run_stage)[0] in stages.GIVING_BACK:
+        return runs
     preflight.validate(runs)
-    # What a benchmark needs in order to run must not stand in the way of giving machines back.
-    if asks_benchmarks and stages.parse(request.invocation.run_stage)[0] not in stages.GIVING_BACK:
+    if asks_benchmarks:
         for each in runs:
             request.catalog[each.name].check(each)
     return runs
@@ -56,10 +58,12 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
     egress, provisions = {}, stages.Stage.PROVISION in stages.parse(flags.run_stage)
     if provisions and not flags.dry_run:
         egress = data_checks.survey(runs, request.catalog, flags)
-    allowances = budget.allowances(runs, request.catalog, flags, folder.run_uri, egress)
-    requests = preflight.rehearse(runs, allowances, folder.run_uri)
-    if provisions:
+    if provisions or flags.dry_run:
+        allowances = budget.allowances(runs, request.catalog, flags, folder.run_uri, egress)
+        requests = preflight.rehearse(runs, allowances, folder.run_uri)
         preflight.require_deadlines(runs, requests)
+    else:
+        allowances = budget.for_held_machines(runs, request.catalog)
     if flags.dry_run:
         plans = [
             Plan(each, allowances[each.uid], requests[each.uid], request.catalog[each.name])

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,7 @@ from accelbench.config.options import build
 from accelbench.config.settings import Machines, Ssh
 from accelbench.config.specs import RunSpec
 from accelbench.findings import Finding
+from accelbench.runner import budget, preflight
 from accelbench.runner import sweep as sweeper
 from accelbench.runner.catalog import Benchmark
 
@@ -32,6 +34,7 @@ def doctor(request: Request) -> tuple[str, int]:
     )
     for each in runs:
         findings |= dict.fromkeys(_examine(request.catalog[each.name], each))
+    findings |= dict.fromkeys(_examine_plan(request, runs))
     status = int(any(finding.is_fine is False for finding in findings))
     if request.invocation.format == "json":
         return reports.as_json(
@@ -51,6 +54,18 @@ def _examine(benchmark: Benchmark, each: RunSpec) -> list[Finding]:
         benchmark.check(each)
         findings += [Finding("caveat", None, caveat) for caveat in benchmark.caveats(each)]
     return findings
+
+
+def _examine_plan(request: Request, runs: list[RunSpec]) -> Iterator[Finding]:
+    """Prices, the cap and the requests, as a dry run checks them."""
+    try:
+        allowances = budget.allowances(runs, request.catalog, request.invocation, "doctor", {})
+        preflight.rehearse(runs, allowances, "doctor")
+    except errors.BadInput as error:
+        # A night deals its budget out as it goes, and leaves out what does not fit.
+        is_nightly = "deadline_minutes" in request.planner.flags
+        is_fine = None if is_nightly and isinstance(error, budget.DoesNotFit) else False
+        yield Finding("plan", is_fine, str(error))
 
 
 def sweep(request: Request) -> tuple[str, int]:

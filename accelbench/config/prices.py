@@ -1,6 +1,5 @@
 """The price table: configs/prices.yaml, with the user's own prices laid over it."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,6 @@ _MODELS = ("on_demand", "spot", "flex_start")
 _SECTIONS = ("hourly", "monthly", "egress")
 _PRICE = Option(name="price", kind=float, minimum=0, is_optional=False)
 _MARKUP = Option(name="markup_elsewhere", kind=float, minimum=1)
-_REGION = re.compile(r"[a-z]+(-gov)?-(?=[a-z])(north|south)?(east|west|central)?-?\d+")
 
 
 class Price(NamedTuple):
@@ -31,8 +29,11 @@ class Price(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """A name that a file uses, which the cloud should know."""
+
     cloud: str
     section: str
+    """Or `region`."""
     item: str
     node: Node
 
@@ -97,15 +98,18 @@ def _read(path: Path) -> dict[str, _List]:
 def _list(cloud: str, node: Node, path: Path) -> _List:
     node.allow_keys(("date", "region", "markup_elsewhere", *_SECTIONS))
     named = node.child("region")
-    regions = named.value if isinstance(named.value, list | tuple) else filter(None, [named.value])
+    listed = named.value if isinstance(named.value, list | tuple) else [named.value]
+    regions = tuple(str(each) for each in listed if each)
     prices: dict[tuple[str, str], float] = {}
-    entries = []
+    entries = [Entry(cloud, "region", region, named) for region in regions]
     for section in _SECTIONS:
         for key, entry in node.child(section).entries():
             item, has_region, region = key.partition("@")
-            if has_region:
-                _region(region, entry)
+            if has_region and section == "egress":
+                raise entry.invalid("a price of egress holds for every region.")
             entries.append(Entry(cloud, section, item, entry))
+            if has_region:
+                entries.append(Entry(cloud, "region", region, entry))
             if section == "hourly":
                 entry.allow_keys(_MODELS)
                 prices |= {(key, model): _PRICE.read(price) for model, price in entry.entries()}
@@ -113,14 +117,8 @@ def _list(cloud: str, node: Node, path: Path) -> _List:
                 prices[key, section] = _PRICE.read(entry)
     return _List(
         date=str(node.child("date").value or f"{path.name}, undated"),
-        regions=tuple(_region(str(each), named) for each in regions),
+        regions=regions,
         markup=_MARKUP.read(node.child("markup_elsewhere")),
         prices=prices,
         entries=tuple(entries),
     )
-
-
-def _region(name: str, node: Node) -> str:
-    if not _REGION.fullmatch(name):
-        raise node.invalid(f"'{name}' is not a region. One looks like us-central1 or us-east-1.")
-    return name

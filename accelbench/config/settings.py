@@ -29,6 +29,11 @@ _RETRIED = tuple(str(each) for each in Substatus if each not in _NEVER_RETRIED)
 LONGEST_RUN_MINUTES = 120 * 24 * 60
 
 
+def _check_named(program: str) -> None:
+    if not program.strip():  # As from a variable that is not set.
+        raise ValueError("is empty.")
+
+
 def _check_version(version: str) -> None:
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)*", version):
         raise ValueError(f"expected a version such as 580, got '{version}'.")
@@ -130,7 +135,9 @@ class Software:
         "python:3.12-slim-bookworm", "What the workload's image is built on."
     )
     workload_python: str | None = option(
-        None, "A Python on the machines that runs the workload as it is. Nothing is installed."
+        None,
+        "A Python on the machines that runs the workload as it is. Nothing is installed.",
+        check=_check_named,
     )
     workload_wheels: str | None = option(
         None, "A folder of wheels on this machine, for machines that reach no package index."

@@ -108,6 +108,8 @@ class OrderedGpus:
     """What a TPU has in their place, on all of its workers, as JAX counts them."""
     share: float = 1
     """Less, if the machine has only a part of one GPU."""
+    other: str = ""
+    """The accelerator that it has, if that is neither NVIDIA's nor a TPU."""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,9 @@ class Allowance:
             return None
         firsts = (next(iter(zones.values())) for zones in self.rates.values())
         hourly = math.fsum(rate.usd or rate.most_usd or 0 for rate in firsts)
-        return hourly * (self.expected_minutes or 0) / 60 + self.egress_usd
+        return (
+            hourly * min(60 * (self.expected_minutes or 0), self.seconds) / 3600 + self.egress_usd
+        )
 
     @property
     def max_cost_usd(self) -> float | None:
@@ -104,9 +106,8 @@ def allowances(
     prices = rates.load_prices(flags.price_file, runs) if rents or flags.price_file else None
     wanted, least = {}, {}
     for run in runs:
-        expected = benchmarks[run.name].expected_minutes(run)
-        delays = sum(group.provision_delay_seconds for group in run.vm_groups.values())
-        allowance = _timed(run, expected and expected + delays / 60, is_whole=is_whole)
+        allowance = _timed(run, benchmarks[run.name], is_whole=is_whole)
+        _check_time(run, allowance)
         if prices and (table := rates.of_machines(run, names[run.uid], prices)):
             moving = _egress_usd(prices, egress.get(run.uid, ()))
             seconds = math.ceil(allowance.seconds)
@@ -116,18 +117,39 @@ def allowances(
     return _capped(wanted, least, flags.max_cost_usd) if flags.max_cost_usd else wanted
 
 
-def _timed(run: RunSpec, expected: float | None, *, is_whole: bool) -> Allowance:
-    flags = run.lifecycle
+def for_held_machines(
+    runs: Sequence[RunSpec], benchmarks: Mapping[str, Benchmark]
+) -> dict[str, Allowance]:
+    """For a later stage. Prices and a cloud's deadline were settled when they were made."""
+    return {run.uid: _timed(run, benchmarks[run.name], is_whole=False) for run in runs}
+
+
+def _check_time(run: RunSpec, allowance: Allowance) -> None:
+    expected = allowance.expected_minutes or 0
+    if expected * 60 <= allowance.seconds or not allowance.is_enforced:
+        return
+    if not (given := run.lifecycle.timeout_minutes):
+        raise errors.Config.InvalidValue(
+            f"{run.label} is expected to take {expected / 1440:,.0f} days on these machines, and "
+            f"a deadline can be {LONGEST_RUN_MINUTES // 1440} days at most. Choose faster ones, "
+            "or give --timeout_minutes."
+        )
+    _log.warning(
+        "%s is expected to take %.0f minutes, and --timeout_minutes is %g.",
+        run.label,
+        expected,
+        given,
+    )
+
+
+def _timed(run: RunSpec, benchmark: Benchmark, *, is_whole: bool) -> Allowance:
+    flags, expected = run.lifecycle, benchmark.expected_minutes(run)
+    if expected:
+        expected += sum(group.provision_delay_seconds for group in run.vm_groups.values()) / 60
     is_enforced = any(machine.cloud in providers.ALLOCATORS for machine in run.machines)
     minutes = (expected or 0) * _HEADROOM
     if not (expected and is_enforced and is_whole):  # Between stages, the user sets the pace.
         minutes = max(minutes, _DEFAULT_MINUTES + flags.run_stage_time / 60)
-    if is_enforced and not flags.timeout_minutes and (expected or 0) > LONGEST_RUN_MINUTES:
-        raise errors.Config.InvalidValue(
-            f"{run.label} is expected to take {(expected or 0) / 1440:,.0f} days on these "
-            f"machines, and a deadline can be {LONGEST_RUN_MINUTES // 1440} days at most. Choose "
-            "faster ones, or give --timeout_minutes."
-        )
     return Allowance(
         seconds=(flags.timeout_minutes or min(minutes, LONGEST_RUN_MINUTES)) * 60,
         attempts=1 + flags.retries,

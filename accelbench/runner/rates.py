@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from accelbench import providers
-from accelbench.config.prices import Price, Prices
+from accelbench.config.prices import Entry, Price, Prices
 from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
 from accelbench.providers.base import Charge
@@ -27,23 +27,33 @@ class Rate(NamedTuple):
 def load_prices(user_file: str | None, runs: Sequence[RunSpec]) -> Prices:
     """Refuses a line of the user's that names nothing, as the shipped price would stand in."""
     prices = Prices(user_file)
-    for cloud, section, item, node in prices.own_entries():
-        if cloud not in providers.CLOUDS:
-            continue
-        shipped = prices.shipped_items(cloud, section)
-        is_known = item in shipped or providers.billing(cloud).sells(section, item)
-        if not (is_known or item in _charged_items(runs)):
-            raise node.invalid(f"{cloud} has no '{item}' that we know of.{suggest(item, shipped)}")
+    for entry in prices.own_entries():
+        if entry.cloud in providers.CLOUDS and (problem := _problem(entry, prices, runs)):
+            raise entry.node.invalid(problem)
     return prices
 
 
-def _charged_items(runs: Sequence[RunSpec]) -> Iterator[str]:
-    """These may be newer than our tables."""
+def _problem(entry: Entry, prices: Prices, runs: Sequence[RunSpec]) -> str | None:
+    name, section, item, _ = entry
+    cloud, shipped = providers.billing(name), prices.shipped_items(name, section)
+    line = item if item in shipped else cloud.price_line(section, item)
+    if line == item or item in _rented_names(runs):
+        return None
+    if line:
+        return f"{name} prices that by the line '{line}'."
+    if section == "region":
+        return f"'{item}' is not a region of {name}. One looks like {shipped[0]}."
+    return f"{name} has no '{item}' that we know of.{suggest(item, shipped)}"
+
+
+def _rented_names(runs: Sequence[RunSpec]) -> Iterator[str]:
+    """Of what they are charged for, and where. These may be newer than our tables."""
     for run in runs:
         for order in orders.billed_in(run):
+            cloud = providers.billing(order.cloud)
+            yield from map(cloud.region_of, orders.allowed_zones(order))
             for slot in order.slots:
-                charges = providers.billing(order.cloud).charges(run, slot.spec)
-                yield from (charge.item for charge in charges)
+                yield from (charge.item for charge in cloud.charges(run, slot.spec))
 
 
 def of_machines(run: RunSpec, names: Sequence[str], prices: Prices) -> dict[str, dict[str, Rate]]:

@@ -78,6 +78,8 @@ class Ours:
         config, options, model = self.config, self.options, self._model
         if len(config.machines) != 1 or config.tpu_groups:
             raise errors.Config.InvalidValue(f"{config.name} runs on one machine, with no TPU.")
+        if options.provider != "cpu":
+            ordered.refuse_other_accelerators(config)
         is_accuracy, is_own = options.mode == "accuracy", model is models.USERS_OWN
         refusals = {
             "--mlperf_inference_onnx is for performance only.": is_own and is_accuracy,

@@ -46,6 +46,8 @@ SETUP_MINUTES = 10
 _STAGING_BYTES_PER_MINUTE = 10e9
 _COMPILING_MINUTES = 4.5
 _SHORT_MINUTES_ON_AN_A100 = 0.5
+_LESS_WORK_ON_A_CPU = 25
+"""A short run has that many times fewer steps there."""
 MINI_MINUTES = 5
 
 
@@ -58,6 +60,8 @@ def short_minutes(run: RunSpec, length: float) -> float:
     """`length` is a multiple of the default. The batch grows with the devices, so only the
     slowest counts, and not their number."""
     speeds = [_speed_of_one(machine) for machine in run.machines if _devices(machine)]
+    if ordered.is_cpu_only(run):
+        speeds = [_speed(run) * _LESS_WORK_ON_A_CPU]
     return _COMPILING_MINUTES + length * _SHORT_MINUTES_ON_AN_A100 / min([1, *speeds])
 
 

@@ -49,6 +49,7 @@ class Job:
     def check(self, config: RunSpec) -> None:
         if not config.machines or len(config.tpu_groups) > 1:
             raise errors.Config.InvalidValue(f"{config.name} needs machines, or one TPU slice.")
+        ordered.refuse_other_accelerators(config)
         user_python.check(config, partial(self._needs_here, config))
         python_environment.check_wheels(config.software.workload_wheels)
         is_full = self.datasets(config) and config.software.scale != "mini"

@@ -1,5 +1,6 @@
 """How many devices a run will have, as far as its config tells before any machine exists."""
 
+from accelbench import errors
 from accelbench.config.settings import SLURM
 from accelbench.config.specs import MachineSpec, RunSpec
 
@@ -24,3 +25,12 @@ def tpu_devices_in_all(run: RunSpec) -> int:
 def is_cpu_only(run: RunSpec) -> bool:
     """False too if only the machines can tell."""
     return all(gpus_of(machine) == 0 for machine in run.machines) and not tpu_devices_in_all(run)
+
+
+def refuse_other_accelerators(run: RunSpec) -> None:
+    for machine in run.machines:
+        if machine.gpus and machine.gpus.other and not run.software.cpu_stand_in:
+            raise errors.Config.InvalidValue(
+                f"{machine.vm_spec.machine_type} has {machine.gpus.other}, and {run.name} drives "
+                "only NVIDIA's GPUs and Google's TPUs. Choose another --machine_type."
+            )

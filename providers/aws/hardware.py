@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 ZONE = re.compile(r"([a-z]{2,4}(?:-gov)?-[a-z]+-\d)([a-z]|-[a-z]+-\d[a-z])?")
 """A region, a zone of it, or a Local Zone."""
+REGION = re.compile(
+    r"(af|ap|ca|cn|eu|il|me|mx|sa|us|us-gov)-(central|east|west|(north|south)(east|west)?)-\d"
+)
 INSTANCE_TYPE = re.compile(r"[a-z][a-z0-9-]*\.(nano|micro|small|medium|\d*x?large|metal[-\w]*)")
 
 
@@ -56,6 +59,13 @@ GPU_TYPES = {
     **_family("p6e-gb200", "gb200", {36: (4, 22500)}),
     **_family("p7-rubin", "rubin", {48: (8, 30400)}),
 }
+_OTHER_ACCELERATORS = {
+    "trn": "AWS Trainium",
+    "inf": "AWS Inferentia",
+    "dl1": "Intel Gaudi",
+    "dl2q": "Qualcomm AI 100",
+    "g4ad": "AMD GPUs",
+}
 _METAL_VCPUS = {"g4dn.metal": 96, "g5g.metal": 64, "g7.metal": 192}
 _CPU_TYPE = re.compile(r"([acdhimrtxz]|im|is|hpc|mac)\d[a-z]{0,4}(-[a-z0-9]+)?\.|u\w*-\d+tb\d?\.")
 
@@ -67,6 +77,12 @@ def region_of(zone: str) -> str:
 def gpu_model(name: str) -> str:
     """As --gpu_type spells what EC2 calls, say, RTX PRO Server 6000."""
     return name.lower().replace(" server", "").replace(" ", "-")
+
+
+def other_accelerator(instance_type: str) -> str | None:
+    """What it has in place of NVIDIA's GPUs."""
+    kinds = _OTHER_ACCELERATORS.items()
+    return next((name for family, name in kinds if instance_type.startswith(family)), None)
 
 
 def is_cpu_only(instance_type: str) -> bool:

@@ -64,6 +64,8 @@ class AwsProvider(base.Cloud):
         name = shape_of(run, spec).instance_type
         if known := hardware.GPU_TYPES.get(name):
             return OrderedGpus(known.model, known.gpus, share=known.share)
+        if other := hardware.other_accelerator(name):
+            return OrderedGpus("", 0, other=other)
         return OrderedGpus("", 0) if hardware.is_cpu_only(name) else None
 
     def vcpus_of(self, run: RunSpec, spec: MachineSpec) -> int | None:
@@ -72,10 +74,13 @@ class AwsProvider(base.Cloud):
     def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[base.Quota]:
         return quotas.of_shape(shape_of(run, spec), self.region_of(zone))
 
-    def sells(self, section: str, item: str) -> bool:
-        if section == "hourly":
-            return item in hardware.GPU_TYPES or hardware.is_cpu_only(item)
-        return section == "monthly" and item in quotas.VOLUME_CODES
+    def price_line(self, section: str, name: str) -> str | None:
+        is_known = {
+            "hourly": name in hardware.GPU_TYPES or hardware.is_cpu_only(name),
+            "monthly": name in quotas.VOLUME_CODES,
+            "region": hardware.REGION.fullmatch(name),
+        }
+        return name if is_known.get(section) else None
 
     def charges(self, run: RunSpec, spec: MachineSpec) -> list[base.Charge]:
         return shape_of(run, spec).charges()

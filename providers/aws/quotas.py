@@ -37,6 +37,8 @@ class Families(NamedTuple):
 
 _FAMILIES = (
     Families(r"(gr?|vt)\d", "G and VT", "L-DB2E81BA", "L-3819A6DF"),
+    Families(r"trn\d", "Trn", "L-2C3B7624", "L-6B0D517C"),
+    Families(r"inf\d", "Inf", "L-1945791B", "L-B5D1601B"),
     Families(r"p\d", "P", "L-417A185B", "L-7212CCBC"),
     Families(r"([acdhimrtz]|im|is)\d", _STANDARD, "L-1216C47A", "L-34B43A08"),
 )

@@ -83,7 +83,7 @@ _ARM_FAMILY = re.compile(r"(t2a|c4a|n4a|a4x)-")
 _CPU_MACHINE = re.compile(
     r"(?:[cefhmntxz]\d[a-z]?|g1)-(?:micro|small|medium)"
     r"|(?:[cefhmntxz]\d[a-z]?-)?(?:standard|highcpu|(?:high|hyper|mega|ultra)mem|custom)"
-    r"-(?P<vcpus>\d+)(?:-\d+|-ext|-[a-z]*lssd|-metal)*"
+    r"-(?P<vcpus>1|\d*[02468])(?:-\d+|-ext|-[a-z]*lssd|-metal)*"
 )
 _CPU_FAMILIES = {
     "n1": MachineType(disk_types=PERSISTENT, is_compact=False),
@@ -123,10 +123,16 @@ def gpu_model(accelerator: str) -> str:
     return re.sub(r"^nvidia-(tesla-)?|(-mega)?-\d+gb$", "", accelerator)
 
 
-def is_listed(name: str) -> bool:
-    """Whether it is a machine type or a GPU to attach."""
+def price_line(name: str) -> str | None:
+    """What the price table calls a machine type, a GPU to attach or a TPU, if we know it."""
+    tpu = slice_of_instance_type(name)
+    prefix = name.removeprefix("tpu-").partition("-")[0]
+    if generation := tpu.generation if tpu else _BY_SPELLING.get(prefix):
+        return f"tpu-{generation.name}"
+    if re.fullmatch(r"n1-standard-\d+", name):
+        return "n1-standard-vcpu"
     is_attached = any(name == gpu.accelerator for gpu in ATTACHED_GPUS.values())
-    return is_attached or name in GPU_MACHINES or bool(_CPU_MACHINE.fullmatch(name))
+    return name if is_attached or name in GPU_MACHINES or _CPU_MACHINE.fullmatch(name) else None
 
 
 def machine_type(name: str) -> MachineType:

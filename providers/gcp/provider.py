@@ -3,6 +3,7 @@
 import getpass
 import importlib
 import logging
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -37,6 +38,10 @@ _AREAS = {
     **dict.fromkeys(("us", "northamerica", "nam4"), "North America"),
     **dict.fromkeys(("eu", "europe", "eur4"), "Europe"),
 }
+_REGION = re.compile(
+    r"(africa|asia|australia|europe|me|northamerica|southamerica|us)"
+    r"-(central|east|west|(north|south)(east|west)?)([1-9]|1[0-2])"
+)
 _TPU_HOST_KEY_SECONDS = 60
 _TPU_KINDS = {"node": "node", "queued": "queuedResource"}
 
@@ -94,10 +99,11 @@ class GcpProvider(base.Cloud):
     def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[base.Quota]:
         return quotas.of_machine(run, spec, zone)
 
-    def sells(self, section: str, item: str) -> bool:
+    def price_line(self, section: str, name: str) -> str | None:
         if section == "hourly":
-            return hardware.is_listed(item)
-        return section == "monthly" and item in quotas.DISKS
+            return hardware.price_line(name)
+        is_disk = section == "monthly" and name in quotas.DISKS
+        return name if is_disk or (section == "region" and _REGION.fullmatch(name)) else None
 
     def region_of(self, zone: str) -> str:
         return bodies.region_of(zone)
@@ -271,7 +277,10 @@ def _require_quota_to_wait(run: RunSpec) -> None:
     project, lacking = connection.project(specs[0].vm_spec.project, endpoint), []
     zones = [specs[0].vm_spec.zone or shapes[0].default_zone, *flags.zone, *flags.failover_zones]
     for zone in dict.fromkeys(zones):
-        needs = quotas.of_machine(run, specs[0], zone)
+        together = (spec for spec in specs if spec.vm_spec.zone == specs[0].vm_spec.zone)
+        needs = base.Quota.totals(
+            q for spec in together for q in quotas.of_machine(run, spec, zone)
+        )
         try:
             short = quotas.beyond_limits(needs, partial(_api("instance").quotas, project, endpoint))
         except errors.Error:  # That proves nothing.

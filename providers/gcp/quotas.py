@@ -63,23 +63,23 @@ def _of_shape(shape: Shape, zone: str, is_reserved: bool, is_public: bool) -> It
 def _processors(shape: Shape, zone: str) -> Iterator[Quota]:
     region, is_preemptible = region_of(zone), shape.model in ("SPOT", "FLEX_START")
 
-    def quota(preemptible: str, standard: list[str], amount: int) -> Quota:
+    def quota(preemptible: str, standard: str, amount: int) -> Quota:
         """Spot draws on the standard quota in a project that has no preemptible one."""
-        first, *others = [preemptible, *standard] if is_preemptible else standard
-        return Quota(first, amount, region, tuple(others))
+        if is_preemptible:
+            return Quota(preemptible, amount, region, fallback=standard)
+        return Quota(standard, amount, region)
 
     if shape.tpu:
         yield _tpu(shape.tpu, shape.api, zone, is_preemptible)
         return
     if gpu := shape.traits.accelerator:
         name = _GPU_NAMES.get(gpu) or hardware.gpu_model(gpu).upper().replace("-", "_")
-        older = f"NVIDIA_{name}_GPUS"
-        standard = [f"GPU_FAMILY:NVIDIA_{name}", older] if name in _BY_GPU_FAMILY else [older]
-        yield quota(f"PREEMPTIBLE_{older}", standard, shape.traits.count)
+        standard = f"GPU_FAMILY:NVIDIA_{name}" if name in _BY_GPU_FAMILY else f"NVIDIA_{name}_GPUS"
+        yield quota(f"PREEMPTIBLE_NVIDIA_{name}_GPUS", standard, shape.traits.count)
         yield Quota("GPUS_ALL_REGIONS", shape.traits.count, "global")
     # The families that come with their GPUs need no quota for their CPUs.
     if shape.vcpus and (shape.attached_gpus or not gpu):
-        yield quota("PREEMPTIBLE_CPUS", [_cpu_quota(_family(shape))], shape.vcpus)
+        yield quota("PREEMPTIBLE_CPUS", _cpu_quota(_family(shape)), shape.vcpus)
         yield Quota("CPUS_ALL_REGIONS", shape.vcpus, "global")
 
 
@@ -108,9 +108,8 @@ def _tpu(tpu: Slice, api: str, zone: str, is_preemptible: bool) -> Quota:
 
 def reported(quota: Quota, known: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any] | None:
     """The entry of `known` that it draws on. None if that is not among them."""
-    *firsts, last = quota.name, *quota.other_names
-    granted = (known[name] for name in firsts if known.get(name, {}).get("limit"))
-    return next(granted, known.get(last))
+    is_granted = known.get(quota.name, {}).get("limit")
+    return known.get(quota.fallback if quota.fallback and not is_granted else quota.name)
 
 
 def beyond_limits(

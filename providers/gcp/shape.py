@@ -122,6 +122,8 @@ class Shape:
             found = [Charge(self.machine_type, model)]
         if self.attached_gpus:
             found.append(Charge(str(self.traits.accelerator), model, self.attached_gpus))
+        if self.model == "SPOT" and "STANDARD" in self.traits.models:  # Google moves spot prices.
+            found = [charge._replace(ceiling="on_demand") for charge in found]
         for disk in self.disks:
             size = (disk.disk_size or 0) * disk.num_striped_disks
             found.append(Charge(disk.disk_type or "pd-balanced", "monthly", size))

@@ -211,3 +211,9 @@ def test_the_quotas_that_it_takes(dry_run):
         "All P Spot Instance Requests": 192,
         "Storage for gp3 volumes, in TiB": 400 / 1024,
     }
+
+
+@pytest.mark.parametrize("name", ["trn1.2xlarge", "inf2.xlarge", "g4ad.xlarge"])
+def test_an_accelerator_that_we_cannot_drive_is_not_rented(dry_run, name):
+    assert "drives only NVIDIA's GPUs" in dry_run(f"--machine_type={name}", status=1)
+    assert len(dry_run(f"--machine_type={name}", "--benchmarks=cluster_boot")["quota"]) == 2

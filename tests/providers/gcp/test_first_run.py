@@ -115,8 +115,9 @@ class TestQuotas:
 
     def test_flex_start_does_not_wait_for_quota(self, pkb, gcp):
         flex = ["--machine_type=a2-highgpu-1g", "--gce_provisioning_model=FLEX_START"]
-        said = pkb(*pkb.module(), *flex, status=1).stderr
-        assert "would wait in vain: NVIDIA_A100_GPUS is 0" in said
+        gcp.compute.quotas |= {"NVIDIA_A100_GPUS": 1, "GPUS_ALL_REGIONS": 8}
+        said = pkb(*pkb.module(), *flex, "--num_vms=2", status=1).stderr
+        assert "would wait in vain: NVIDIA_A100_GPUS is 1" in said
         assert not gcp.creations
 
 
@@ -150,3 +151,12 @@ def test_nccl_is_told_how_to_reach_g4s_other_gpus(pkb):
     pkb(*pkb.module(body), "--machine_type=g4-standard-384")
     assert pkb.notes()[:2] == ["NCCL_P2P_LEVEL=SYS", "--env=NCCL_P2P_LEVEL=SYS"]
     assert pkb.samples("answer")[0]["labels"]["nccl_p2p_level"] == "SYS"
+
+
+def test_no_price_or_cap_stands_in_the_way_of_giving_machines_back(pkb):
+    prices = pkb.write("prices.yaml", "GCP: {hourly: {g2-standard-4: {on_demand: 1}}}")
+    flags = [*pkb.module(), L4, f"--price_file={prices}", "--max_cost_usd=1"]
+    pkb(*flags, "--run_stage=provision")
+    prices.write_text("GCP: {hourly: {g2-standard-4: {on_demand: 99}, g2-standard-5: {spot: 1}}}")
+    assert "no 'g2-standard-5'" in pkb("doctor", *flags, status=1).stdout
+    pkb("--run_stage=teardown")

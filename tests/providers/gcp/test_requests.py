@@ -322,6 +322,11 @@ class TestCost:
         planned = dry_run(*full, how)
         assert planned["deadline_seconds"] - 180 >= planned["expected_minutes"] * 60 > 450 * 60
 
+    def test_a_cap_holds_if_the_spot_price_rises(self, dry_run):
+        spot = dry_run("--gce_preemptible_vms")
+        assert spot["expected_cost_usd"] < 0.6 * dry_run()["expected_cost_usd"]
+        assert spot["max_cost_usd"] == dry_run()["max_cost_usd"]
+
     def test_a_cap_holds_in_the_dearest_region(self, dry_run):
         planned = dry_run("--zone=me-central2-a", "--max_cost_usd=25")
         assert 1.6 * self.HOURLY * planned["deadline_seconds"] / 3600 < 25
@@ -331,7 +336,13 @@ class TestCost:
         [
             ("hourly: {a2-highgpu-8G: {on_demand: 60}}", "Did you mean 'a2-highgpu-8g'?"),
             ("hourly: {n2-standrad-8: {on_demand: 1}}", "no 'n2-standrad-8'"),
-            ("hourly: {tpu-v6e-8: {on_demand: 1}}", "no 'tpu-v6e-8'"),
+            ("hourly: {tpu-v6e-8: {on_demand: 1}}", "by the line 'tpu-v6e'"),
+            ("hourly: {ct6e-standard-4t: {on_demand: 1}}", "by the line 'tpu-v6e'"),
+            ("hourly: {n1-standard-8: {on_demand: 9}}", "by the line 'n1-standard-vcpu'"),
+            ("hourly: {n2-standard-9: {on_demand: 9}}", "no 'n2-standard-9'"),
+            ("hourly: {tpu-v6e@us-central-1: {on_demand: 1}}", "is not a region"),
+            ("hourly: {tpu-v6e@eurpe-west4: {on_demand: 1}}", "is not a region"),
+            ("egress: {far@us-central1: 5}", "holds for every region"),
             ("hourly: {tpu-v6e@europe-wset4: {on_demand: 1}}", "is not a region"),
             ("hourly: {tpu-v6e@europe-west4-a: {on_demand: 1}}", "is not a region"),
             ("monthly: {pd-balance: 1}", "Did you mean 'pd-balanced'?"),
@@ -365,9 +376,11 @@ class TestCost:
 
     def test_a_cap_that_cannot_hold(self, dry_run):
         assert "does not fit --max_cost_usd=5" in dry_run("--max_cost_usd=5", status=1)
-        unpriced = ["--tpu_type=v5p-8", "--gce_preemptible_vms"]
+        unpriced = ["--tpu_type=v5p-8", "--gce_provisioning_model=FLEX_START"]
         assert dry_run(*unpriced)["max_cost_usd"] is None
-        assert "no price for tpu-v5p (spot)" in dry_run(*unpriced, "--max_cost_usd=500", status=1)
+        assert "no price for tpu-v5p (flex_start)" in dry_run(
+            *unpriced, "--max_cost_usd=500", status=1
+        )
 
     def test_your_own_prices_and_the_dearest_zone(self, dry_run, tmp_path):
         prices = tmp_path / "prices.yaml"
