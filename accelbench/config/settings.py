@@ -78,7 +78,7 @@ class Machines:
     data_disk_type: str | None = option(None, "The type of the scratch disks.")
     data_disk_size: int | None = option(None, "The size of the scratch disks, in GB.", minimum=1)
     scratch_dir: str | None = option(None, "Where a cloud machine mounts its scratch disk.")
-    tpu_type: str | None = option(None, "The TPU, such as v5litepod-8.")
+    tpu_type: str | None = option(None, "The TPU, such as v5litepod-4.")
     tpu_topology: str | None = option(None, "The TPU slice's shape, such as 2x4.")
     tpu_tf_version: str | None = option(None, "The TPU's runtime version.")
     tpu_zone: str | None = option(None, "The TPU's zone.")
@@ -99,8 +99,7 @@ class Lifecycle:
     )
     timeout_minutes: float | None = option(
         None,
-        "Stops a run that takes longer, and tears it down. Default: from the plan on rented "
-        "machines. On your own, only a command that makes no progress is stopped.",
+        "Stops a run that takes longer, and tears it down. Default: from the plan, if rented.",
         maximum=LONGEST_RUN_MINUTES,
         check=check_positive,
     )

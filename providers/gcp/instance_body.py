@@ -18,7 +18,7 @@ _LONGEST_FLEX_START_SECONDS = 7 * 86400
 _WAYS_TO_BUY = {
     "SPOT": "--gce_preemptible_vms",
     "FLEX_START": "--gce_provisioning_model=FLEX_START",
-    "RESERVATION_BOUND": "--gce_reservation_id by itself",
+    "RESERVATION_BOUND": "--gce_reservation_id, with no other provisioning model",
 }
 
 

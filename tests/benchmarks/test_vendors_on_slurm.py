@@ -49,7 +49,8 @@ class TestBeforeProvisioning:
 
     def test_another_config_may_take_another_number_of_hosts(self, pkb):
         config = "--mlperf_config=config_GB200_18x4x1xtp1pp1cp8.sh"
-        assert "a4x-highgpu-4g" in pkb(*self.FLAGS, "--num_vms=18", config).stdout
+        reserved = ["--num_vms=18", "--gce_reservation_id=rack"]
+        assert "a4x-highgpu-4g" in pkb(*self.FLAGS, *reserved, config).stdout
 
     @pytest.mark.parametrize(
         ("flags", "message"),

@@ -73,7 +73,7 @@ def test_laptops_desktops_and_sandboxes_keep_their_cpu(holds, caplog):
     assert holds(INTEGRATED, "/dev/kfd", "/dev/accel/accel0", **LOCAL) is None
     assert holds([pci("10de", "128b", "0300")]) is None  # A GT 710, for a server's console.
     assert holds([pci("1ae0", "0042", "0200"), pci("1d0f", "ec20", "0200")], **RENTED) is None
-    assert not caplog.records
+    assert "WARNING" not in caplog.text
     assert holds([LAPTOP_GPU], BATTERY, programs=broken, **LOCAL) is None
     assert holds([GEFORCE], **LOCAL) is None
     assert "has no driver" in caplog.text

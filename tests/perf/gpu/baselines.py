@@ -123,7 +123,8 @@ class UNet3D(nn.Module):
             x = stage(x)
             skipped.append(x)
         for enlarge, stage, skip in zip(self.enlarge, self.up, skipped[-2::-1], strict=True):
-            x = stage(torch.cat([enlarge(x), skip], 1))
+            larger = enlarge(x).contiguous(memory_format=torch.channels_last_3d)  # As cuDNN's is.
+            x = stage(torch.cat([larger, skip], 1))
         return self.head(x)
 
 

@@ -17,6 +17,7 @@ _SUPPORTS = first(
 _INSTANCE = [
     *first("GetParameter", "DescribeImages", "RunInstances", "DescribeInstances"),
     ("DescribeInstances", 3),
+    ("DescribeInstanceTypes", 1),
 ]
 _TEARDOWN = first("TerminateInstances", "DeleteKeyPair", "DeleteSecurityGroup")
 SCENARIOS = {

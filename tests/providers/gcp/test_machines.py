@@ -146,7 +146,7 @@ def test_every_tpu_worker_is_a_vm_and_there_is_no_other(pkb, gcp, flags, kind, w
     assert len({sample["labels"]["said"] for sample in pkb.samples("host")}) == workers
     assert [each.kind for each in gcp.created("instance", "nodes", "queuedResources")] == [kind]
     assert pkb.samples("host")[0]["labels"]["vm_count"] == str(workers)
-    assert ("keeps no deadline" in done.stderr) == (kind != "instance")
+    assert ("A timer on the node deletes" in done.stderr) == (kind != "instance")
 
 
 @pytest.mark.slow
