@@ -28,7 +28,7 @@ test-all: environment
 test-long: environment
 	$(BIN)/python -m pytest -m long --timeout=1800
 
-# Faults at every step of a run on each cloud. `make test` takes a sample of these.
+# Faults at every step of a run on each cloud. `make test-all` takes a sample of these.
 campaign: environment
 	ACCELBENCH_CAMPAIGN=all $(PYTEST) tests/providers/*/test_campaign.py
 

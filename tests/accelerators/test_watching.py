@@ -9,6 +9,8 @@ from tests.driver import ROOT
 from tests.lab import gpu_machine
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 WORKS = """
 from accelbench.benchmark_spec import Timed
 flags.DEFINE_list("use", None, "Which GPUs.")
@@ -60,7 +62,6 @@ def test_a_run_has_energy_and_is_marked_when_throttled_or_uneven(pkb, host, flag
     assert "nvidia-smi" not in host.run("ps -eo args")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "asked", "warning"),
     [
@@ -84,7 +85,6 @@ def test_the_power_limit_throttles_only_if_somebody_else_lowered_it(
     assert "excludes" in throttled["labels"]["series_keys"].split(",")
 
 
-@pytest.mark.slow
 def test_gpus_that_the_run_does_not_use_are_left_alone(pkb, host, flags):
     busy = {"1": {"utilization.gpu": "0 %"}, "processes": [["1", "77", "python"]]}
     gpu_machine.set_gpus(host, busy | {"all": {"driver_version": "470.1.2"}})
@@ -97,7 +97,6 @@ def test_gpus_that_the_run_does_not_use_are_left_alone(pkb, host, flags):
     ]
 
 
-@pytest.mark.slow
 def test_unfit_gpus_stop_the_run_or_mark_it(pkb, host, flags):
     ecc = {"0": {"ecc.errors.uncorrected.volatile.total": "2"}}
     gpu_machine.set_gpus(host, ecc | {"processes": [["1", "77", "/usr/bin/miner"]]})
@@ -188,7 +187,6 @@ def test_without_sudo_no_setting_is_said_to_be_left(pkb, host, flags):
     assert "keep the run's settings" not in said
 
 
-@pytest.mark.slow
 def test_labels_are_of_the_gpus_in_use_and_of_what_they_tell(pkb, host, flags):
     gpu_machine.set_gpus(host, {"1": {"name": "Other", "clocks_event_reasons.active": "[N/A]"}})
     pkb(*flags, "--use=1", "--gpu_power_limit=500", "--run_stage_iterations=2")

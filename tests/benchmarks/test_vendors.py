@@ -19,6 +19,8 @@ from tests.lab.sshd import free_port
 from tests.lab.storage import Emulator, Proxy
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 MLPERF = "--benchmarks=mlperf"
 NVIDIA = [MLPERF, "--mlperf_implementation=nvidia", "--project=my-project", "--dry_run"]
 OWN = [MLPERF, "--mlperf_implementation=own.yaml"]
@@ -221,7 +223,6 @@ submissions:
 
 
 class TestOnThisMachine:
-    @pytest.mark.slow
     def test_a_set_earns_the_published_score(self, pkb, describe, published):
         entry = describe(published=True)
         pkb(*LOCAL, "--mlperf_runs=official")
@@ -317,7 +318,6 @@ def lend_git(host, arguments='"$@"'):
     apt.put(host, "/usr/local/bin/git", script)
 
 
-@pytest.mark.slow
 def test_on_a_two_host_tpu_slice_with_data_from_a_bucket(tmp_path, lab, published, monkeypatch):
     for name in ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"):
         monkeypatch.delenv(name, raising=False)
@@ -357,7 +357,6 @@ def test_on_a_two_host_tpu_slice_with_data_from_a_bucket(tmp_path, lab, publishe
     assert len(pkb.samples("staging_rate")) == 2
 
 
-@pytest.mark.slow
 class TestInDocker:
     @pytest.fixture
     def machine(self, host):

@@ -19,6 +19,8 @@ from tests.lab.storage import DROP, FLIP
 from tests.lab.waiting import wait_until
 from tests.machines import open_vm
 
+pytestmark = pytest.mark.slow
+
 BIG = "train-00000-of-00003"
 SHARDS = made.shards()
 WITH_A_BIG_ONE = SHARDS | {BIG: made.shards(3, 0, padding=70 << 20)[BIG]}
@@ -38,7 +40,6 @@ def fetch(pkb, offline):
     return ["data", "fetch", "imagenet", "--source=gs://data/image net", "--dest=out", offline]
 
 
-@pytest.mark.slow
 def test_faults_of_every_kind_are_outlasted_and_nothing_is_fetched_twice(pkb, gcs, fetch):
     stock(gcs, {f"{name[:3]}/{name}": content for name, content in WITH_A_BIG_ONE.items()})
     gcs.fail_in_turn(429, DROP, 503, FLIP)
@@ -87,7 +88,6 @@ def small_disk(pkb, lab):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_the_next_try_resumes(pkb, gcs, fetch, small_disk):
     stock(gcs, WITH_A_BIG_ONE)
     assert "needs 73 MB more, and its disk has 21 MB free" in pkb(*fetch, status=1).stderr
@@ -132,7 +132,6 @@ def test_a_mirror_is_held_to_the_catalogues_checksums(pkb, gcs, offline):
     assert "train-images-idx3-ubyte.gz is corrupt: expected md5:f68b3c2d" in said
 
 
-@pytest.mark.slow
 def test_from_a_bucket_to_a_bucket_and_on_over_the_web(pkb, gcs, offline):
     stock(gcs, made.imagenet_archives(), "raw")
     gcs.fail_in_turn(503, FLIP, DROP)
@@ -158,7 +157,6 @@ def test_from_a_bucket_to_a_bucket_and_on_over_the_web(pkb, gcs, offline):
     assert f"gs://data/tf/{shard} exists, and differs" in pkb(*upload, status=1).stderr
 
 
-@pytest.mark.slow
 def test_a_machine_gets_a_token_for_one_bucket_and_does_not_keep_it(
     gcs, host, tmp_path, monkeypatch
 ):

@@ -9,6 +9,8 @@ from accelbench import errors
 from tests.lab.waiting import wait_until
 from tests.machines import open_vm
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"server_alive_interval": 0.25, "server_alive_count_max": 4, "connect_timeout": 1}
 COUNTING_JOB = """
     echo started >>/tmp/starts
@@ -56,7 +58,6 @@ def test_a_job_outlives_a_silent_cut(host, vm, background, caplog):
     assert_ran_once_and_lost_nothing(host, job)
 
 
-@pytest.mark.slow
 def test_a_job_outlives_a_minute_without_sshd_on_default_settings(host, tmp_path, background):
     with open_vm(tmp_path, host.static_vm()) as vm:
         job = background(vm.RobustRemoteCommand, COUNTING_JOB)

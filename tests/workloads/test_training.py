@@ -31,6 +31,8 @@ from accelbench.workloads.training.task import Schedule, Task
 from accelbench.workloads.training.trainer import Trainer
 from tests.datasets import made
 
+pytestmark = pytest.mark.slow
+
 REQUEST = Request("mlperf_resnet", "mini")
 
 
@@ -231,7 +233,6 @@ def test_on_eight_devices_short_accumulates_and_norms_each_devices_share(monkeyp
     assert (task.accumulation, task.hyperparameters["model_bn_span"]) == (2, 64)
 
 
-@pytest.mark.slow
 def test_bfloat16_computes_on_float32_weights(capsys):
     model = ResNet(blocks_per_stage=(1,), width=4, dtype=jax.numpy.bfloat16)
     task = recipes.task_for(Request("mlperf_resnet", "short", batch_size=2, max_epochs=1))
@@ -241,7 +242,6 @@ def test_bfloat16_computes_on_float32_weights(capsys):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(weights)} == {"float32"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["mlperf_resnet", "mlperf_unet3d", "transformer", "mnist"])
 def test_the_step_lowers_for_tpu_and_cuda(recipe, monkeypatch):
     def with_no_weights_drawn(trainer, key, initial_state=Trainer._initial_state):
@@ -258,7 +258,6 @@ def test_the_step_lowers_for_tpu_and_cuda(recipe, monkeypatch):
         assert trainer.flops_per_example() == pytest.approx(6 * 4.09e9, rel=0.005)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe", ["mlperf_resnet", pytest.param("mlperf_unet3d", marks=pytest.mark.long)]
 )

@@ -9,6 +9,8 @@ from tests.lab import gpu_machine, require_programs
 from tests.lab.waiting import wait_until
 from tests.mlperf import logs
 
+pytestmark = pytest.mark.slow
+
 LOCAL = ["--benchmarks=mlcube", "--cloud=Local"]
 
 
@@ -83,7 +85,6 @@ class TestWithAStandIn:
         assert not (pkb.folder / "my cube/workspace/data").exists()
         assert docker.calls("pull") == [["pull", "--", "cube"]]
 
-    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("flag", "has_image", "has_file", "expected"),
         [
@@ -195,7 +196,6 @@ class TestFromGit:
         assert not docker.calls("pull", "build", "run")
 
 
-@pytest.mark.slow
 def test_in_a_real_engine_on_a_gpu_host(pkb, host):
     gpu_machine.equip(host, gpus=2, has_driver=True)
     gpu_machine.provide_base_image(host)

@@ -5,6 +5,8 @@ import pytest
 from tests.lab.aws import replies
 from tests.providers.campaign import WORK, Campaign
 
+pytestmark = pytest.mark.slow
+
 
 def first(*names):
     return [(name, 1) for name in names]
@@ -53,7 +55,6 @@ def _stockout(aws):
     aws.failure_for = lambda zone, name: replies.stockout() if zone == "us-east-1c" else None
 
 
-@pytest.mark.slow
 def test_the_steps_cover_every_call_that_a_run_makes(pkb, aws):
     assert CAMPAIGN.calls_left_out(pkb, aws) == []
 

@@ -9,7 +9,7 @@ from tests.lab.aws import replies
 from tests.lab.aws.ec2 import ACCOUNT, backend
 from tests.lab.cloud import LOSE_THE_REPLY
 
-pytestmark = pytest.mark.usefixtures("nothing_is_left")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
 A_DAY = 86400
 ZONES = ["--zone=us-east-1a", "--failover_zones=us-east-1b,us-east-1c,us-west-2a"]
@@ -107,7 +107,6 @@ def test_a_lost_reply_makes_one_instance(pkb, aws):
     assert (aws.calls.count("RunInstances"), len(aws.created("instance"))) == (2, 1)
 
 
-@pytest.mark.slow
 def test_an_interruption_is_told_from_an_ssh_fault_and_retried(pkb, aws):
     body = f"""
         def Run(spec):
@@ -129,7 +128,6 @@ def test_an_interruption_is_told_from_an_ssh_fault_and_retried(pkb, aws):
     assert (len(aws.created("instance")), pkb.values("answer")) == (2, [42])
 
 
-@pytest.mark.slow
 def test_a_sweep_in_another_account_confirms_nothing(pkb, aws, monkeypatch):
     pkb(*pkb.module(), "--run_stage=provision")
     with monkeypatch.context() as other:
@@ -140,7 +138,6 @@ def test_a_sweep_in_another_account_confirms_nothing(pkb, aws, monkeypatch):
     pkb("sweep", "--delete", seconds_ahead=A_DAY)
 
 
-@pytest.mark.slow
 def test_a_sweep_finds_what_is_ours_by_tags_in_every_region_and_on_every_page(pkb, aws):
     pkb(*pkb.module(), "--run_stage=provision", "--num_vms=3", "--zone=eu-west-1a")
     shutil.rmtree(journal.folder())
@@ -170,7 +167,6 @@ def test_no_credentials(pkb, aws, monkeypatch):
     assert "aws configure" in pkb("doctor", *pkb.module(), status=1).stdout
 
 
-@pytest.mark.slow
 def test_doctor_names_each_problem_and_makes_nothing(pkb, aws):
     doctor = ["doctor", *pkb.module(), "--machine_type=g6.12xlarge", "--num_vms=2"]
     aws.quotas |= {"L-DB2E81BA": 96.0, "L-3819A6DF": 64.0}

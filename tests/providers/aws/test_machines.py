@@ -9,7 +9,7 @@ from tests.lab import apt
 from tests.lab.aws.ec2 import backend, tags_in
 from tests.lab.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("nothing_is_left")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
 L4 = "--machine_type=g6.xlarge"
 SCRATCH = """
@@ -108,7 +108,6 @@ def test_internal_addresses_on_an_existing_subnet(pkb, aws):
     )
 
 
-@pytest.mark.slow
 def test_a_host_key_other_than_ours_is_refused(pkb, aws):
     aws.on_boot = lambda host, kind: host.run(
         "rm /etc/ssh/host_key; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/host_key"

@@ -5,6 +5,8 @@ import pytest
 from tests.lab.gcp import replies
 from tests.providers.campaign import WORK, Campaign
 
+pytestmark = pytest.mark.slow
+
 _FIREWALL = [("firewalls.insert", 1), ("firewalls.insert", 2), ("globalOperations.get", 1)]
 _NO_FIREWALL = [("firewalls.get", 1), ("firewalls.delete", 1), ("globalOperations.list", 1)]
 _INSTANCE = [("instances.insert", 1), ("zoneOperations.get", 1), ("instances.get", 1)]
@@ -73,7 +75,6 @@ def _stockout(gcp):
     gcp.failure_for = lambda zone, name: replies.stockout() if zone == "us-central1-c" else None
 
 
-@pytest.mark.slow
 def test_the_steps_cover_every_call_that_a_run_makes(pkb, gcp):
     assert CAMPAIGN.calls_left_out(pkb, gcp) == []
 

@@ -10,6 +10,8 @@ from accelbench.runner import journal
 from tests.lab.gcp import replies
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 L4, TPU = "--machine_type=g2-standard-4", "--tpu_type=v5litepod-8"
 A_DAY = 86400
 JOB = "echo started >>/tmp/starts; until [ -e /tmp/finish ]; do sleep 0.05; done; echo 7"
@@ -46,7 +48,6 @@ def test_compute_engine_keeps_the_deadline(pkb, gcp):
     assert journal.read_all() == ([], [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("api", ["node", "queued"])
 def test_a_tpu_deletes_itself(pkb, gcp, api):
     flags = ["--skip_firewall_rules", f"--gcp_tpu_api={api}"]
@@ -57,7 +58,6 @@ def test_a_tpu_deletes_itself(pkb, gcp, api):
     assert "Bearer of-the-node" in gcp.authorizations
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("has_journal", [True, False])
 def test_sweep_deletes_what_has_expired_and_nothing_else(pkb, gcp, has_journal):
     theirs = {"name": "pkb-theirs-0", "labels": {"owner": "root"}, "status": "RUNNING"}

@@ -9,7 +9,7 @@ from tests.lab.gcp import replies
 from tests.lab.gcp.server import LOSE_THE_REPLY
 from tests.lab.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("nothing_is_left")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
 L4, TPU = "--machine_type=g2-standard-4", "--tpu_type=v5litepod-8"
 QUEUED = [TPU, "--gcp_tpu_api=queued"]
@@ -115,7 +115,6 @@ def test_half_a_group_is_deleted_before_the_next_zone(pkb, gcp):
     assert standing == [{"us-central1-a"}] * 2 + [{"us-central1-b"}] * 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "trouble", [replies.rate_limited(), replies.unavailable(), LOSE_THE_REPLY], ids=range(3)
 )
@@ -130,7 +129,6 @@ def test_a_request_is_repeated_and_makes_one_machine(pkb, gcp, flags, method, tr
     assert sum(call.endswith(method) for call in gcp.calls) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "function", "method"),
     [
@@ -212,7 +210,6 @@ def test_a_queued_resource_that_cannot_be_deleted_yet(pkb, gcp):
     pkb("sweep", "--delete")
 
 
-@pytest.mark.slow
 def test_work_stops_before_the_clouds_deadline_and_its_log_is_kept(pkb, gcp):
     module = pkb.module("def Run(spec): spec.vms[0].RobustRemoteCommand('echo so far; sleep 300')")
     pkb(*module, L4, "--timeout_minutes=0.5", status=1)
@@ -240,7 +237,6 @@ def test_operations_that_the_client_cannot_parse(pkb, gcp):
     assert len(gcp.created("nodes")) == 1
 
 
-@pytest.mark.slow
 def test_a_zone_whose_api_stays_down_is_left(pkb, gcp):
     def before(method_id):
         if (
@@ -257,14 +253,12 @@ def test_a_zone_whose_api_stays_down_is_left(pkb, gcp):
     pkb("sweep", "--delete", seconds_ahead=86400)
 
 
-@pytest.mark.slow
 def test_the_wait_for_a_tpu_is_neither_billed_nor_taken_from_the_deadline(pkb, gcp):
     gcp.failure_for = lambda zone, name: time.sleep(8)
     pkb(*pkb.module(), *QUEUED, "--timeout_minutes=0.15")
     assert pkb.values("billed_time")[0] < pkb.values("End to End Runtime")[0] - 4
 
 
-@pytest.mark.slow
 def test_a_failed_attempt_shortens_the_deadline_by_its_length_once(pkb, gcp):
     def failure_for(zone, name):
         if zone == "us-central1-a" and name.endswith("-3"):

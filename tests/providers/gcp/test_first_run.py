@@ -10,7 +10,7 @@ from tests.lab.gcp import guests, replies
 from tests.lab.gcp.project import NEW_PROJECTS_QUOTAS
 from tests.lab.sshd import make_key
 
-pytestmark = pytest.mark.usefixtures("nothing_is_left")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
 L4, TPU = "--machine_type=g2-standard-4", "--tpu_type=v5litepod-4"
 
@@ -40,7 +40,6 @@ class TestHostKeys:
         pkb(*pkb.module(), machine, "--default_timeout=30")
         assert key_reads(gcp) == 1
 
-    @pytest.mark.slow
     def test_they_are_read_again_if_sshd_has_others(self, pkb, gcp, other_keys):
         stale = [other_keys]
         gcp.published_keys = lambda host: stale.pop() if stale else guests.host_keys(host)

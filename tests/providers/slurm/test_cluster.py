@@ -12,6 +12,8 @@ from tests.lab import apt
 from tests.lab.image import WHEELS
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 RANKS = Path(__file__).parents[2] / "remote/rank_program.py"
 RANK_PROGRAM = [f"--benchmark_modules={RANKS}", "--benchmarks=probe", "--num_vms=2"]
 LOOKS = """
@@ -95,7 +97,6 @@ def test_a_job_that_can_never_start_is_not_waited_for(pkb, cluster):
     assert "Lower --timeout_minutes" in said
 
 
-@pytest.mark.slow
 def test_a_pending_job_says_why_and_is_cancelled_however_the_wait_ends(pkb, cluster):
     cluster.run("sbatch --nodes=2 --exclusive --time=30 -o /dev/null -J other --wrap='sleep 1800'")
     flags = [*pkb.module(), *cluster.flags, "--run_uri=r"]
@@ -176,7 +177,6 @@ def test_open_mpi_is_refused_where_its_ranks_would_each_run_alone(pkb, cluster):
     assert "meet only through PMIx" in said
 
 
-@pytest.mark.slow
 def test_open_mpi_ranks_meet_through_pmix(pkb, cluster):
     for node in cluster.nodes:
         node.run("""
@@ -189,7 +189,6 @@ def test_open_mpi_ranks_meet_through_pmix(pkb, cluster):
     assert pkb.values("total") == [3]
 
 
-@pytest.mark.slow
 def test_mpi_ranks_run_under_srun_and_a_dead_one_is_named(pkb, cluster):
     apt.put(cluster.nodes[0], "/usr/local/bin/srun", SRUN_SINCE_23_11)
     flags = [*RANK_PROGRAM, *cluster.flags, "--run_uri=r"]
@@ -204,7 +203,6 @@ def test_mpi_ranks_run_under_srun_and_a_dead_one_is_named(pkb, cluster):
     assert "the last rank has had enough" in detail
 
 
-@pytest.mark.slow
 def test_a_node_that_dies_is_named(pkb, cluster):
     impatient = ["--ssh_server_alive_interval=1", "--ssh_server_alive_count_max=4"]
     process = pkb.start(*RANK_PROGRAM, *cluster.flags, "--fate=wait", *impatient)
@@ -216,7 +214,6 @@ def test_a_node_that_dies_is_named(pkb, cluster):
     assert f"Node {cluster.nodes[1].name} of Slurm job " in status["status_detail"]
 
 
-@pytest.mark.slow
 def test_mlperf_multiworkers_on_one_node_and_on_two(pkb, cluster):
     matrix = {"flag_matrix": "sizes", "flag_matrix_defs": {"sizes": {"num_vms": [1, 2]}}}
     config = pkb.write("sizes.yaml", {"mlperf_multiworkers": matrix})
