@@ -13,11 +13,12 @@ from accelbench import errors
 from accelbench.packages import cuda_repository, driver_hold, os_packages
 from accelbench.remote.vm import Vm
 
+_log = logging.getLogger(__name__)
+
 NVIDIA, _MELLANOX = 0x10DE, 0x15B3
 _NVSWITCH_CLASS = 0x0680
 _SERVICE = "nvidia-fabricmanager"
 _JOINING = ("Not Started", "In Progress")
-_log = logging.getLogger(__name__)
 _JOINING_SECONDS = 300
 # The bridges differ from network cards only in their product data, which root alone may read.
 _HAS_BRIDGES = """

@@ -26,7 +26,7 @@ def of_instance(resource: Resource, shape: Shape) -> list[Machine]:
         "placement_group_style": "COLLOCATED" if instance.get("resourcePolicies") else "none",
         "cpu_platform": instance.get("cpuPlatform"),
     }
-    held = shape.accelerators() if shape.tpu else _gpus(instance) or shape.accelerators()
+    held = _gpus(instance) or shape.accelerators()
     if held and held.kind == "gpu":
         labels |= {"gpu_type": held.model, "gpu_count": held.count}
     level = hardware.NCCL_P2P_LEVELS.get(shape.machine_type)
