@@ -84,7 +84,8 @@ pins: environment
 	$(PIN) $(UPGRADE) workloads/telemetry/requirements.in --constraints requirements.txt \
 	  -o workloads/telemetry/requirements.txt
 	for pins in $(DLIO) workloads/dlio/dali/requirements; do \
-	  $(PIN) $(UPGRADE) $$pins.in --excludes $(DLIO).exclude -o $$pins.txt || exit; done
+	  $(PIN) $(UPGRADE) $$pins.in --excludes $(DLIO).exclude --overrides $(DLIO).override \
+	    -o $$pins.txt || exit; done
 	$(PIN) $(UPGRADE) $(PNETCDF).in --excludes $(PNETCDF).exclude --constraints $(TRAINING).txt \
 	  -o $(PNETCDF).txt
 	cp $(PNETCDF).txt $(PNETCDF)-cuda.txt
