@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from accelbench import files
+from accelbench.results import destinations
 from accelbench.results.night import LEFT_OUT, Night
 from accelbench.results.regressions.model import Analysis
 
@@ -34,6 +35,7 @@ def write(path: Path, night: Night, analysis: Analysis | None) -> None:
     root.attrib |= _totals(root.findall("*/testcase"))
     ElementTree.indent(root)
     text = _NOT_XML.sub("?", ElementTree.tostring(root, encoding="unicode"))
+    files.refuse_foreign("junit_path", path, destinations.KINDS["junit_path"])
     path.parent.mkdir(parents=True, exist_ok=True)
     with files.replacing(path) as file:
         file.write(f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')

@@ -15,8 +15,8 @@ from accelbench.config.invocation import Invocation
 from accelbench.config.specs import RunSpec
 from accelbench.config.stages import Stage
 from accelbench.errors import Substatus
-from accelbench.results import status
-from accelbench.results.publisher import Publisher, check_destination
+from accelbench.results import destinations, status
+from accelbench.results.publisher import Publisher
 from accelbench.results.status import RunResult, Status
 from accelbench.runner import comparison, orders, preflight
 from accelbench.runner.attempt import Attempt
@@ -70,8 +70,7 @@ class Suite:
     def preflight(self) -> None:
         """Raises for every mistake that can be seen before anything is started."""
         context = self._context
-        for flag in ("json_path", "csv_path", "completion_status_file"):
-            check_destination(flag, getattr(context.flags, flag), is_replaced=flag != "json_path")
+        destinations.check(context.flags, "json_path", "csv_path", "completion_status_file")
         standing = context.folder.uids_with_machines()
         if Stage.PROVISION not in context.stages:
             for run in self._runs:

@@ -1,0 +1,87 @@
+"""Results as JSON lines. A draft keeps a sample safe until its last labels are known."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from accelbench import files
+from accelbench.results import records
+from accelbench.results.records import Record
+
+RESULTS_FILE = "perfkitbenchmarker_results.json"
+
+
+class JsonFile:
+    """Any number of processes may add to one file. None ever moves another's lines."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._drafts: list[tuple[int, bytes]] = []
+        """Each with its offset."""
+
+    def add(self, lines: bytes) -> None:
+        with files.appending(self.path) as file:
+            file.write(lines)
+
+    def draft(self, lines: bytes) -> None:
+        """A stream gets none, since it could not be taken back."""
+        if not files.is_stream(self.path):
+            with files.appending(self.path, syncs=False) as file:
+                offset = file.tell()
+                file.write(lines)
+            self._drafts.append((offset, lines))
+
+    def take_over_drafts(self, is_draft: Callable[[Record], bool]) -> list[Record]:
+        """Those of a process that was killed."""
+        found = [(at, line, row) for at, line, row in self._rows() if is_draft(row)]
+        self._drafts = [(at, line) for at, line, _ in found]
+        return [row for *_, row in found]
+
+    def keep_drafts(self) -> None:
+        self._drafts = []
+
+    def replace_drafts(self, lines: bytes) -> None:
+        """At no moment does the file lack a sample."""
+        drafts, self._drafts = self._drafts, []
+        if not drafts:
+            self.add(lines)
+            return
+        with files.appending(self.path) as file, self.path.open("r+b") as editor:
+            end, descriptor = file.tell(), editor.fileno()
+            # The file may have been emptied or rotated meanwhile.
+            ours = [(at, old) for at, old in drafts if os.pread(descriptor, len(old), at) == old]
+            start = end
+            while ours and ours[-1][0] + len(ours[-1][1]) == start:
+                start = ours.pop()[0]
+            file.write(lines[end - start :])  # First what needs room, as the disk may be full.
+            file.flush()
+            editor.seek(start)
+            editor.write(lines[: end - start])
+            editor.truncate(start + len(lines))
+            for at, old in ours:  # Others have written since. JSON allows spaces before a line.
+                editor.seek(at)
+                editor.write(b" " * len(old))
+
+    def samples(self) -> Iterator[Record]:
+        """Each with `metadata`."""
+        return (row for *_, row in self._rows())
+
+    def _rows(self) -> Iterator[tuple[int, bytes, Record]]:
+        if files.is_stream(self.path) or not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            offset = 0
+            for line in file:
+                # Half a line from a writer that was killed is passed over.
+                with contextlib.suppress(ValueError, KeyError, AttributeError):
+                    row = json.loads(line)
+                    metadata = row.get("metadata") or records.from_labels(row.pop("labels"))
+                    yield offset, line, row | {"metadata": metadata}
+                offset += len(line)
+
+
+def lines_of(objects: Iterable[Any]) -> bytes:
+    return "".join(f"{json.dumps(each, allow_nan=False)}\n" for each in objects).encode()
