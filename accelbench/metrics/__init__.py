@@ -26,5 +26,10 @@ def varying_labels(benchmark: str) -> frozenset[str]:
     return frozenset(key for t in TABLES if benchmark in t.benchmarks for key in t.varying)
 
 
+def is_trial(benchmark: str, labels: Mapping[str, str]) -> bool:
+    marks = (table.trial for table in TABLES if table.trial and benchmark in table.benchmarks)
+    return any(all(key in labels for key in each) for each in marks)
+
+
 def is_declared(benchmark: str, metric: str, unit: str, labels: Mapping[str, str]) -> bool:
     return any(each.describes(metric, unit, labels) for each in of_benchmark(benchmark))

@@ -37,3 +37,5 @@ class Table(NamedTuple):
     metrics: tuple[Metric, ...]
     varying: tuple[str, ...] = ()
     """Labels of these samples that differ between runs of one set-up, and so name no series."""
+    trial: tuple[str, ...] = ()
+    """A series with all of these labels is a search's trial, which a night may do without."""

@@ -43,7 +43,11 @@ _DLIO = Table(
             "The result of a [search](storage.md#searching)",
         ),
     ),
-    varying=("verdict", "comparable", "not_comparable_reason", "reached_limit"),
+    varying=(
+        *("verdict", "comparable", "not_comparable_reason", "reached_limit", "caches_cleared"),
+        *("num_files", "checkpoints", "checkpoint_bytes"),
+    ),
+    trial=("dlio_search_up_to", "num_accelerators"),
 )
 _DATA_DISK = Table(
     "Data disks",

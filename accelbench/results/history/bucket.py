@@ -24,7 +24,7 @@ import platformdirs
 import accelbench
 from accelbench import files
 from accelbench.parallel import in_parallel
-from accelbench.results.history import database, location, relabelling, shelf
+from accelbench.results.history import database, location, privacy, relabelling, shelf
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.model import IMPORTED, UNFINISHED, Note, Run
 from accelbench.results.history.store import History
@@ -64,7 +64,7 @@ class BucketHistory(History):
         folder = platformdirs.user_cache_path("accelbench") / "history"
         path = folder / f"{location.key_of(self._shelf.address)}-{_EDITION}.db"
         with _explaining():
-            folder.mkdir(parents=True, exist_ok=True)
+            privacy.own_folder(folder)
             self._shelf.send_waiting()
             with files.appending(path.with_suffix(".lock")):
                 try:

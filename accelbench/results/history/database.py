@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from accelbench import errors
+from accelbench.results.history import privacy, relabelling
 
 VERSION = 1
+RELABELLED = f"relabelled_{relabelling.VERSION}"
+"""The table of the runs that have nothing left for `migration` to do."""
 _APPLICATION = int.from_bytes(b"acbh")
 _WAIT_SECONDS = 120
 # A sample's labels are its run's, less `extras.dropped`, plus `extras.added`.
@@ -38,9 +41,14 @@ CREATE TABLE notes (
 
 
 def mark_relabelled(sql: sqlite3.Connection, runs: Iterable[int]) -> None:
-    """Notes that these runs have nothing left for `migration` to do."""
-    sql.execute("CREATE TABLE IF NOT EXISTS relabelled (run INTEGER PRIMARY KEY)")
-    sql.executemany("INSERT OR IGNORE INTO relabelled VALUES (?)", ((run,) for run in runs))
+    sql.execute(f"CREATE TABLE IF NOT EXISTS {RELABELLED} (run INTEGER PRIMARY KEY)")
+    sql.executemany(f"INSERT OR IGNORE INTO {RELABELLED} VALUES (?)", ((run,) for run in runs))
+
+
+def has_marks(sql: sqlite3.Connection) -> bool:
+    """False for a file that only accelbench 0.1.0 has written to."""
+    query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+    return bool(sql.execute(query, (RELABELLED,)).fetchall())
 
 
 class HistoryError(errors.Error):
@@ -53,7 +61,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self.explaining():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            privacy.create(path)
             self.connection = sqlite3.connect(
                 path, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -62,6 +70,7 @@ class Database:
                 if self._is_empty():
                     self._create()
                 self._check_version()
+                privacy.close(path, unless_shared=has_marks(self.connection))
             except BaseException:
                 self.connection.close()
                 raise

@@ -1,7 +1,8 @@
 """Which of a sample's labels name its series, which are context, and which are neither.
 
-Our own samples list the first kind in `series_keys`. PKB's do not, so there it is every label that
-does not look as if it changed from night to night.
+A series is named by what the user set up, and never by how a run went. Our own samples list their
+options in `series_keys`. PKB's do not, so there it is every label that does not look as if it
+changed from night to night.
 """
 
 import re
@@ -17,6 +18,19 @@ _HARDWARE = re.compile(
 )
 _OWN_HARDWARE = re.compile(r"(^|_)(cpu_model|num_cpus)$")
 """All that tells the user's own machines apart. A cloud's machine type may come with several."""
+_EQUIPMENT = re.compile(
+    r"(^|_)(data_disk_(count|\d+_(type|size|iops|throughput|num_stripes|interface))"
+    r"|boot_disk_(type|size)|gce_local_ssd_count|nic_type|aws_efa|placement_group_style"
+    r"|slurm_exclusive|config_name|workload_python|container_base_image)$"
+)
+"""What else the user set up, in our samples, whether or not `series_keys` lists it."""
+_OUTCOME = re.compile(
+    r"\s*(verdict|outcome|status|result( is|_validity)?|loadgen_result|valid(ity)?|passed|success"
+    r"|converged|compliant|comparable|not_comparable_reason|error(_message)?|warning)\s*",
+    re.IGNORECASE,
+)
+_WORK = re.compile(r"scale|(.*_)?(benchmark|workload|model|dataset)(_name)?|test_name")
+_LOCATION = re.compile(r"(^|_)(hosts|dir|root|python)$")
 _NAMES_A_MACHINE = ("tpu_type", "machine_type", "gpu_name", "gpu_type", "cpu_model", "cloud")
 """The most telling first."""
 _MARKETING = re.compile(r"\((R|TM)\)| (CPU|Processor)\b")
@@ -28,12 +42,13 @@ _CONTEXT = re.compile(
 )
 BATCH = "train_batch_size"
 """Our default follows the device's memory, so it can change with no option changing."""
+_CIRCUMSTANCES = (BATCH, "caches_cleared", "file_system")
 _PASSING = re.compile(
     r"(^|_)(run_(number|iteration|processes)|iteration|index|step|epoch(_num)?|seed|final|elapsed_\w+"
     r"|(vm_|host_?)names?|host|ip(_address)?|id|uuid|uri|url|pid|timestamp|date|model_dir|project"
     r"|total_memory_kb|(max_)?create_delay_sec|machine_instance|name|problems|(in|of)_place_\w+"
     r"|(low|high)est_device|fetched_\w+|was_cached|main_metric|series_keys|event_type|namespace|value|lineno|file)$"
-    r"|^Rank \d+$",
+    r"|^Rank \d+$|(^|_)/dev/|_packet_count$|^(rtt|netpwr|congestion_window|tcp_window_size)$",
     re.IGNORECASE,
 )
 _WHAT_RAN = re.compile(r"(model|benchmark|test|workload|dataset)_name", re.IGNORECASE)
@@ -57,10 +72,31 @@ def identity(labels: Mapping[str, str], run_id: str) -> dict[str, str]:
     if SERIES_KEYS in labels:
         is_rented = "machine_type" in labels
         named = {*labels[SERIES_KEYS].split(",")}
-        return {k: v for k, v in labels.items() if k in named or _is_hardware(k, is_rented)}
+        return {k: v for k, v in labels.items() if _is_set_up(k, k in named, is_rented)}
     name = run_id.partition("-")[0]
     mention = name if len(name) >= 6 else f"pkb-{name}-"
     return {k: v for k, v in labels.items() if _is_lasting(k, v) and mention not in v}
+
+
+def is_incidental(key: str) -> bool:
+    """Whether PKB's label of this name is left out of its series."""
+    return not (_is_hardware(key, True) or _is_steady(key))
+
+
+def equipment(labels: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in labels.items() if _EQUIPMENT.search(key)}
+
+
+@lru_cache(1 << 14)
+def names_the_work(key: str) -> bool:
+    """Results that differ in such a label, as two models' do, say nothing about each other."""
+    return bool(_WORK.fullmatch(key))
+
+
+@lru_cache(1 << 14)
+def names_a_version(key: str) -> bool:
+    """Or an image or a place. Such a setting may have a new value each night."""
+    return bool(_CONTEXT.search(key) or _LOCATION.search(key))
 
 
 def context(labels: Mapping[str, str]) -> dict[str, str]:
@@ -102,13 +138,21 @@ def _is_hardware(key: str, is_rented: bool) -> bool:
 
 
 @lru_cache(1 << 14)
+def _is_set_up(key: str, is_listed: bool, is_rented: bool) -> bool:
+    if is_listed:
+        return not _OUTCOME.fullmatch(key)
+    return _is_hardware(key, is_rented) or bool(_EQUIPMENT.search(key))
+
+
+@lru_cache(1 << 14)
 def _is_steady(key: str) -> bool:
-    return bool(_WHAT_RAN.fullmatch(key)) or not (_PASSING.search(key) or _CONTEXT.search(key))
+    varies = _PASSING.search(key) or _CONTEXT.search(key) or _OUTCOME.fullmatch(key)
+    return bool(_WHAT_RAN.fullmatch(key)) or not varies
 
 
 @lru_cache(1 << 14)
 def _is_context(key: str) -> bool:
-    return key == BATCH or bool(_CONTEXT.search(key))
+    return key in _CIRCUMSTANCES or bool(_CONTEXT.search(key))
 
 
 @lru_cache(1 << 14)

@@ -10,6 +10,7 @@ import platformdirs
 
 from accelbench.config.invocation import Invocation
 from accelbench.files import user_path
+from accelbench.results.history import privacy
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.store import History
 
@@ -37,5 +38,8 @@ def opened(flags: Invocation, *, creates: bool = False) -> Iterator[History]:
     path = file_of(flags)
     if flags.history_db and not creates and not path.exists():
         raise HistoryError(f"--history_db: there is no {path}.")
+    if not flags.history_db:
+        with contextlib.suppress(OSError):  # Opening the file says what is wrong.
+            privacy.own_folder(path.parent)
     with History(path) as history:
         yield history

@@ -1,7 +1,7 @@
-"""Relabels the runs that accelbench 0.1.0 put into a history file.
+"""Sorts the runs that accelbench 0.1.0 put into a history file into today's series.
 
 The schema's version stays as it is, so that release can go on using the file. The runs that it adds
-are missing from the table `relabelled`, and are taken up when the file is next opened.
+are not marked as relabelled, and are taken up when the file is next opened.
 """
 
 import json
@@ -9,15 +9,20 @@ import sqlite3
 from collections.abc import Callable, Iterable
 
 from accelbench.results import records
+from accelbench.results.history import labels as rules
 from accelbench.results.history import relabelling
-from accelbench.results.history.database import Database, HistoryError, mark_relabelled
+from accelbench.results.history.database import (
+    RELABELLED,
+    Database,
+    HistoryError,
+    has_marks,
+    mark_relabelled,
+)
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.history.writer import Writer
 from accelbench.results.records import Record
 
 _Reader = Callable[[Run], Iterable[Record]]
-_TESTS = json.dumps(sorted(relabelling.BENCHMARKS))
-_OF_THOSE_TESTS = "test IN (SELECT value FROM json_each(?))"
 
 
 def migrate(database: Database, samples_of: _Reader) -> None:
@@ -43,22 +48,24 @@ def _migrate(database: Database, samples_of: _Reader) -> None:
 
 def _unmarked(sql: sqlite3.Connection) -> list[int]:
     """Without the unfinished runs, which may still be getting samples."""
-    has_table = sql.execute("SELECT 1 FROM sqlite_master WHERE name = 'relabelled'").fetchall()
-    marked = "SELECT run FROM relabelled" if has_table else ""
+    marked = f"SELECT run FROM {RELABELLED}" if has_marks(sql) else ""
     # The inner query reads an index, and not every run's labels.
     query = f"""
         SELECT id FROM runs WHERE status != ? AND id IN (
-            SELECT id FROM runs WHERE {_OF_THOSE_TESTS} AND id NOT IN ({marked}))"""
-    return [run for (run,) in sql.execute(query, (UNFINISHED, _TESTS)).fetchall()]
+            SELECT id FROM runs INDEXED BY runs_by_time WHERE id NOT IN ({marked}))"""
+    return [run for (run,) in sql.execute(query, (UNFINISHED,)).fetchall()]
 
 
 def _due(sql: sqlite3.Connection) -> list[int]:
-    every = sql.execute(f"SELECT id, test, labels FROM series WHERE {_OF_THOSE_TESTS}", (_TESTS,))
-    series = [n for n, test, labels in every if relabelling.may_change(test, json.loads(labels))]
-    query = """
-        SELECT DISTINCT run FROM samples WHERE run IN (SELECT value FROM json_each(?))
-        AND series IN (SELECT value FROM json_each(?))"""
-    rows = sql.execute(query, (json.dumps(_unmarked(sql)), json.dumps(series))).fetchall()
+    """All of our own runs, and those of PKB's that an incidental label kept apart."""
+    every = sql.execute("SELECT id, labels FROM series")
+    split = [number for number, text in every if any(map(rules.is_incidental, json.loads(text)))]
+    query = f"""
+        SELECT id FROM runs WHERE id IN (SELECT value FROM json_each(?)) AND (
+            instr(labels, '"{rules.SERIES_KEYS}"') OR EXISTS (
+                SELECT 1 FROM samples WHERE run = runs.id
+                AND series IN (SELECT value FROM json_each(?))))"""
+    rows = sql.execute(query, (json.dumps(_unmarked(sql)), json.dumps(split))).fetchall()
     return [run for (run,) in rows]
 
 

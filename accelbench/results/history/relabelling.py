@@ -10,18 +10,12 @@ from accelbench.results import records
 from accelbench.results.history.labels import MAIN, SERIES_KEYS
 from accelbench.results.records import Record
 
-VERSION = 1
-"""A bucket's caches carry it in their names, so that none is shared with other corrections."""
+VERSION = 2
+"""Of these corrections and of the rules in `labels`. What was sorted by others is sorted anew."""
 _HAD_A_TARGET_WHEN_SHORT = ("mlperf", "mlperf_multiworkers", "mlcube")
 BENCHMARKS = frozenset(
     {*_HAD_A_TARGET_WHEN_SHORT, *(n for t in metrics.TABLES if t.varying for n in t.benchmarks)}
 )
-
-
-def may_change(test: str, series_labels: Mapping[str, str]) -> bool:
-    """Whether a run with such a series has to be looked at."""
-    is_forked = not metrics.varying_labels(test).isdisjoint(series_labels)
-    return is_forked or _is_short(test, series_labels)
 
 
 def corrected(record: Record) -> Record:

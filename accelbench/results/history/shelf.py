@@ -16,7 +16,7 @@ import msgspec
 import platformdirs
 
 from accelbench import files
-from accelbench.results.history import location
+from accelbench.results.history import location, privacy
 from accelbench.results.history.model import UNFINISHED, Note, Run
 from accelbench.results.objects import CloudError, Objects
 from accelbench.results.records import Record
@@ -90,9 +90,11 @@ class Shelf(Objects):
         super().__init__(place)
         state = platformdirs.user_state_path("accelbench")
         self._waiting = state / "unsent" / location.key_of(self.address)
+        privacy.close(self._waiting.parent)
 
     def keep_for_later(self, name: str, packed: bytes) -> None:
         """May raise OSError."""
+        privacy.own_folder(self._waiting.parent)
         (self._waiting / name).parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(self._waiting / name) as file:
             file.buffer.write(packed)

@@ -12,7 +12,7 @@ from typing import Any, Self
 from accelbench.results import records
 from accelbench.results.history import migration
 from accelbench.results.history.database import Database
-from accelbench.results.history.model import IMPORTED, TRUSTED, Note, Point, Run, Series
+from accelbench.results.history.model import IMPORTED, TRUSTED, UNFINISHED, Note, Point, Run, Series
 from accelbench.results.history.writer import Writer
 from accelbench.results.records import Record
 
@@ -126,6 +126,22 @@ class History:
                 SELECT series FROM samples JOIN runs ON runs.id = run WHERE runs.uri = ?1)"""
         return [(_series(row[:-1]), row[-1]) for row in self._rows(query, run.id, run.test)]
 
+    def rejections(self, since: float) -> list[tuple[Run, list[Mapping[str, str]]]]:
+        """The runs whose results did not count, newest first, with the labels of those series."""
+        # Samples that only carry labels count for nothing either. They are 0, and have no points.
+        query = f"""
+            SELECT DISTINCT runs.id, series.labels
+            FROM runs INDEXED BY runs_by_time CROSS JOIN samples ON samples.run = runs.id
+            CROSS JOIN series ON series.id = samples.series
+            WHERE runs.time >= ? AND status != '{UNFINISHED}' AND (value = 0 OR NOT standing) AND (
+                value != 0 OR metric = 'valid' OR metric = 'threshold_met' AND status = 'FAILED'
+                OR NOT standing AND EXISTS (SELECT 1 FROM points WHERE points.series = series.id))
+            ORDER BY runs.time DESC"""
+        found: dict[int, list[Mapping[str, str]]] = defaultdict(list)
+        for number, labels in self._rows(query, since):
+            found[number].append(json.loads(labels))
+        return [(_run(*self._rows(f"{_RUNS} WHERE id = ?", n)), each) for n, each in found.items()]
+
     def series(
         self,
         *,
@@ -147,7 +163,7 @@ class History:
         }
         query = "SELECT id, test, metric, unit, labels, is_main FROM series WHERE is_main >= ?"
         members: dict[str, list[tuple[int, Series]]] = defaultdict(list)
-        for number, *row in self._rows(f"{query} ORDER BY test, metric, id", only_main):
+        for number, *row in self._rows(f"{query} ORDER BY test, metric, unit, id", only_main):
             if tests and row[0] not in tests:
                 continue
             each = _series(row)
