@@ -2,11 +2,12 @@
 
 import logging
 import time
+from dataclasses import replace
 
 from accelbench.cli import reports
 from accelbench.config.invocation import Invocation
 from accelbench.files import user_path
-from accelbench.results import publisher
+from accelbench.results import destinations
 from accelbench.results.history import location
 from accelbench.results.regressions.analysis import analyse_as_asked
 from accelbench.results.report import page
@@ -17,8 +18,7 @@ _log = logging.getLogger(__name__)
 def report(flags: Invocation) -> tuple[str, int]:
     """Returns what to print, and the exit status, which alerts do not change."""
     names = {"report_path": flags.report_path or "report.html", "summary_path": flags.summary_path}
-    for flag, name in names.items():
-        publisher.check_destination(flag, name, is_replaced=True)
+    destinations.check(replace(flags, report_path=names["report_path"]), *names)
     html_path, markdown_path = (
         user_path(name).absolute() if name else None for name in names.values()
     )

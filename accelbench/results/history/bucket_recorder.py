@@ -30,6 +30,12 @@ class BucketRecorder:
             self._parts[run_id][name] = rows
             self._put(name, packed)
 
+    def mark(self, run: Run) -> None:
+        """An ending that `finish` will repeat, for a run that still holds its machines."""
+        name, packed = shelf.of_run([], UNFINISHED, run, folder=shelf.PARTS)
+        self._parts[run.id][name] = []
+        self._put(name, packed)
+
     def finish(self, run: Run) -> None:
         parts = self._parts.pop(run.id, {})
         self._is_down = False  # No machine waits for this.

@@ -13,9 +13,9 @@ from accelbench.results.records import Record
 VERSION = 2
 """Of these corrections and of the rules in `labels`. What was sorted by others is sorted anew."""
 _HAD_A_TARGET_WHEN_SHORT = ("mlperf", "mlperf_multiworkers", "mlcube")
-BENCHMARKS = frozenset(
-    {*_HAD_A_TARGET_WHEN_SHORT, *(n for t in metrics.TABLES if t.varying for n in t.benchmarks)}
-)
+_HAVE_NO_SCALE = ("cluster_boot", "nccl", "device_query", "gpu_pcie_bandwidth")
+_HAVE_VARYING_LABELS = (name for t in metrics.TABLES if t.varying for name in t.benchmarks)
+BENCHMARKS = frozenset({*_HAD_A_TARGET_WHEN_SHORT, *_HAVE_NO_SCALE, *_HAVE_VARYING_LABELS})
 
 
 def corrected(record: Record) -> Record:
@@ -38,6 +38,8 @@ def corrected_labels(test: str, metric: str, given: Mapping[str, str]) -> dict[s
     if test == "pnetcdf_mnist" and metric in ("Accuracy", "Loss", "Eval Loss"):
         labels["final"] = str(labels.get("epoch") == labels.get("train_epochs"))
     keys, varying = labels[SERIES_KEYS].split(","), metrics.varying_labels(test)
+    if test in _HAVE_NO_SCALE:
+        varying |= {"scale", "cpu_stand_in"}
     return labels | {SERIES_KEYS: ",".join(key for key in keys if key not in varying)}
 
 
