@@ -1,7 +1,7 @@
 """Takes readings on a machine while a run lasts.
 
-One program runs there throughout and writes to a file, which is fetched at the end. So nothing
-crosses the network meanwhile, and the readings go on if the controller dies.
+One program runs there throughout and writes to a file, which is fetched at the end. So the
+readings go on if the controller dies.
 """
 
 import time
@@ -41,6 +41,8 @@ read -r -a stat < <(sed 's/.*) //' "/proc/$pid/stat")
 echo "${stat[11]} ${stat[12]} ${stat[19]} $(getconf CLK_TCK) $(cut -d' ' -f1 /proc/uptime)"
 kill "$pid"
 """
+_LAST_LINES = 'tail -n "$2" -- "$1"; cat -- "$1.stderr"'
+_ANSWER_SECONDS = 30
 
 
 class Recording(NamedTuple):
@@ -56,6 +58,8 @@ class Sampler:
         self._kind = kind
         self._file = f"{vm.transport.folder}/telemetry_{run_number}.csv"
         self._has_started = False
+        self._device_count = 0
+        self._last_lines = ""
         self.lowered_limits: dict[str, str] = {}
         """For each GPU whose power limit was below its default at the start, what the two are."""
 
@@ -71,13 +75,14 @@ class Sampler:
             found = gpus.ours(vm, ["driver_version", *_LIMITS], used)
             if not found:
                 return
+            self._device_count = len(found)
             for gpu in found:
                 limit, default = (smi.number(gpu[field]) for field in _LIMITS)
                 if limit and default and limit < default:
                     self.lowered_limits[self._name(str(gpu["index"]))] = (
                         f"a power limit of {limit:g} W, where its default is {default:g} W"
                     )
-            is_old = int(str(found[0]["driver_version"]).partition(".")[0]) < 535
+            is_old = (smi.number(str(found[0]["driver_version"]).partition(".")[0]) or 535) < 535
             command = [
                 *("stdbuf", "-oL", "nvidia-smi", "--format=csv,noheader,nounits"),
                 f"--query-gpu={','.join(_BEFORE_DRIVER_535 if is_old else FIELDS)}",
@@ -86,15 +91,40 @@ class Sampler:
             ]
         seconds = max(round(vm.deadline - time.time()), 0) + 60 if vm.deadline else 0
         start = ["bash", "-c", _START, "telemetry", self._file, str(seconds), *command]
-        vm.RemoteCommand(start, env={"HEADER": ", ".join(FIELDS)})
+        vm.RemoteCommand(start, env={"HEADER": ", ".join(FIELDS)}, timeout=_ANSWER_SECONDS)
         self._has_started = True
+
+    def looks_well(self) -> bool:
+        """Whether readings have come since the last call, with nothing but values in the latest."""
+        if not self._has_started:
+            return True
+        command = ["sh", "-c", _LAST_LINES, "telemetry", self._file, str(self._device_count + 1)]
+        earlier = self._last_lines
+        self._last_lines = latest = self._ask(command)
+        lines = latest.splitlines()[1:]
+        rows = smi.parse_cells("\n".join(lines), FIELDS)
+        cells = {cell for row in rows for cell in row.values()}
+        are_all_there = len({row["index"] for row in rows}) == len(lines) == self._device_count
+        return latest != earlier and are_all_there and not cells & {*smi.FAULTS, *smi.ERRORS}
+
+    def faults(self) -> list[str]:
+        """Those that any reading so far has shown."""
+        if not self._has_started:
+            return []
+        signs = [f"--regexp={cell}" for cell in smi.FAULTS]
+        rows = smi.parse_cells(self._ask(["grep", "-aF", "-m64", *signs, self._file]), FIELDS)
+        found = ((row["index"], smi.FAULTS.get(cell)) for row in rows for cell in row.values())
+        return [f"GPU {index} {fault}" for index, fault in dict.fromkeys(found) if fault]
+
+    def _ask(self, command: Sequence[str]) -> str:
+        return self._vm.RemoteCommand(command, ignore_failure=True, timeout=_ANSWER_SECONDS)[0]
 
     def finish(self) -> Recording:
         if not self._has_started:
             return Recording({}, None, "")
         vm = self._vm
         stop = ["bash", "-c", _STOP, "telemetry", self._file]
-        usage, complaint = vm.RemoteCommand(stop, ignore_failure=True, timeout=30)
+        usage, complaint = vm.RemoteCommand(stop, ignore_failure=True, timeout=_ANSWER_SECONDS)
         share = None
         if usage:
             user, system, started, per_second, now = map(float, usage.split())

@@ -7,6 +7,13 @@ from typing import NamedTuple
 
 Row = dict[str, str | None]
 """A query's answer for one GPU, by field, without the unit in the field's name."""
+Cells = dict[str, str]
+"""The same as it was printed, so that a fault can be told from a value that is not supported."""
+
+FAULTS = {"[GPU requires reset]": "needs a reset", "[GPU is lost]": "is lost, and needs a reboot"}
+"""What stands in a sick GPU's cells, and what it means."""
+ERRORS = ("[Unknown Error]", "ERR!")
+"""One reading failed. A sound GPU may give these too, for a moment."""
 
 _ABSENT = re.compile(r"\[.*\]|N/A|ERR!|")
 _NUMBER = re.compile(r"(-?\d{1,20}(?:\.\d+)?) ?(?:[A-Za-z]+|%)?", re.ASCII)
@@ -25,6 +32,10 @@ def number(cell: str | None) -> float | None:
 
 
 def parse_query(text: str, fields: Sequence[str] | None = None) -> list[Row]:
+    return [{name: value(cell) for name, cell in row.items()} for row in parse_cells(text, fields)]
+
+
+def parse_cells(text: str, fields: Sequence[str] | None = None) -> list[Cells]:
     """CSV with or without units. Give the `fields` if it has no header.
 
     Other lines, such as a warning or the half line of a killed loop, are passed over.
@@ -33,10 +44,10 @@ def parse_query(text: str, fields: Sequence[str] | None = None) -> list[Row]:
     if fields is None:
         fields = [name.partition(" [")[0].strip() for name in lines.pop(0)] if lines else []
     cells = ([cell.strip() for cell in line] for line in lines if len(line) == len(fields))
-    return [dict(zip(fields, map(_value, row), strict=True)) for row in cells]
+    return [dict(zip(fields, row, strict=True)) for row in cells]
 
 
-def _value(cell: str) -> str | None:
+def value(cell: str) -> str | None:
     return None if _ABSENT.fullmatch(cell) else cell
 
 
@@ -78,7 +89,7 @@ class Topology:
     cpu_affinity: list[str | None]
     numa_affinity: list[str | None]
 
-    def link_kinds(self, among: Container[int]) -> list[str]:
+    def link_kinds(self, among: Container[object]) -> list[str]:
         rows = (row for index, row in enumerate(self.gpu_links) if index in among)
         links = {link for row in rows for index, link in enumerate(row) if index in among}
         return sorted(links - {"X"})
@@ -88,13 +99,13 @@ def parse_topology(text: str) -> Topology:
     """The matrix of `nvidia-smi topo -m`, whose columns are parted by one tab or by two."""
     lines = _STYLING.sub("", text.lstrip("\ufeff")).partition("Legend")[0].splitlines()
     table = [re.findall(r"CPU Affinity|NUMA Affinity|GPU NUMA ID|\S+", line) for line in lines]
-    header, *rows = [row for row in table if row] or [[]]
+    header, *rows = [row for row in table if row and row[0] != "WARNING:"] or [[]]
     rows = [row for row in rows if "X" in row]
     gpus = [dict(zip(header, row[1:], strict=False)) for row in rows if row[0].startswith("GPU")]
     names = [name for name in header if re.fullmatch(r"GPU\d+", name)]
 
     def column(name: str) -> list[str | None]:
-        return [_value(gpu.get(name, "")) for gpu in gpus]
+        return [value(gpu.get(name, "")) for gpu in gpus]
 
     return Topology(
         [[gpu[name] for name in names if name in gpu] for gpu in gpus],

@@ -1,10 +1,12 @@
 """Persistence mode, locked clocks and a power limit: set for a run, and put back after it."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from accelbench import errors
 from accelbench.accelerators import gpus, smi
 from accelbench.config.settings import Gpus
+from accelbench.packages import nvidia_smi
 from accelbench.remote.vm import Vm
 
 _FIELDS = (
@@ -31,22 +33,25 @@ def apply(vm: Vm, flags: Gpus, used: Sequence[str] | None, save: Callable[[], No
         if undoing not in earlier:
             vm.gpu_changes_to_undo = [*earlier, undoing]
             save()
-        command = vm.as_root(["nvidia-smi", *change])
-        stdout, stderr, code = vm.RemoteCommandWithReturnCode(command, ignore_failure=True)
-        said = " ".join((stdout + stderr).split())
-        if code or "not supported" in said.lower():  # For which it may exit with 0.
+        answer = nvidia_smi.run(vm, *change, as_root=True)
+        if answer.has_failed and answer.fault:
+            raise answer.error(vm)
+        if answer.has_failed or "not supported" in answer.said.lower():  # That may exit with 0.
             vm.gpu_changes_to_undo = earlier
             raise errors.Benchmarks.UnsupportedConfigError(
-                f"On {vm.name}, `nvidia-smi {' '.join(change)}` had no effect: {said}"
+                f"On {vm.name}, `nvidia-smi {' '.join(change)}` had no effect: {answer.said}"
             )
 
 
 def restore(vm: Vm) -> None:
     """Tries each, and raises for those that failed."""
-    commands = (["nvidia-smi", *each] for each in reversed(vm.gpu_changes_to_undo))
-    failed = [command for command in commands if not vm.TryRemoteCommand(vm.as_root(command))]
-    vm.gpu_changes_to_undo = [command[1:] for command in reversed(failed)]
-    if failed:
+    left = list(vm.gpu_changes_to_undo)
+    with contextlib.suppress(nvidia_smi.Hung):  # Each of the others would hang as long.
+        for undoing in reversed(vm.gpu_changes_to_undo):
+            if not nvidia_smi.run(vm, *undoing, as_root=True).has_failed:
+                left.remove(undoing)
+    vm.gpu_changes_to_undo = left
+    if failed := [["nvidia-smi", *undoing] for undoing in reversed(left)]:
         raise errors.Resource.CleanupError(
             f"The GPUs of {vm.name} keep the run's settings. As root there, run: "
             + "; ".join(map(" ".join, failed))

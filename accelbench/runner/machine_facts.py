@@ -25,14 +25,18 @@ PKB_LABELS = (
 
 
 def labels(groups: Mapping[str, Sequence[Vm]], run: RunSpec) -> dict[str, Any]:
-    """A group is described by its first machine. Groups but `default` prefix their name."""
+    """A group is described by its first machine. Groups but `default` prefix their name.
+
+    If that one did not answer, the first that did stands for it.
+    """
     found: dict[str, Any] = {}
     # A TPU that took the place of the default group is labelled as that would have been.
     main = "default" if "default" in groups else next(iter(run.tpu_groups), None)
     for name, vms in groups.items():
         if vms:
             prefix = "" if name == main else f"{name}_"
-            facts = {**_machine_labels(vms[0]), "vm_count": len(vms), "vm_names": _names(vms)}
+            first = next((vm for vm in vms if vm.is_probed), vms[0])
+            facts = {**_machine_labels(first), "vm_count": len(vms), "vm_names": _names(vms)}
             found |= {prefix + key: value for key, value in facts.items() if value is not None}
     everyone = [vm for vms in groups.values() for vm in vms]
     if everyone:

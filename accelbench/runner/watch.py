@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from accelbench import errors
-from accelbench.accelerators import gpus, health, tuning
+from accelbench.accelerators import gpus, tuning
 from accelbench.accelerators.sampler import Recording, Sampler
 from accelbench.accelerators.telemetry import Reading, Summary
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.packages import devices, nvidia_driver
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
+from accelbench.runner.gpu_checks import GpuChecks
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -34,13 +36,10 @@ class Seen(NamedTuple):
 
 
 class Watch:
-    """`is_shipped` benchmarks start nothing on a GPU before Run. A user's own may."""
-
     def __init__(self, spec: BenchmarkSpec[Any], *, is_shipped: bool) -> None:
         self._spec = spec
         self._flags = spec.config.gpus
-        self._strictness = self._flags.health_check or ("fail" if is_shipped else "warn")
-        self._warnings: list[str] = []
+        self._checks = GpuChecks(spec, is_shipped=is_shipped)
         self._samplers: dict[Vm, Sampler] = {}
         self._kinds: dict[Vm, str] = {}
 
@@ -68,36 +67,15 @@ class Watch:
     def _make_ready(self, vm: Vm, save: Callable[[], None]) -> None:
         used = self._spec.accelerators_used
         nvidia_driver.keep_as_it_is(vm)  # The benchmark need not have asked for a driver.
-        if self._strictness != "off":
-            self._check(vm)
+        self._checks.before(vm)
         if self._flags.changes_settings:
             tuning.apply(vm, self._flags, used, save)
-        try:
-            gpus.record(vm, used, self._flags.clock_speeds)
-        except errors.Setup.InvalidSetupError as error:
-            _log.debug("No labels for the GPUs: %s", error)
+        gpus.record(vm, used, self._flags.clock_speeds)
 
-    def _check(self, vm: Vm) -> None:
-        expected = (
-            vm.accelerators.count if vm.accelerators else self._spec.config.placement.gpu_count
-        )
-        used, strictness = self._spec.accelerators_used, self._strictness
-        try:
-            for_fabric = self._flags.health_check or "fail"  # It is no benchmark's own doing.
-            if found := health.fabric_problems(vm, used, is_patient=for_fabric == "fail"):
-                strictness = for_fabric
-            found += health.problems(vm, expected, used)
-        except errors.Setup.InvalidSetupError as error:
-            found = [str(error)]
-        if not found:
-            return
-        message = f"{vm.name} is not fit to be measured: {'; '.join(found)}"
-        if strictness == "fail":  # --retries may bring a better machine.
-            raise errors.Benchmarks.KnownIntermittentError(
-                f"{message}. --gpu_health_check=warn runs in spite of it."
-            )
-        _log.warning("%s.", message)
-        self._warnings.append(message)
+    def guarding(self) -> AbstractContextManager[None]:
+        """Around the call itself. It fails the call if a GPU falls sick."""
+        with_gpus = [vm for vm, kind in self._kinds.items() if kind == "gpu"]
+        return self._checks.during(with_gpus, self._samplers)
 
     def _start_sampler(self, vm: Vm) -> None:
         sampler = Sampler(vm, self._kinds[vm], self._spec.run_number)
@@ -115,7 +93,7 @@ class Watch:
         except Exception as error:
             _log.warning("The telemetry could not be read: %r", error)
             _log.debug("It was raised here:", exc_info=True)
-            return Seen([], {})
+            return Seen([], self._verdict([]))
 
     def _sum_up(self, recordings: Mapping[Vm, Recording]) -> Seen:
         samples: list[Sample] = []
@@ -138,12 +116,17 @@ class Watch:
         labels: dict[str, Any] = {
             mark: mark in marks for sample in samples if (mark := _MARKS.get(sample.metric))
         }
-        if warnings := [*self._warnings, *marks.values()]:
-            labels["warning"] = "; ".join(warnings)
+        labels |= self._verdict(list(marks.values()))
         shares = [each.core_share for each in recordings.values() if each.core_share is not None]
         if samples and shares:
             samples.append(Sample("telemetry_cpu", 100 * max(shares), "%"))
         return Seen(samples, labels)
+
+    def _verdict(self, more_warnings: list[str]) -> dict[str, Any]:
+        fault = self._checks.fault
+        warnings = [*filter(None, [fault]), *self._checks.warnings, *more_warnings]
+        labels: dict[str, Any] = {"warning": "; ".join(warnings)} if warnings else {}
+        return labels | ({"valid": False} if fault else {})
 
     def _finish(self, vm: Vm) -> Recording:
         try:

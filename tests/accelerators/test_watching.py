@@ -109,7 +109,7 @@ def test_unfit_gpus_stop_the_run_or_mark_it(pkb, host, flags):
     assert not host.path("/tmp/during").exists()
 
     gpu_machine.set_gpus(host, ecc | {"1": {"ecc.errors.uncorrected.volatile.total": "[N/A]"}})
-    pkb(*flags, "--run_uri=r")
+    pkb(*flags, "--run_uri=r", "--gpu_health_check=warn")
     assert pkb.samples("time_to_train")[0]["labels"]["warning"].endswith("and needs a reset")
 
 
@@ -209,7 +209,8 @@ def Run(spec):
         until grep -q No $file && ! test -e /proc/$(cat $file.pid)/fd/1; do sleep 0.1; done
     ''', timeout=60)
 """
-    assert "is incomplete: No devices were found" in pkb(*flags, *pkb.module(loses_the_gpus)).stderr
+    said = pkb(*flags, *pkb.module(loses_the_gpus), "--gpu_health_check=warn").stderr
+    assert "is incomplete: No devices were found" in said
 
 
 def test_a_run_that_uses_no_gpu_passes_a_faulty_one_by(pkb, host, flags):
