@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from accelbench.config import secrets
 from accelbench.runner import journal
 from tests.driver import ROOT, Pkb
 from tests.lab import caches, hosts, require, require_programs
@@ -49,6 +50,7 @@ def _own_home(tmp_path_factory, monkeypatch, worker_cache):
     monkeypatch.setenv("XDG_CACHE_HOME", str(worker_cache))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setattr(journal, "_place", None)  # A command that ran in this process sets it.
+    monkeypatch.setattr(secrets, "_replacements", {})
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     monkeypatch.delenv("ACCELBENCH_WEBHOOK_URL", raising=False)
 
