@@ -14,6 +14,10 @@ from accelbench.mlperf.log import number
 UTILIZATION = "train_au_mean_percentage"
 THROUGHPUT = "train_throughput_mean_samples_per_second"
 IO_RATE = "train_io_mean_MB_per_second"  # Really MiB.
+CHECKPOINT_RATES = {  # Really GiB.
+    "save": "save_checkpoint_io_mean_GB_per_second",
+    "load": "load_checkpoint_io_mean_GB_per_second",
+}
 
 _CONFIG_FOLDERS = ("configs", ".hydra", "dlio_config")
 _IN_LOG = {
@@ -35,6 +39,10 @@ _LOG_PHRASES = (
 _MAX_LOG_LINES = 1000
 
 
+class _OnlyGenerated(text.Unreadable):
+    """The command made the data set for the runs, and is not one of them."""
+
+
 @dataclass
 class Run:
     """None is unknown."""
@@ -51,6 +59,9 @@ class Run:
     model: str | None = None
     compute_seconds: float | None = None
     """For a batch. It is what tells one simulated accelerator from another."""
+    checkpoints: dict[str, float] = field(default_factory=dict)
+    """How many it was set to save, and to load."""
+    syncs_checkpoints: bool | None = None
     host: str | None = None
     start: str | None = None
     output_folder: str = ""
@@ -110,11 +121,21 @@ def read_log(path: Path) -> Run:
     )
     if steps := re.search(r"Max steps per epoch: \d+ = (\d+) \* (\d+) / (\d+) / (\d+)", content):
         run.samples_per_file, run.files, run.batch_size, run.accelerators = map(int, steps.groups())
+    elif count := find(r"Number of Simulated Accelerators: (\d{1,9})\b"):
+        run.accelerators = int(count)
     if not run.metrics:
         if "Generation done" in content and not steps:
-            raise text.Unreadable("it only generated data, and measured nothing")
+            raise _OnlyGenerated("it only generated data, and measured nothing")
         raise text.Unreadable("the run did not finish, or its log is cut short")
     return run
+
+
+def only_generated(log: Path) -> bool:
+    try:
+        read_log(log)
+    except text.Unreadable as error:
+        return isinstance(error, _OnlyGenerated)
+    return False
 
 
 def read_config(folder: Path) -> Run:
@@ -122,7 +143,9 @@ def read_config(folder: Path) -> Run:
     for path in (folder / name / "config.yaml" for name in _CONFIG_FOLDERS):
         try:
             workload = YamlReader().read(text.read(path), str(path))["workload"]
-            model, dataset = workload["model"], workload["dataset"]
+            model, dataset = workload["model"], workload.get("dataset", {})
+            checkpoint = workload.get("checkpoint", {})
+            counts = {"save": "num_checkpoints_write", "load": "num_checkpoints_read"}
             seconds = workload.get("train", {}).get("computation_time")
             return Run(
                 model=_text(model["name"] if isinstance(model, dict) else model),
@@ -133,6 +156,12 @@ def read_config(folder: Path) -> Run:
                 compute_seconds=number(seconds["mean"] if isinstance(seconds, dict) else seconds),
                 files=number(dataset.get("num_files_train")),
                 samples_per_file=number(dataset.get("num_samples_per_file")),
+                checkpoints={
+                    phase: count
+                    for phase, key in counts.items()
+                    if (count := number(checkpoint.get(key))) is not None
+                },
+                syncs_checkpoints=checkpoint.get("fsync"),
             )
         except (errors.Error, KeyError, TypeError, AttributeError):
             continue

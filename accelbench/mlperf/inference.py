@@ -1,15 +1,31 @@
-"""The score of an inference result: which of LoadGen's figures counts, and whether it stands."""
+"""The score of an inference result: which figure counts, and whether it stands."""
 
 import math
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelbench.mlperf import loadgen, rounds, text
+from accelbench.mlperf import accuracy, endpoints, inference_rules, loadgen, rounds, text
+from accelbench.mlperf.inference_rules import P90, SAMPLES, TOKENS, Benchmark, Bounds, Model, Score
 from accelbench.mlperf.loadgen import Run
-from accelbench.mlperf.verdict import Verdict, disagreements, merged
+from accelbench.mlperf.verdict import Verdict, copies, disagreements, merged
+
+_UNMET = {
+    "Performance constraints": "its tail latency was over the bound",
+    "Min duration": "it ran for less than its minimum duration",
+    "Min queries": "it issued fewer than its minimum of queries",
+    "Early stopping": "it had too few queries within the bound for confidence in the percentile",
+}
+_SCENARIO_FOLDERS = {
+    **{name.lower(): name for name in inference_rules.SCORES},
+    **dict.fromkeys(("interactive", "online"), "Server"),
+}
+_EARLY_SERVER_RUNS = 5
+_SAMPLES_IN_A_QUERY = 8
+_MOST_FAILED = 0.01  # Beyond it, the 99th percentile would be a sample that got no answer.
 
 
 class Files(NamedTuple):
@@ -17,77 +33,29 @@ class Files(NamedTuple):
 
     summary: Path | None
     detail: Path | None
+    is_endpoints: bool = False
 
 
-class _Score(NamedTuple):
-    scenario: str
-    first_round: str
-    metric: str
-    unit: str
-    is_lower_better: bool = False
+class Submission(NamedTuple):
+    """What no log says of a result, and the folders of a submission do."""
 
+    benchmark: Benchmark | None = None
+    scenario: str | None = None
+    is_interactive: bool = False
+    is_open: bool = False
 
-_SCORES = (
-    _Score("SingleStream", "0.5", "latency_p90_ns", "ns", True),
-    _Score("SingleStream", "2.0", "early_stopping_latency_ns", "ns", True),
-    _Score("MultiStream", "0.5", "samples_per_query", "samples/query"),
-    _Score("MultiStream", "2.0", "early_stopping_latency_ns", "ns", True),
-    _Score("Server", "0.5", "scheduled_samples_per_second", "samples/s"),
-    _Score("Server", "4.1", "completed_samples_per_second", "samples/s"),
-    _Score("Offline", "0.5", "samples_per_second", "samples/s"),
-)
-
-
-@dataclass(frozen=True)
-class _Model:
-    quality: Mapping[str, float] = field(default_factory=dict)
-    """The reference's, of which a result needs 99%, or 99.9%."""
-    server_ms: Mapping[str, float] = field(default_factory=dict)
-    interactive_ms: Mapping[str, float] = field(default_factory=dict)
-
-
-def _token_bounds(first: float, each: float) -> dict[str, float]:
-    return {"target_first_token_latency_ns": first, "target_time_per_output_token_ns": each}
-
-
-_RESNET = _Model({"accuracy_percent": 76.46}, {"target_latency_ns": 15})
-_SSD_MOBILENET = _Model({"mAP_percent": 22}, {"target_latency_ns": 10})
-_MODELS = {
-    "resnet": _RESNET,
-    "resnet50": _RESNET,
-    "ssd-small": _SSD_MOBILENET,
-    "ssd-mobilenet": _SSD_MOBILENET,
-    "bert": _Model({"f1": 90.874}, {"target_latency_ns": 130}),
-    "3d-unet": _Model({"mean_dice": 0.853}),
-    "llama2-70b": _Model(
-        {"rouge1": 44.4312, "rouge2": 22.0352, "rougeL": 28.6162},
-        _token_bounds(2000, 200),
-        _token_bounds(450, 40),
-    ),
-    "llama3.1-405b": _Model(
-        {"rougeL": 21.6666, "exact_match": 90.1335},
-        _token_bounds(6000, 175),
-        _token_bounds(4500, 80),
-    ),
-    **dict.fromkeys(
-        (
-            *("mobilenet", "ssd-large", "ssd-resnet34", "gnmt", "rnnt", "dlrm", "dlrm-v2"),
-            *("retinanet", "gptj", "stable-diffusion-xl", "mixtral-8x7b", "rgat"),
-            *("pointpainting", "llama3.1-8b", "deepseek-r1", "whisper"),
-        ),
-        _Model(),
-    ),
-}
-_MODEL_IN_PATH = re.compile(
-    rf"(?<![a-z0-9])({'|'.join(map(re.escape, sorted(_MODELS, key=len, reverse=True)))})"
-    r"(-99\.9|-99)?(?![a-z0-9])"
-)
-_UNMET = {
-    "Performance constraints": "its tail latency was over the bound",
-    "Min duration": "it ran for less than its minimum duration",
-    "Min queries": "it issued fewer than its minimum of queries",
-    "Early stopping": "it had too few queries within the bound for confidence in the percentile",
-}
+    @classmethod
+    def around(cls, path: Path) -> "Submission":
+        """The layout is DIVISION/SUBMITTER/results/SYSTEM/MODEL/SCENARIO/performance/run_N."""
+        folders = [each.name.lower() for each in Path(os.path.abspath(path)).parents]
+        near = [name for name in folders if not re.fullmatch(r"test\d\d", name)][:4]
+        within = (n for n in near if not re.fullmatch(r"performance|accuracy|run_\d+", n))
+        return cls(
+            inference_rules.benchmark_in(near),
+            _SCENARIO_FOLDERS.get(next(within, "")),
+            any("interactive" in name for name in near),
+            ("results", "open") in zip(folders, folders[2:], strict=False),
+        )
 
 
 @dataclass
@@ -98,6 +66,10 @@ class _Entry:
     """Each rules out a score."""
     remarks: list[str] = field(default_factory=list)
     score: float | None = None
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self.run.validity or self.run.is_endpoints)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -116,55 +88,48 @@ class _Entry:
 
 
 def score(
-    runs: Sequence[Files], accuracy: Path | None = None, asked_round: str | None = None
+    runs: Sequence[Files],
+    submission: Submission,
+    accuracy_report: Path | None = None,
+    asked_round: str | None = None,
 ) -> Verdict:
     """`runs` are the performance runs of one model in one scenario: mostly a single one."""
-    entries = [_read(files) for files in runs]
-    verdict = Verdict("inference")
-    model = _find_model(entries[0].path if entries else accuracy)
-    verdict.benchmark = model[0] if model else None
+    entries = [_read(files, submission) for files in runs]
+    benchmark = submission.benchmark
+    verdict = Verdict("inference", benchmark and benchmark.name)
     verdict.problems += disagreements({"scenario": [entry.run.scenario for entry in entries]})
-    if lead := next((entry for entry in entries if entry.run.validity), None):
-        possible = _possible_rounds(lead.run)
-        verdict.round = rounds.choose("inference", asked_round, possible, lead.path, lead.run.date)
-        misfit = []
-        if verdict.round.name not in possible:
-            misfit = [f"The log is of round {possible[0]} to {possible[-1]}, not {asked_round}."]
-        # MultiStream became another test in v2.0, so there the wrong round gives nonsense.
-        is_other_test = (verdict.round.name < "2.0") != (possible[0] < "2.0")
-        if is_other_test and lead.run.scenario == "MultiStream":
-            lead.failures.append("no result: that round's MultiStream is another test")
-        _score(verdict, entries, lead.run, verdict.round.name)
-        verdict.problems += misfit
-        for entry in entries:
-            entry.remarks += _breaches(entry, verdict.round.name, model and _MODELS[model[1]])
+    lead = next((entry for entry in entries if entry.has_results), None)
+    if lead:
+        _judge_runs(verdict, entries, lead, submission, asked_round)
+    elif accuracy_report and benchmark:
+        verdict.round = rounds.choose(
+            "inference", asked_round, benchmark.rounds, accuracy_report, None
+        )
     if not entries:
         verdict.problems.append("There is no performance run, only an accuracy report.")
-    names = [e.path.name if len(entries) == 1 else e.path.parent.name for e in entries]
-    own = [entry.failures + entry.remarks for entry in entries]
-    verdict.problems += merged(list(zip(names, own, strict=True)))
-    if accuracy:
-        verdict.problems += _judge_accuracy(verdict, accuracy, model)
+    own = [(_name(entry, entries), entry.failures + entry.remarks) for entry in entries]
+    verdict.problems += merged(own)
+    is_endpoints = bool(lead and lead.run.is_endpoints)
+    if report := accuracy_report or (lead.path if lead and is_endpoints else None):
+        _judge_accuracy(verdict, report, submission)
     verdict.runs = [entry.as_json() for entry in entries]
     return verdict
 
 
-def server_bound_ms(model: str) -> float | None:
-    return _MODELS.get(model, _Model()).server_ms.get("target_latency_ns")
+def _name(entry: _Entry, entries: Sequence[_Entry]) -> str:
+    return entry.path.name if len(entries) == 1 else entry.path.parent.name
 
 
-def shortfalls(model: str, found: Mapping[str, float], percent: float = 99) -> Iterator[str]:
-    """Where `found`, as `loadgen.read_accuracy` gives it, misses the model's quality target."""
-    for name, reference in _MODELS.get(model, _Model()).quality.items():
-        if found.get(name, math.inf) < (least := reference * percent / 100):
-            yield f"{name} is {found[name]:g}, under {least:.5g}, {percent}% of the reference's."
+# Reading
 
 
-def _read(files: Files) -> _Entry:
+def _read(files: Files, submission: Submission) -> _Entry:
     path = files.summary or files.detail
     assert path is not None
+    if files.is_endpoints:
+        return _read_endpoints(path, submission)
     entry, found = _Entry(path), []
-    for each, reader in zip(files, (loadgen.read_summary, loadgen.read_detail), strict=True):
+    for each, reader in (files.summary, loadgen.read_summary), (files.detail, loadgen.read_detail):
         try:
             found += [reader(each)] if each else []
         except text.Unreadable as error:
@@ -178,6 +143,7 @@ def _read(files: Files) -> _Entry:
     entry.run = replace(
         first,
         metrics=last.metrics | first.metrics,
+        counts_tokens=first.counts_tokens or last.counts_tokens,
         errors=found[-1].errors,
         date=found[-1].date,
     )
@@ -191,6 +157,23 @@ def _read(files: Files) -> _Entry:
     return entry
 
 
+def _read_endpoints(path: Path, submission: Submission) -> _Entry:
+    try:
+        run = endpoints.read(path)
+    except text.Unreadable as error:
+        return _Entry(path, failures=[f"no result: {error}"])
+    run.scenario = run.scenario or submission.scenario
+    if not run.scenario:
+        cause = "its load is that of no MLPerf scenario, and its folder names none"
+        return _Entry(path, failures=[f"no result: {cause}"])
+    entry = _Entry(path, run)
+    if failed := run.metrics.get("samples_failed"):
+        issued = run.metrics["samples_issued"]
+        problems = entry.failures if failed > issued * _MOST_FAILED else entry.remarks
+        problems.append(f"{failed:,.0f} of its {issued:,.0f} samples failed")
+    return entry
+
+
 def _why_no_result(detail: Run) -> str:
     if detail.mode == "AccuracyOnly":
         return "it is an accuracy run, which measures no performance"
@@ -200,31 +183,99 @@ def _why_no_result(detail: Run) -> str:
 
 
 def _agree(summary: Run, detail: Run) -> bool:
-    shared = summary.metrics.keys() & detail.metrics.keys() & {each.metric for each in _SCORES}
+    shared = summary.metrics.keys() & detail.metrics.keys()
+    compared = {name for name in shared if name.endswith(("samples_per_second", "_per_query"))}
     return (summary.scenario, summary.validity) == (detail.scenario, detail.validity) and all(
         math.isclose(summary.metrics[name], detail.metrics[name], rel_tol=1e-4, abs_tol=0.01)
-        for name in shared - {"early_stopping_latency_ns"}
+        for name in compared | (shared & {P90.metric, TOKENS.metric})
     )
 
 
-def _possible_rounds(run: Run) -> list[str]:
+def _is_same_run(one: _Entry, other: _Entry) -> bool:
+    return (
+        one.has_results
+        and other.has_results
+        and _agree(one.run, other.run)
+        and all(
+            other.run.metrics.get(name) == value
+            for name, value in one.run.metrics.items()
+            if name.startswith("latency_")
+        )
+    )
+
+
+# Performance
+
+
+def _judge_runs(
+    verdict: Verdict,
+    entries: Sequence[_Entry],
+    lead: _Entry,
+    submission: Submission,
+    asked_round: str | None,
+) -> None:
+    run, benchmark = lead.run, submission.benchmark
+    of_format = _rounds_of_format(run)
+    of_seed = inference_rules.ROUND_OF_SEED.get(run.seed or 0)
+    possible = [name for name in of_format if benchmark and name in benchmark.rounds]
+    if not possible or (of_seed and of_seed not in possible):
+        possible = of_format
+    verdict.round = rounds.choose("inference", asked_round, possible, lead.path, run.date, of_seed)
+    round_name = verdict.round.name
+    model = benchmark.rules(round_name) if benchmark else None
+
+    # MultiStream became another test in v2.0, so there the wrong round gives nonsense.
+    if run.scenario == "MultiStream" and (round_name < "2.0") != (of_format[0] < "2.0"):
+        lead.failures.append("no result: that round's MultiStream is another test")
+    for entry in (entry for entry in entries if entry.has_results):
+        entry.remarks += _breaches(entry.run, round_name, model)
+        late = _late(entry.run, round_name, model, submission.is_interactive) if model else ()
+        # LoadGen's verdict decides on the score. The endpoints client has none, so the bounds do.
+        (entry.failures if entry.run.is_endpoints else entry.remarks).extend(late)
+    _score(verdict, entries, run, model, submission.scenario)
+
+    if round_name not in of_format:
+        span = " to ".join(dict.fromkeys((of_format[0], of_format[-1])))
+        verdict.problems.append(f"The log is of round {span}, not {asked_round}.")
+    if benchmark and model and round_name not in benchmark.rounds and not submission.is_open:
+        nearest = min(max(round_name, model.first_round), model.last_round)
+        verdict.problems.append(
+            f"Round {round_name} does not have {benchmark.name}. The rules are those of round "
+            f"{nearest}."
+        )
+
+
+def _rounds_of_format(run: Run) -> list[str]:
+    if run.is_endpoints:
+        return rounds.between("inference", "6.1", "9")
     if run.mode == "Performance":
         return rounds.between("inference", "0.5", "0.7")
     if "Early stopping" not in run.conditions:
         return rounds.between("inference", "1.0", "1.1")
-    return rounds.between("inference", "4.0" if "tokens_per_second" in run.metrics else "2.0", "9")
+    return rounds.between("inference", "4.0" if TOKENS.metric in run.metrics else "2.0", "9")
 
 
-def _score(verdict: Verdict, entries: Sequence[_Entry], lead: Run, round_name: str) -> None:
-    scenario = (lead.scenario or "").removesuffix("Free")
-    fitting = [s for s in _SCORES if s.scenario == scenario and s.first_round <= round_name]
-    if not fitting:
+def _score(
+    verdict: Verdict,
+    entries: Sequence[_Entry],
+    lead: Run,
+    model: Model | None,
+    filed_as: str | None,
+) -> None:
+    assert verdict.round is not None
+    round_name, scenario = verdict.round.name, (lead.scenario or "").removesuffix("Free")
+    if scenario not in inference_rules.SCORES:
         verdict.problems.append(f"'{scenario}' is not one of LoadGen's scenarios.")
         return
-    kind = fitting[-1]
-    has_tokens = lead.counts_tokens or "tokens_per_second" in lead.metrics
-    if has_tokens and kind.unit == "samples/s":
-        kind = kind._replace(metric="tokens_per_second", unit="tokens/s")
+    kind = _kind_of_score(lead, scenario, round_name, model)
+    if kind == TOKENS and not (lead.counts_tokens or TOKENS.metric in lead.metrics):
+        kind = inference_rules.score_of(scenario, round_name)
+        verdict.notes.append("The run counted no tokens, so its score is not in MLPerf's unit.")
+    if filed_as and _derive(lead, filed_as, round_name):
+        verdict.notes.append(f"Derived from a {scenario} run, as an edge submission may do.")
+        scenario, kind = filed_as, inference_rules.score_of(filed_as, round_name)
+        for entry in entries:
+            entry.run.metrics[kind.metric] = _derive(entry.run, filed_as, round_name)
     verdict.unit = kind.unit
     verdict.details |= {"scenario": scenario, "metric": kind.metric}
     verdict.details["lower_is_better"] = kind.is_lower_better
@@ -233,39 +284,115 @@ def _score(verdict: Verdict, entries: Sequence[_Entry], lead: Run, round_name: s
         if not entry.failures and not 0 < value < math.inf:
             entry.failures.append(f"no result: it has no {kind.metric}, as round {round_name} asks")
         entry.score = None if entry.failures else value
+    _take_the_worst(verdict, entries, kind, scenario == "Server" and round_name < "1.0")
+
+
+def _take_the_worst(
+    verdict: Verdict, entries: Sequence[_Entry], kind: Score, takes_five: bool
+) -> None:
+    repeats = copies(entries, _is_same_run)
+    for copy, original in repeats:
+        copy.remarks.append(f"a copy of {_name(original, entries)}, so it does not count")
+    count = len(entries) - len(repeats)
+    if takes_five and count < _EARLY_SERVER_RUNS:
+        shortfall = f"A submission to that round took five Server runs, not {count}."
+        (verdict.problems if repeats else verdict.notes).append(shortfall)
     scores = [entry.score for entry in entries if entry.score is not None]
     if len(scores) == len(entries) and not verdict.problems:
         verdict.score = max(scores) if kind.is_lower_better else min(scores)
-    if len(entries) > 1:
-        verdict.notes.append(f"The worst of {len(entries)} runs, all of which must be VALID.")
-    if scenario == "Server" and round_name < "1.0" and len(entries) < 5:
-        verdict.notes.append(f"A submission to round {round_name} took five Server runs.")
+    if count > 1:
+        verdict.notes.append(f"The worst of {count} runs, all of which must be VALID.")
 
 
-def _breaches(entry: _Entry, round_name: str, model: _Model | None) -> Iterator[str]:
+def _kind_of_score(run: Run, scenario: str, round_name: str, model: Model | None) -> Score:
+    if model and scenario in model.scores:
+        return model.scores[scenario]
+    if run.is_endpoints:
+        usual = inference_rules.ENDPOINTS_SCORES[scenario]
+    else:
+        usual = inference_rules.score_of(scenario, round_name)
+    if scenario == "SingleStream" and run.counts_tokens:  # It has no estimate for a whole query.
+        return P90
+    has_tokens = run.counts_tokens or TOKENS.metric in run.metrics
+    return TOKENS if has_tokens and not model and usual.unit == SAMPLES.unit else usual
+
+
+def _derive(run: Run, scenario: str, round_name: str) -> float:
+    """The score that a run of one scenario earns in another, or 0 if the rules allow none."""
+    metrics, is_modern = run.metrics, round_name >= "2.0"
+    match run.scenario, scenario:
+        case "SingleStream", "Offline":
+            return metrics.get("queries_per_second", 0)
+        case "SingleStream", "MultiStream" if is_modern:
+            return metrics.get("early_stopping_p99_latency_ns", 0) * _SAMPLES_IN_A_QUERY
+        case "MultiStream", "Offline" if is_modern and metrics.get("query_latency_mean_ns"):
+            samples = metrics.get("samples_per_query", _SAMPLES_IN_A_QUERY)
+            return samples / metrics["query_latency_mean_ns"] * 1e9
+    return 0
+
+
+def _breaches(run: Run, round_name: str, model: Model | None) -> Iterator[str]:
     """VALID only says that a run met its own settings. These are the rules' settings."""
-    metrics, least = entry.run.metrics, 60 if round_name < "1.0" else 600
-    if (seconds := metrics.get("min_duration_ms", math.inf) / 1000) < least:
-        yield f"its minimum duration was set to {seconds:g} s, and the rules ask for {least} s"
-    if model and entry.run.scenario == "Server":
-        is_interactive = "interactive" in "/".join(entry.path.absolute().parts[-5:]).lower()
-        for name, bound in (model.interactive_ms if is_interactive else model.server_ms).items():
-            if (ms := metrics.get(name, 0) / 1e6) > bound:
-                what = name.removeprefix("target_").removesuffix("_ns").replace("_", " ")
-                yield f"its bound on {what} was set to {ms:g} ms, and the rules ask for {bound} ms"
+    least = inference_rules.least_seconds(round_name)
+    for name, what in (
+        ("min_duration_ms", "minimum duration was set to"),
+        ("duration_ms", "duration was"),
+    ):
+        seconds = run.metrics.get(name, math.inf) / 1000
+        if seconds < least and (not model or model.has_least_duration):
+            yield f"its {what} {seconds:g} s, and the rules ask for {least} s"
+    wants_tokens = model and model.scores.get(run.scenario or "") == TOKENS
+    if wants_tokens and run.counts_tokens is False and TOKENS.metric not in run.metrics:
+        yield "LoadGen was not set to count tokens, and the rules ask for it"
 
 
-def _find_model(path: Path | None) -> re.Match[str] | None:
-    """LoadGen does not log the model, but a submission's folders name it."""
-    folders = list(path.absolute().parents)[:4] if path else []
-    return next(filter(None, (_MODEL_IN_PATH.search(each.name.lower()) for each in folders)), None)
+def _late(run: Run, round_name: str, model: Model, is_interactive: bool) -> Iterator[str]:
+    """Where the latencies, or the bounds that LoadGen held them to, are beyond the rules'."""
+    scenario = "Interactive" if is_interactive and run.scenario == "Server" else run.scenario
+    bounds = model.bounds.get(scenario or "") or model.bounds.get(run.scenario or "", Bounds())
+    if run.is_endpoints and bounds.first_token_latency:
+        bounds = bounds._replace(latency=None)
+    for kind, bound in bounds._asdict().items():
+        measured_kind = "query_latency" if run.scenario == "MultiStream" else kind
+        measured = run.metrics.get(f"{measured_kind}_p99_ns")
+        setting = run.metrics.get(f"target_{kind}_ns")
+        # From v2.0, early stopping vouches for a query's latency, against the bound that was set.
+        is_by_setting = kind == "latency" and round_name >= "2.0" and not run.is_endpoints
+        what = kind.replace("_", " ")
+        if not bound:
+            continue
+        if measured and not is_by_setting:
+            if (ms := measured / 1e6) > bound:
+                yield f"its 99th percentile {what} was {ms:g} ms, and the rules allow {bound} ms"
+        elif setting and (ms := setting / 1e6) > bound:
+            yield f"its bound on {what} was set to {ms:g} ms, and the rules ask for {bound} ms"
+        elif run.is_endpoints:
+            yield f"it did not measure its {what}, which the rules bound at {bound} ms"
 
 
-def _judge_accuracy(verdict: Verdict, path: Path, model: re.Match[str] | None) -> Iterator[str]:
+# Accuracy
+
+
+def _judge_accuracy(verdict: Verdict, path: Path, submission: Submission) -> None:
+    benchmark = submission.benchmark
+    model = benchmark.rules(verdict.round and verdict.round.name) if benchmark else None
     try:
-        verdict.details["accuracy"] = found = loadgen.read_accuracy(path)
+        is_endpoints = endpoints.wrote(path)
+        found = endpoints.read_accuracy(path, model) if is_endpoints else accuracy.read(path)
     except text.Unreadable as error:
-        yield f"{path.name}: {error}"
+        verdict.problems.append(f"{path.name}: {error}")
         return
-    if model:
-        yield from shortfalls(model[1], found, 99.9 if model[2] == "-99.9" else 99)
+    if not found:
+        return
+    verdict.details["accuracy"] = found
+    if not model:
+        verdict.notes.append("No folder names the model, so the accuracy was not judged.")
+    elif submission.is_open:
+        verdict.notes.append("The open division has no accuracy target.")
+    else:
+        is_interactive = submission.is_interactive
+        verdict.problems += accuracy.breaches(model, found, is_interactive=is_interactive)
+        # The official checker asks of the endpoints client only that it gave some score.
+        (verdict.notes if is_endpoints else verdict.problems).extend(
+            accuracy.omissions(model, found)
+        )

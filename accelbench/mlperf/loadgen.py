@@ -1,5 +1,6 @@
-"""Reads the files of one LoadGen run: its summary, its detailed log and an accuracy report."""
+"""Reads the files of one LoadGen run: its summary and its detailed log."""
 
+import contextlib
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from accelbench.mlperf import log, text
 
 SUMMARY_HEADING = "MLPerf Results Summary"
 
-_NUMBER = r"((?>\d{1,20}(?:\.\d*)?(?:e[-+]?\d{1,2})?))(?![.,]?\d)"
+NUMBER = r"((?>\d{1,20}(?:\.\d*)?(?:e[-+]?\d{1,2})?))(?![.,]?\d)"
 """Finite, and whole: the 1 of `1,234.5` is not a reading."""
 _IN_SUMMARY = {
     "samples_per_second": "Samples per second",
@@ -20,6 +21,8 @@ _IN_SUMMARY = {
     "tokens_per_second": r"(?:Completed t|T)okens per second(?: \(inferred\))?",
     "samples_per_query": "Samples per query",
     "early_stopping_latency_ns": r"Early stopping [\d.]+th percentile estimate",
+    "early_stopping_p99_latency_ns": r"Early stopping 99(?:\.0)?th percentile estimate",
+    "queries_per_second": "QPS w/o loadgen overhead",
     "min_duration_ms": r"min_duration \(ms\)",
     "target_latency_ns": r"target_latency \(ns\)",
     "target_first_token_latency_ns": r"ttft_latency \(ns\)",
@@ -35,7 +38,8 @@ _IN_DETAIL = {
     "result_inferred_completed_tokens_per_second": "tokens_per_second",
     "effective_samples_per_query": "samples_per_query",
     "early_stopping_latency_ss": "early_stopping_latency_ns",
-    "early_stopping_latency_ms": "early_stopping_latency_ns",  # ms is for MultiStream.
+    "early_stopping_latency_ms": "early_stopping_p99_latency_ns",  # ms is for MultiStream.
+    "result_qps_without_loadgen_overhead": "queries_per_second",
     "effective_min_duration_ms": "min_duration_ms",
     "effective_target_latency_ns": "target_latency_ns",
     "requested_server_ttft_latency": "target_first_token_latency_ns",
@@ -47,10 +51,14 @@ _CONDITIONS = {
     "result_min_queries_met": "Min queries",
     "early_stopping_met": "Early stopping",
 }
+_SETTINGS = {
+    "requested_use_token_latencies": "counts_tokens",
+    "effective_sample_index_rng_seed": "seed",
+}
 _STATISTIC = r"(min|max|mean|\d\d\.\d\d)"
 _LATENCY_IN_SUMMARY = re.compile(
-    rf"\b{_STATISTIC}(?: percentile)? (latency|first token latency|time to output token) "
-    rf"\(ns\) *: *{_NUMBER}"
+    rf"\b{_STATISTIC}(?: percentile)? (latency|first token latency|time (?:to|per) output token) "
+    rf"\(ns\) *: *{NUMBER}"
 )
 _LATENCIES_IN_DETAIL = {
     "latency": rf"result_{_STATISTIC}(?:_percentile)?_latency_ns",
@@ -58,13 +66,6 @@ _LATENCIES_IN_DETAIL = {
     "first_token_latency": rf"result_first_token_{_STATISTIC}(?:_percentile)?_latency_ns",
     "time_per_output_token": rf"result_time_\w+_output_token_{_STATISTIC}(?:_percentile_ns)?",
 }
-_IN_ACCURACY = {
-    "accuracy_percent": rf"\baccuracy={_NUMBER}%",
-    "mAP_percent": rf"\bmAP={_NUMBER}%",
-    "auc_percent": rf"\bAUC={_NUMBER}%",
-    "mean_dice": rf"\bAccuracy: mean = {_NUMBER}",
-}
-_IN_DICT = re.compile(rf"""["'](\w+)["']: *(?:np\.\w+\()?["']?{_NUMBER}["')]*\s*[,}}]""")
 _MAX_ERRORS = 5
 
 
@@ -80,7 +81,12 @@ class Run:
     metrics: dict[str, float] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     is_plain_text: bool = False
-    counts_tokens: bool = False
+    is_endpoints: bool = False
+    """The load came from the endpoints client, which gives no verdict of its own."""
+    counts_tokens: bool | None = None
+    """None if the file does not say."""
+    seed: int | None = None
+    """Of the order of the samples."""
     date: str | None = None
     """Of LoadGen's code where the log has it, and else of the test."""
 
@@ -112,7 +118,8 @@ def read_summary(path: Path) -> Run:
         scenario=word("Scenario", "Single ?Stream|Multi ?Stream(?: ?Free)?|Server|Offline"),
         mode=word("Mode", r"\w+(?: ?Peak ?Performance)?"),
         validity=word("Result is", "VALID|INVALID"),
-        counts_tokens="First Token" in content,
+        counts_tokens="first token" in content.lower() or None,
+        seed=int(seed) if (seed := word("sample_index_rng_seed", r"\d{1,20}")) else None,
     )
     for condition in _CONDITIONS.values():
         if answer := word(f"{condition} satisfied", "Yes|NO"):
@@ -120,9 +127,20 @@ def read_summary(path: Path) -> Run:
     advice = re.split("Early Stopping Result|Additional Stats", content)[0]
     run.advice = re.findall(r" \* (.+?) *$", advice.partition("Recommendations:")[2], re.MULTILINE)
     for name, label in _IN_SUMMARY.items():
-        if match := re.search(rf"\b{label} *: *{_NUMBER}", content):
+        if match := re.search(rf"\b{label} *: *{NUMBER}", content):
             run.metrics[name] = float(match[1])
     run.metrics |= _latencies(content)
+    return _with_estimates_named(run)
+
+
+def _with_estimates_named(run: Run) -> Run:
+    if run.scenario == "MultiStream":
+        if estimate := run.metrics.pop("early_stopping_p99_latency_ns", None):
+            run.metrics["early_stopping_latency_ns"] = estimate
+    elif run.counts_tokens:  # LoadGen then estimates the time to the first token, by the same name.
+        for name in ("early_stopping_latency_ns", "early_stopping_p99_latency_ns"):
+            if estimate := run.metrics.pop(name, None):
+                run.metrics[name.replace("latency", "first_token_latency")] = estimate
     return run
 
 
@@ -132,14 +150,13 @@ def _latencies(summary: str) -> dict[str, float]:
         if "per-query latency" in line or "per-sample latency" in line:  # The same labels follow.
             plain = "query_latency" if "per-query" in line else "latency"
         elif match := _LATENCY_IN_SUMMARY.search(line):
-            kind = {"latency": plain, "time to output token": "time_per_output_token"}.get(
-                match[2], "first_token_latency"
-            )
-            found[_latency_name(kind, match[1])] = float(match[3])
+            kinds = {"latency": plain, "first token latency": "first_token_latency"}
+            kind = kinds.get(match[2], "time_per_output_token")
+            found[latency_name(kind, match[1])] = float(match[3])
     return found
 
 
-def _latency_name(kind: str, statistic: str) -> str:
+def latency_name(kind: str, statistic: str) -> str:
     return f"{kind}_{statistic if statistic.isalpha() else f'p{float(statistic):g}'}_ns"
 
 
@@ -157,8 +174,8 @@ def read_detail(path: Path) -> Run:
             run.conditions[_CONDITIONS[key]] = value is True
         elif key == "result_invalid_reason":
             run.advice = [" ".join(str(value).split())]
-        elif key == "requested_use_token_latencies":
-            run.counts_tokens = value is True
+        elif key in _SETTINGS and isinstance(value, int):
+            setattr(run, _SETTINGS[key], value)
         elif key in ("effective_scenario", "effective_test_mode", "result_validity"):
             setattr(run, key.rpartition("_")[2], str(value).replace(" ", ""))
         elif key in ("loadgen_git_commit_date", "test_datetime") and re.match("20", str(value)):
@@ -166,7 +183,15 @@ def read_detail(path: Path) -> Run:
     # A part of the results will not do: the rate of tokens, which is the score, comes last.
     run.validity = None if _is_cut_short(path) else run.validity
     run.date = dates.get("loadgen_git_commit_date") or dates.get("test_datetime")
-    return run
+    return _with_estimates_named(run)
+
+
+def is_accuracy_run(detail: Path) -> bool:
+    """The settings come first, so the start of the log tells."""
+    with contextlib.suppress(text.Unreadable):
+        start = next(text.blocks(detail), b"")
+        return bool(re.search(rb'(?:test_mode", "value": "|Test mode : )Accuracy', start))
+    return False
 
 
 def _is_cut_short(detail: Path) -> bool:
@@ -176,7 +201,7 @@ def _is_cut_short(detail: Path) -> bool:
 def _metric_name(key: str) -> str | None:
     for kind, pattern in _LATENCIES_IN_DETAIL.items():
         if match := re.fullmatch(pattern, key):
-            return _latency_name(kind, match[1])
+            return latency_name(kind, match[1])
     return _IN_DETAIL.get(key)
 
 
@@ -208,15 +233,3 @@ def read_span(detail: Path) -> Span | None:
     each = log.number(found.get("generated_samples_per_query"))
     rate = queries * each / (end - start) if queries and each and end > start else None
     return Span(start, end, rate)
-
-
-def read_accuracy(path: Path) -> dict[str, float]:
-    """Each model's script prints in its own way."""
-    content = text.read(path)
-    found = {name: float(value) for name, value in _IN_DICT.findall(content)[-100:]}
-    for name, pattern in _IN_ACCURACY.items():
-        if values := re.findall(pattern, content):
-            found[name] = float(values[-1])
-    if not found:
-        raise text.Unreadable(text.why_foreign(path, "accuracy figure"))
-    return found

@@ -42,7 +42,7 @@ PUBLISHED = {
         "6.0": "2026-04",
         "6.1": "2026-09",
     },
-    "storage": {"0.5": "2023-09", "1.0": "2024-09", "2.0": "2025-08"},
+    "storage": {"0.5": "2023-09", "1.0": "2024-09", "2.0": "2025-08", "3.0": "2026-08"},
 }
 """About when each round's results came out. The names sort as text, in the order of time."""
 
@@ -69,7 +69,12 @@ def between(suite: str, first: str, last: str) -> list[str]:
 
 
 def choose(
-    suite: str, asked: str | None, possible: Sequence[str], path: Path, date: str | None
+    suite: str,
+    asked: str | None,
+    possible: Sequence[str],
+    path: Path,
+    date: str | None,
+    of_seed: str | None = None,
 ) -> Round:
     """`possible` holds the rounds that the log's content allows, and `date` is in ISO form."""
     if asked:
@@ -83,6 +88,8 @@ def choose(
     for folder in path.absolute().parents:
         if (match := _IN_FOLDER_NAME.search(folder.name)) and match[1] in possible:
             return Round(match[1], f"inferred from the folder {folder.name}")
+    if of_seed and of_seed in possible:
+        return Round(of_seed, "inferred from the seed, which is that round's")
     date = date if re.match(r"\d{4}-\d\d", date or "") else None
     for name in possible:
         if date and date[:7] <= PUBLISHED[suite][name]:

@@ -5,18 +5,27 @@ import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelbench.mlperf import dlio, rounds, text
+from accelbench.mlperf import checkpoints, dlio, rounds, text
 from accelbench.mlperf.dlio import IO_RATE, THROUGHPUT, UTILIZATION
-from accelbench.mlperf.verdict import Verdict, disagreements, merged
+from accelbench.mlperf.verdict import Verdict, copies, disagreements, merged
 
 RUNS = 5
+ACCELERATORS = {
+    "0.5": ("v100",),
+    "1.0": ("a100", "h100"),
+    "2.0": ("a100", "h100"),
+    "3.0": ("b200", "mi355"),
+}
+"""Those that each round simulates. A round has the workloads that have a profile for one."""
 
 _MEMORY_MULTIPLE = 5
 _ROUNDING = 0.01  # Submitters size the data from their memory in whole gigabytes.
 _MIB = 2**20
+_START_UP_SECONDS = 60
 
 
 class Workload(NamedTuple):
@@ -26,11 +35,18 @@ class Workload(NamedTuple):
     profiles: Mapping[str, tuple[int, float]]
     """For each accelerator, its batch size and its seconds for a batch."""
 
+    def profiles_up_to(self, last_round: str) -> dict[str, tuple[int, float]]:
+        offered = {a for name, each in ACCELERATORS.items() if name <= last_round for a in each}
+        return {name: profile for name, profile in self.profiles.items() if name in offered}
+
 
 WORKLOADS = {
     "unet3d": Workload(
-        90, 146_600_628, {"v100": (4, 1.3604), "a100": (7, 0.636), "h100": (7, 0.323)}
+        90,
+        146_600_628,
+        {"v100": (4, 1.3604), "a100": (7, 0.636), "h100": (7, 0.323), "b200": (7, 0.162)},
     ),
+    "retinanet": Workload(85, 322_957, {"mi355": (32, 0.0634), "b200": (24, 0.04755)}),
     "resnet50": Workload(90, 114_660.07, {"a100": (400, 0.435), "h100": (400, 0.224)}),
     "cosmoflow": Workload(70, 2_828_486, {"a100": (1, 0.00551), "h100": (1, 0.0035)}),
     "bert": Workload(90, 2500, {"v100": (48, 0.968)}),
@@ -54,6 +70,11 @@ class _Entry:
     failures: list[str] = field(default_factory=list)
     """Each rules out a score."""
     remarks: list[str] = field(default_factory=list)
+    is_copy: bool = False
+
+    @property
+    def is_checkpointing(self) -> bool:
+        return any(map(checkpoints.measures_only_checkpoints, self.parts))
 
     def total(self, metric: str) -> float | None:
         values = [part.metrics[metric] for part in self.parts if metric in part.metrics]
@@ -72,10 +93,12 @@ class _Entry:
         return min(values, default=None)
 
     def as_json(self) -> dict[str, Any]:
+        metric = dlio.CHECKPOINT_RATES["save"] if self.is_checkpointing else THROUGHPUT
+        is_valid = not (self.failures or self.is_copy)
         return {
             "file": str(self.path),
-            "valid": not self.failures,
-            "score": None if self.failures else self.total(THROUGHPUT),
+            "valid": is_valid,
+            "score": self.total(metric) if is_valid else None,
             "utilization_percent": self.utilization,
             "accelerators": self.accelerators,
             "metrics": self.fact("metrics") if len(self.parts) == 1 else {},
@@ -99,14 +122,95 @@ def score(runs: Sequence[Sequence[Files]], asked_round: str | None = None) -> Ve
     entries = [entry for files in runs for entry in _read(files)]
     if all(entry.fact("start") for entry in entries):
         entries.sort(key=lambda entry: str(entry.fact("start")))
-    verdict = Verdict("storage", unit="samples/s")
-    verdict.benchmark = next((entry.workload for entry in entries if entry.workload), None)
-    possible, lead = list(rounds.PUBLISHED["storage"]), entries[0]
+    for copy, original in copies(entries, _is_same_run):
+        copy.is_copy = True
+        copy.remarks = [f"a copy of {_name(original, entries)}, so it does not count"]
+    distinct = [entry for entry in entries if not entry.is_copy]
+    lead = next((entry for entry in distinct if entry.workload), distinct[0])
+    verdict = Verdict("storage", lead.workload)
+    possible = _possible_rounds(lead)
     verdict.round = rounds.choose("storage", asked_round, possible, lead.path, lead.fact("start"))
+    if lead.is_checkpointing:
+        counted = _judge_checkpointing(verdict, distinct)
+    else:
+        counted = _judge_training(verdict, distinct, has_copies=len(distinct) < len(entries))
+    shown = [*counted, *(entry for entry in entries if entry.is_copy)]
+    verdict.problems += merged([(_name(e, entries), e.failures + e.remarks) for e in shown])
+    verdict.runs = [entry.as_json() for entry in entries]
+    return verdict
+
+
+def _is_same_run(one: _Entry, other: _Entry) -> bool:
+    """A run's log starts a moment after its summary, and rounds its figures to four places."""
+    if not (one.parts and other.parts):
+        return False
+    starts = [_seconds(entry.fact("start")) for entry in (one, other)]
+    apart = abs(starts[0] - starts[1]) if starts[0] and starts[1] else None
+    if apart == 0 and one.fact("host") == other.fact("host"):
+        return True
+    figures = (THROUGHPUT, UTILIZATION, *dlio.CHECKPOINT_RATES.values())
+    return (apart or 0) < _START_UP_SECONDS and all(
+        math.isclose(one.total(name) or 0, other.total(name) or 0, abs_tol=1e-4) for name in figures
+    )
+
+
+def _seconds(start: str | None) -> float | None:
+    try:
+        return datetime.fromisoformat(start or "").replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None
+
+
+def _possible_rounds(entry: _Entry) -> list[str]:
+    if entry.is_checkpointing:
+        return rounds.between("storage", checkpoints.FIRST_ROUND, "9")
+    workload, accelerator = WORKLOADS.get(entry.workload or ""), _accelerator(entry)
+    simulated = {accelerator} if accelerator else {*workload.profiles} if workload else set()
+    fitting = [name for name, offered in ACCELERATORS.items() if simulated & {*offered}]
+    return fitting or list(ACCELERATORS)
+
+
+def _judge_checkpointing(verdict: Verdict, entries: Sequence[_Entry]) -> Sequence[_Entry]:
+    """One command saves and loads, or one saves and the next loads."""
+    assert verdict.round is not None
+    verdict.unit = "GiB/s"
+    for entry in filter(lambda entry: entry.parts, entries):
+        entry.remarks += checkpoints.breaches(
+            entry.workload, entry.parts, entry.accelerators, verdict.round.name
+        )
+    verdict.problems += disagreements(
+        {
+            "workload": [entry.workload for entry in entries],
+            "number of processes": [entry.accelerators for entry in entries],
+        }
+    )
+    figures = {}
+    for phase, metric in dlio.CHECKPOINT_RATES.items():
+        if not (measured := [entry for entry in entries if entry.total(metric)]):
+            verdict.problems.append(f"A result saves checkpoints and loads them. No run {phase}s.")
+            continue
+        figures[f"{phase}_gib_per_second"] = statistics.fmean(
+            e.total(metric) or 0 for e in measured
+        )
+        duration = f"{phase}_checkpoint_duration_mean_seconds"
+        if seconds := [s for e in measured if (s := e.parts[0].metrics.get(duration))]:
+            figures[f"{phase}_seconds"] = statistics.fmean(seconds)
+    if not (verdict.problems or any(entry.failures for entry in entries)):
+        verdict.score, load = figures["save_gib_per_second"], figures["load_gib_per_second"]
+        verdict.details |= {"accelerators": entries[0].accelerators, **figures}
+        verdict.notes.append(f"The rate of saving checkpoints. They load at {load:,.6g} GiB/s.")
+    return entries
+
+
+def _judge_training(
+    verdict: Verdict, entries: Sequence[_Entry], *, has_copies: bool
+) -> Sequence[_Entry]:
+    """Returns the runs that count."""
+    assert verdict.round is not None
+    verdict.unit = "samples/s"
     for entry in filter(lambda entry: entry.parts and not entry.failures, entries):
         entry.failures += _failures(entry)
         entry.remarks += _breaches(entry, verdict.round.name)
-
     has_warm_up = verdict.round.name >= "2.0" and len(entries) > RUNS
     counted = entries[has_warm_up:]
     if has_warm_up:
@@ -119,16 +223,11 @@ def score(runs: Sequence[Sequence[Files]], asked_round: str | None = None) -> Ve
             "number of files": [entry.fact("files") for entry in counted],
         }
     )
+    if has_copies and len(counted) < RUNS:
+        verdict.problems.append(f"Without its copies the set has {len(counted)} of {RUNS} runs.")
     if not (verdict.problems or any(entry.failures for entry in counted)):
         _score(verdict, counted)
-    starts = [start for entry in entries if (start := entry.fact("start"))]
-    if len(set(starts)) < len(starts):
-        verdict.problems.append("Some of the runs are copies of one.")
-    names = [_name(entry, entries) for entry in counted]
-    own = [entry.failures + entry.remarks for entry in counted]
-    verdict.problems += merged(list(zip(names, own, strict=True)))
-    verdict.runs = [entry.as_json() for entry in entries]
-    return verdict
+    return counted
 
 
 def _score(verdict: Verdict, entries: Sequence[_Entry]) -> None:
@@ -190,13 +289,15 @@ def _read_command(files: Files) -> _Entry:
 
 def _workload(run: dlio.Run, path: Path) -> str | None:
     """The summary does not name it, but the size of its records gives it away."""
+    places = "/".join((*path.absolute().parts[-4:], run.output_folder)).lower()
+    if checkpoints.measures_only_checkpoints(run):
+        return checkpoints.workload_of(run, places)
     if run.model:
         return run.model
     for name, workload in WORKLOADS.items():
         if math.isclose(run.record_bytes or 0, workload.record_bytes, rel_tol=0.001):
             return name
-    places = "/".join((*path.absolute().parts[-4:], run.output_folder)).lower()
-    named = re.search("|".join([*WORKLOADS, r"llama3-\d+[bt]"]), places)
+    named = re.search("|".join(WORKLOADS), places)
     return named[0] if named else None
 
 
@@ -209,15 +310,7 @@ def _accelerator(entry: _Entry) -> str | None:
 def _failures(entry: _Entry) -> Iterator[str]:
     workload, utilization = WORKLOADS.get(entry.workload or ""), entry.utilization
     if utilization is None or not (entry.total(THROUGHPUT) or 0) > 0:
-        rates = (
-            f"{action} at {rate:.4g} GiB/s"
-            for action, stem in (("saves", "save"), ("loads", "load"))
-            if (rate := entry.total(f"{stem}_checkpoint_io_mean_GB_per_second"))
-        )
-        only = " and ".join(rates)
-        yield "no result: it has no training throughput" + (
-            f", only checkpoints, which it {only}" if only else ""
-        )
+        yield "no result: it has no training throughput"
     elif workload and utilization < workload.threshold:
         yield (
             f"the accelerators were {utilization:.4g}% busy, and {entry.workload} asks for "
@@ -235,6 +328,9 @@ def _breaches(entry: _Entry, round_name: str) -> Iterator[str]:
         return
     if entry.fact("compute_seconds") and not _accelerator(entry):
         yield f"{entry.fact('compute_seconds'):g} s for a batch is no official accelerator's time"
+    elif round_name not in _possible_rounds(entry):
+        subject = " on ".join(filter(None, (entry.workload, _accelerator(entry))))
+        yield f"round {round_name} does not have {subject}"
     for run in entry.parts:
         record_bytes = run.record_bytes or workload.record_bytes
         if not math.isclose(record_bytes, workload.record_bytes, rel_tol=0.001):

@@ -91,6 +91,23 @@ class TrainingRun:
         start, stop = self.first("run_start"), self.first("run_stop")
         return round(stop.time - start.time, 6) if start and stop else None
 
+    def is_same_as(self, other: "TrainingRun") -> bool:
+        """Whether both logs are of one run. Either may lack its head or its tail."""
+        ours, theirs = self._marks(), other._marks()
+        shared = ours.keys() & theirs.keys()
+        if "run_start" not in shared:
+            return self.launched == other.launched < math.inf and (
+                self.value("seed") == other.value("seed")
+            )
+        return all(ours[key] == theirs[key] for key in shared)
+
+    def _marks(self) -> dict[str, object]:
+        """Runs side by side may start together, but they differ in one of the others."""
+        marks = {key: e.time for key in ("run_start", "run_stop") if (e := self.first(key))}
+        ending = {"quality": repr(self.quality)} if "run_stop" in marks else {}
+        seed = {"seed": self.value("seed")} if self.first("seed") else {}
+        return {**marks, **ending, **seed}
+
     def _late_result(self) -> float | None:
         """v0.6 minigo plays its models off afterwards, and then says when the winner was saved."""
         result = self.first("eval_result")

@@ -16,7 +16,7 @@ from accelbench.mlperf.compliance import Compliance, Excerpt
 from accelbench.mlperf.log import Dialect
 from accelbench.mlperf.rules import Rule
 from accelbench.mlperf.training import TrainingRun
-from accelbench.mlperf.verdict import Verdict, disagreements, merged
+from accelbench.mlperf.verdict import Verdict, copies, disagreements, merged
 
 SCALING_FILE = "scaling.json"
 
@@ -33,11 +33,17 @@ class _Entry:
     problem: str | None = None
     compliance: Compliance = field(default=Compliance(None))
     is_counted: bool = False
+    original: Path | None = None
+    """The log that this one is a copy of."""
 
     @property
     def minutes(self) -> float:
         """A run that did not converge is infinitely slow, however early it stopped."""
         return math.inf if self.problem or not self.run.seconds else self.run.seconds / 60
+
+    @property
+    def copy_problem(self) -> str | None:
+        return f"a copy of {self.original.name}, so it does not count" if self.original else None
 
     def as_json(self) -> dict[str, Any]:
         quality = self.run.quality
@@ -48,7 +54,10 @@ class _Entry:
             "compliant": self.compliance.passed,
             "quality": quality.get("", quality or None),
             "counted": self.is_counted,
-            "problems": [*filter(None, [self.problem]), *self.compliance.reasons],
+            "problems": [
+                *filter(None, [self.copy_problem, self.problem]),
+                *self.compliance.reasons,
+            ],
         }
 
 
@@ -65,10 +74,11 @@ def score(
         for entry in entries:
             entry.problem = entry.problem or entry.run.problem(rule)
         _check_logs(verdict, entries, rule)
+        distinct = _without_copies(entries)
         if rule and not verdict.problems:
-            _score(verdict, _in_launch_order(entries), rule, scaling)
+            _score(verdict, _in_launch_order(distinct), rule, scaling)
     verdict.problems += merged([(entry.path.name, _own_problems(entry)) for entry in entries])
-    verdict.problems += _repeats(entries)
+    verdict.problems += _shared_seeds(distinct)
     divisions = [entry.run.value("submission_division") for entry in entries]
     verdict.problems += disagreements({"division": divisions})
     verdict.runs = [entry.as_json() for entry in entries]
@@ -144,7 +154,17 @@ def _check_logs(verdict: Verdict, entries: Sequence[_Entry], rule: Rule | None) 
 
 def _own_problems(entry: _Entry) -> Sequence[str]:
     """That the checker objects to a run that did not converge is no news."""
+    if entry.copy_problem:
+        return [entry.copy_problem]
     return [f"no result: {entry.problem}"] if entry.problem else entry.compliance.reasons
+
+
+def _without_copies(entries: Sequence[_Entry]) -> list[_Entry]:
+    """Of a whole log and a part of it, the whole one counts."""
+    whole_first = sorted(entries, key=lambda entry: entry.run.seconds is None)
+    for copy, original in copies(whole_first, lambda one, other: one.run.is_same_as(other.run)):
+        copy.original = original.path
+    return [entry for entry in entries if not entry.original]
 
 
 def _in_launch_order(entries: Sequence[_Entry]) -> list[_Entry]:
@@ -158,9 +178,6 @@ def _in_launch_order(entries: Sequence[_Entry]) -> list[_Entry]:
 
 def _score(verdict: Verdict, entries: list[_Entry], rule: Rule, scaling: set[Path]) -> None:
     assert verdict.round is not None
-    distinct = {(e.run.launched, e.run.seconds) if e.run.seconds else e.path: e for e in entries}
-    if len(distinct) >= rule.runs:  # A backup copy of a log must not make another window.
-        entries = list(distinct.values())
     if len(entries) == rule.published_runs:
         verdict.problems.append(f"The rules ask for {rule.runs} runs; published sets had fewer.")
         rule = replace(rule, runs=len(entries))
@@ -276,11 +293,9 @@ def _check_convergence(verdict: Verdict, window: Sequence[_Entry], rule: Rule) -
         )
 
 
-def _repeats(entries: Sequence[_Entry]) -> Iterator[str]:
+def _shared_seeds(entries: Sequence[_Entry]) -> Iterator[str]:
     """Runs must be independent."""
     runs = [entry.run for entry in entries if not entry.problem]
     seeds = [seed for run in runs if (seed := log.number(run.value("seed"))) is not None]
-    if len({(run.launched, run.seconds) for run in runs}) < len(runs):
-        yield "Some of the logs are copies of one run."
-    elif len(set(seeds)) < len(seeds):
+    if len(set(seeds)) < len(seeds):
         yield "Some of the runs have the same seed."

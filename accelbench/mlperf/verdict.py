@@ -1,12 +1,13 @@
 """What `pkb score` says of a set of runs, whatever their kind."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from accelbench.mlperf.rounds import Round
 
 _NAMES_SHOWN = 3
+_Run = TypeVar("_Run")
 
 
 @dataclass
@@ -62,4 +63,20 @@ def disagreements(facts: Mapping[str, Sequence[object]]) -> list[str]:
         distinct = dict.fromkeys(str(v).removesuffix(".0") for v in values if v is not None)
         if len(distinct) > 1:
             found.append(f"The runs differ in their {name}: {', '.join(distinct)}.")
+    return found
+
+
+def copies(runs: Sequence[_Run], is_same: Callable[[_Run, _Run], bool]) -> list[tuple[_Run, _Run]]:
+    """Each run that repeats an earlier one, with that one.
+
+    They are compared by what was read from them, so a copy's name and encoding do not matter.
+    """
+    originals: list[_Run] = []
+    found = []
+    for run in runs:
+        original = next((each for each in originals if is_same(each, run)), None)
+        if original is None:
+            originals.append(run)
+        else:
+            found.append((run, original))
     return found

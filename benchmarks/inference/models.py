@@ -67,13 +67,12 @@ _MODELS = {"resnet": _RESNET, "resnet50": _RESNET, "ssd-mobilenet": _SSD_MOBILEN
 USERS_OWN = Model("onnx", "any")
 
 
-def named(name: str) -> Model:
-    if model := _MODELS.get(name.lower().replace("_", "-")):
-        return model
-    raise errors.Config.InvalidValue(
-        f"Our implementation has no model '{name}'.{suggest(name, _MODELS)} "
-        "For others there are --mlperf_inference_onnx and --mlperf_implementation=nvidia."
-    )
+def known(name: str) -> Model | None:
+    return _MODELS.get(name.lower().replace("_", "-"))
+
+
+def suggestion(name: str) -> str:
+    return suggest(name, _MODELS)
 
 
 def find(source: Source, name: str | None) -> File:

@@ -44,6 +44,10 @@ def why_not_ordered(machine: MachineSpec, provider: str) -> str | None:
     return why_not(model, *_WITHOUT_KERNELS[model], provider) if model in _WITHOUT_KERNELS else None
 
 
+def can_use(architecture: str, capability: float, provider: str) -> bool:
+    return not why_not("GPU", architecture, capability, provider)
+
+
 def why_not(gpu: str, architecture: str, capability: float, provider: str) -> str | None:
     """Why the pinned ONNX Runtime cannot use the GPU, if it cannot."""
     if capability < _OLDEST_FOR_CUDA_13:

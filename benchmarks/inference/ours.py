@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from accelbench import errors
 from accelbench.accelerators import gpus, smi
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.inference import models, needs, report
+from accelbench.benchmarks.inference import advice, models, needs, report
 from accelbench.benchmarks.inference.options import Portable
 from accelbench.benchmarks.training import ordered
 from accelbench.benchmarks.training.implementation import not_comparable
@@ -19,7 +19,7 @@ from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, sources, staging
 from accelbench.datasets.needs import to_fetch, to_stage
 from accelbench.datasets.sources import File, Source
-from accelbench.mlperf import inference
+from accelbench.mlperf import inference_rules
 from accelbench.packages import python_environment, user_python, workload
 from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Vm
@@ -64,7 +64,13 @@ class Ours:
 
     @property
     def _model(self) -> models.Model:
-        return models.USERS_OWN if self.options.onnx else models.named(self.options.benchmark)
+        name = self.options.benchmark
+        if model := models.USERS_OWN if self.options.onnx else models.known(name):
+            return model
+        way_out = advice.way_out(name, advice.capability_ordered(self.config))
+        raise errors.Config.InvalidValue(
+            f"Our implementation has no model '{name}'.{models.suggestion(name)} {way_out}"
+        )
 
     @property
     def _location(self) -> str | None:
@@ -235,7 +241,7 @@ class Ours:
 
     @property
     def _official_bound_ms(self) -> float | None:
-        return inference.server_bound_ms(self._model.name)
+        return inference_rules.server_bound_ms(self._model.name)
 
     def _label(self, spec: BenchmarkSpec[Any], scale: str) -> None:
         options, model, request = self.options, self._model, spec.request

@@ -7,7 +7,8 @@ from typing import Any
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec, Timed
-from accelbench.mlperf import inference, loadgen
+from accelbench.mlperf import accuracy as quality
+from accelbench.mlperf import inference, inference_rules, loadgen, text
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -23,12 +24,16 @@ _SCORES = {
 _STATISTICS = ("min", "mean", "p50", "p90", "p99", "max")
 
 
-def samples(spec: BenchmarkSpec[Any], folder: Path) -> Iterator[Sample]:
-    """Of a performance run. One that is not VALID gives `valid` = 0, and raises with the reason."""
-    files = inference.Files(*(p if (p := folder / n).exists() else None for n in (SUMMARY, DETAIL)))
-    if not any(files):
+def samples(spec: BenchmarkSpec[Any], folder: Path, model: str = "") -> Iterator[Sample]:
+    """Of a performance run. One that is not VALID gives `valid` = 0, and raises with the reason.
+
+    With a `model`, the run is held to that model's rules.
+    """
+    summary, detail = (p if (p := folder / name).exists() else None for name in (SUMMARY, DETAIL))
+    files = inference.Files(summary, detail)
+    if not (summary or detail):
         raise errors.Benchmarks.RunError(f"LoadGen left no logs in {folder}.")
-    verdict = inference.score([files])
+    verdict = inference.score([files], inference.Submission(inference_rules.benchmark_in([model])))
     [run], details = verdict.runs, verdict.details
     metrics, problems = run["metrics"], run["problems"] or verdict.problems
     labels = {"scenario": details.get("scenario"), "loadgen_result": run["loadgen_result"]}
@@ -51,13 +56,20 @@ def samples(spec: BenchmarkSpec[Any], folder: Path) -> Iterator[Sample]:
                 yield Sample(f"latency_{statistic}", nanoseconds / 1e6, "ms")
 
 
-def accuracy(path: Path, model: str, *, is_judged: bool) -> Iterator[Sample]:
+def accuracy(
+    path: Path, model: str, round_name: str | None = None, *, is_judged: bool = True
+) -> Iterator[Sample]:
     """From the report of an accuracy run. One that `is_judged` raises if it misses the target."""
-    found = loadgen.read_accuracy(path)
+    try:
+        found = quality.read(path)
+    except text.Unreadable as error:
+        raise errors.Benchmarks.RunError(f"{path}: {error}") from None
     for name, value in found.items():
         yield Sample(name.removesuffix("_percent"), value, "%" * name.endswith("_percent"))
-    if is_judged and (shortfall := next(inference.shortfalls(model, found), None)):
-        raise errors.Benchmarks.RunError(f"The quality target is missed: {shortfall}")
+    if is_judged and (benchmark := inference_rules.benchmark_in([model])):
+        rules = benchmark.rules(round_name)
+        if missed := [*quality.breaches(rules, found), *quality.omissions(rules, found)]:
+            raise errors.Benchmarks.RunError(f"The quality target is missed: {' '.join(missed)}")
 
 
 def step_sample(step: str, seconds: float, *, was_cached: bool) -> Sample:

@@ -49,6 +49,7 @@ class Stock(NamedTuple):
     has_full_scale: bool = True
 
 
+_LAST_ROUND = "2.0"  # DLIO has no workload files for the accelerators of later ones.
 _PYTORCH = {"framework": "pytorch", "reader.data_loader": "pytorch"}
 
 STOCK = {
@@ -66,7 +67,7 @@ STOCK = {
             "checkpoint.epochs_between_checkpoints": 2,
             "checkpoint.model_size": 499_153_191,
         },
-        OFFICIAL["unet3d"].profiles,
+        OFFICIAL["unet3d"].profiles_up_to(_LAST_ROUND),
     ),
     "resnet50": Stock(
         {
@@ -76,7 +77,7 @@ STOCK = {
             "reader.read_threads": 8,
             "train.epochs": 5,
         },
-        {"v100": (64, 0.195), **OFFICIAL["resnet50"].profiles},
+        {"v100": (64, 0.195), **OFFICIAL["resnet50"].profiles_up_to(_LAST_ROUND)},
     ),
     "cosmoflow": Stock(
         {
@@ -85,7 +86,7 @@ STOCK = {
             "reader.read_threads": 4,
             "train.epochs": 5,
         },
-        {"v100": (1, 0.00936), **OFFICIAL["cosmoflow"].profiles},
+        {"v100": (1, 0.00936), **OFFICIAL["cosmoflow"].profiles_up_to(_LAST_ROUND)},
         adapted={"metric.au": OFFICIAL["cosmoflow"].threshold / 100},  # The V100's file lacks it.
     ),
     "bert": Stock(
@@ -97,7 +98,7 @@ STOCK = {
             "checkpoint.steps_between_checkpoints": 250,
             "checkpoint.model_size": 4_034_713_312,
         },
-        OFFICIAL["bert"].profiles,
+        OFFICIAL["bert"].profiles_up_to(_LAST_ROUND),
     ),
     # Its file asks for 311,541 epochs over one file of 277 million samples, in a format whose
     # reader reads nothing. The checkpoints are what it is for.

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench.mlperf import loadgen, rounds, scoring
+from accelbench.mlperf import accuracy, rounds, scoring
 from tests.mlperf.logs import line, save, summary
 
 ESTIMATE = " * Early stopping 90th percentile estimate: 5100"
@@ -74,7 +74,7 @@ def test_a_submissions_folders_give_the_model_the_accuracy_and_the_worst_run(tmp
     assert (verdict.benchmark, verdict.score) == ("resnet50", 10)
     assert verdict.problems == [
         "All 2 runs: its minimum duration was set to 1 s, and the rules ask for 600 s",
-        "accuracy_percent is 75, under 75.695, 99% of the reference's.",
+        "accuracy_percent is 75, under 75.6954, 99% of the reference's.",
     ]
 
 
@@ -87,7 +87,7 @@ def test_a_submissions_folders_give_the_model_the_accuracy_and_the_worst_run(tmp
     ],
 )
 def test_accuracy_reports(tmp_path, written, expected):
-    assert loadgen.read_accuracy(save(tmp_path / "accuracy.txt", [written])) == expected
+    assert accuracy.read(save(tmp_path / "accuracy.txt", [written])) == expected
 
 
 @given(st.integers(0, len("\n".join(SERVER))))

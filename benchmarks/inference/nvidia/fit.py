@@ -2,7 +2,7 @@
 
 from accelbench import errors
 from accelbench.accelerators import gpus, smi
-from accelbench.benchmarks.inference.nvidia import rounds
+from accelbench.benchmarks.inference import advice
 from accelbench.benchmarks.inference.nvidia.plan import RATE_ARGUMENTS, Plan
 from accelbench.benchmarks.inference.nvidia.systems import Gpus
 from accelbench.benchmarks.training import ordered
@@ -11,24 +11,6 @@ from accelbench.config.settings import ROOTLESS
 from accelbench.remote.vm import Vm
 
 _Invalid = errors.Config.InvalidValue
-
-_LEAST_FOR_OURS = 7.5
-_CAPABILITIES = {
-    "k80": 3.7,
-    "p100": 6.0,
-    "p4": 6.1,
-    "v100": 7.0,
-    "t4": 7.5,
-    "a100": 8.0,
-    "a10g": 8.6,
-    "l4": 8.9,
-    "l40s": 8.9,
-    "h100": 9.0,
-    "h200": 9.0,
-    "b200": 10.0,
-    "b300": 10.3,
-    "rtx-pro-6000": 12.0,
-}
 
 
 def check_flags(plan: Plan) -> None:
@@ -73,28 +55,23 @@ def check_order(plan: Plan) -> None:
         return
     machine_type, count = machine.vm_spec.machine_type or "", ordered.gpus_of(machine)
     if count == 0:
-        raise _Invalid(f"NVIDIA's harness needs NVIDIA GPUs, and {machine_type} has none.")
+        way_out = advice.way_out(plan.name, advice.NO_GPU)
+        raise _Invalid(
+            f"NVIDIA's harness needs NVIDIA GPUs, and {machine_type} has none. {way_out}"
+        )
     for name in plan.options.gpus or ():
         if count and not (name.isdigit() and int(name) < count):
             raise _Invalid(f"--mlperf_inference_gpus: {machine_type} has {count}, so no {name}.")
-    if machine.gpus and (gpu := machine.gpus.model) in _CAPABILITIES:
-        check_capability(plan, gpu.upper(), _CAPABILITIES[gpu])
+    if machine.gpus and (gpu := machine.gpus.model) in advice.CAPABILITIES:
+        check_capability(plan, gpu.upper(), advice.CAPABILITIES[gpu])
 
 
 def check_capability(plan: Plan, gpu: str, capability: float) -> None:
-    def drives(each: rounds.Round) -> list[float]:
-        model = each.models.get(plan.name)
-        return [c for c in each.capabilities if model and c >= model.least_capability]
-
-    if capability not in drives(plan.round):
-        others = [name for name, each in rounds.ROUNDS.items() if capability in drives(each)]
-        way_out = f"--mlperf_inference_version={others[-1]}" if others else "another GPU"
-        if capability >= _LEAST_FOR_OURS:
-            way_out += ", or --mlperf_implementation=ours"
+    if capability not in (driven := plan.round.drives(plan.name)):
         raise _Invalid(
             f"The {gpu} has compute capability {capability}, and {plan}, with "
-            f"{plan.round.toolkit}, drives only {', '.join(map(str, drives(plan.round)))}. "
-            f"Use {way_out}."
+            f"{plan.round.toolkit}, drives only {', '.join(map(str, driven))}. "
+            + advice.way_out(plan.name, capability)
         )
 
 

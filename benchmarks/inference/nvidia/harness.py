@@ -53,8 +53,7 @@ def run(spec: BenchmarkSpec[Any]) -> Iterator[Sample]:
     tests = _Tests(spec, plan)
     if plan.is_accuracy:
         found = _require(tests.start("--test_mode=AccuracyOnly") / ACCURACY)
-        # The harness itself fails under its round's target.
-        yield from report.accuracy(found, plan.name, is_judged=False)
+        yield from report.accuracy(found, plan.benchmark, plan.round.name.removeprefix("v"))
         return
     if plan.options.qps or plan.scenario not in RATE_ARGUMENTS:
         tests.measure(plan.options.qps)
@@ -62,7 +61,7 @@ def run(spec: BenchmarkSpec[Any]) -> Iterator[Sample]:
         tests.measure(rates.expected_offline(tests.trial))
     else:
         rates.confirm(tests.measure, rates.highest_served(tests.trial))
-    yield from report.samples(spec, tests.result())
+    yield from report.samples(spec, tests.result(), plan.benchmark)
 
 
 def cleanup(spec: BenchmarkSpec[Any]) -> None:
@@ -109,7 +108,7 @@ class _Tests:
 
     def result(self) -> Path:
         """The last test's logs, in folders that tell `pkb score` the model."""
-        folder = self._folder / self._plan.name / self._plan.scenario
+        folder = self._folder / self._plan.benchmark / self._plan.scenario
         shutil.copytree(self._latest, folder, dirs_exist_ok=True)
         shutil.rmtree(self._latest)
         return folder

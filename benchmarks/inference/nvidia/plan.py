@@ -2,11 +2,12 @@
 
 import math
 
+from accelbench import errors
+from accelbench.benchmarks.inference import advice
 from accelbench.benchmarks.inference.nvidia import rounds
 from accelbench.benchmarks.vendors.description import Submission
 from accelbench.config.specs import RunSpec
 
-_PKBS_NAMES = {"resnet": "resnet50"}
 RATE_ARGUMENTS = {"Server": "--server_target_qps", "Offline": "--offline_expected_qps"}
 
 
@@ -14,8 +15,14 @@ class Plan:
     def __init__(self, config: RunSpec) -> None:
         self.config = config
         self.options = options = config.options
-        self.name: str = _PKBS_NAMES.get(options.benchmark, options.benchmark)
+        self.name: str = rounds.canonical(options.benchmark)
         self.round = rounds.choose(self.name, options.version)
+        if self.name not in self.round.models:
+            raise errors.Config.InvalidValue(
+                f"--mlperf_benchmark: NVIDIA's harness {self.round.name} has no {self.name}. "
+                f"It has: {', '.join(self.round.models)}. "
+                + advice.way_out(self.name, advice.capability_ordered(config))
+            )
         self.model = self.round.models[self.name]
         self.scenario: str = options.scenario or self.model.scenarios[0]
         self.scale: str = config.software.scale or "full"
@@ -25,6 +32,12 @@ class Plan:
 
     def __str__(self) -> str:
         return f"{self.name} of NVIDIA's harness {self.round.name}"
+
+    @property
+    def benchmark(self) -> str:
+        """MLPerf's name for it, which tells the accuracy target."""
+        is_high = any("high_accuracy" in argument for argument in self.options.run_args or ())
+        return f"{self.name}-99.9" if is_high else self.name
 
     @property
     def changed_settings(self) -> list[str]:

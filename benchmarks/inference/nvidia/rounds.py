@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from accelbench import errors
-
 FOLDER = "closed/NVIDIA"
 PKBS_ROUND = "v3.0"
+
+_PKBS_NAMES = {"resnet": "resnet50"}
 
 
 class ListedGpu(NamedTuple):
@@ -52,6 +52,11 @@ class Round:
     @property
     def repository(self) -> str:
         return f"https://github.com/mlcommons/inference_results_{self.name}.git"
+
+    def drives(self, model: str) -> list[float]:
+        """The compute capabilities on which it runs the model."""
+        least = self.models[model].least_capability
+        return [each for each in self.capabilities if each >= least]
 
 
 _ALL = ("Server", "Offline", "SingleStream", "MultiStream")
@@ -151,17 +156,13 @@ _V5_1 = Round(
 ROUNDS = {each.name: each for each in (_V1_0, _V3_0, _V5_1)}
 
 
+def canonical(model: str) -> str:
+    return _PKBS_NAMES.get(model, model)
+
+
 def choose(model: str, asked: str | None) -> Round:
-    having = [name for name, each in ROUNDS.items() if model in each.models]
+    """It may lack the model."""
     if asked:
-        name = f"v{asked.removeprefix('v')}"
-    else:
-        name = having[-1] if having and PKBS_ROUND not in having else PKBS_ROUND
-    if name not in having:
-        raise errors.Config.InvalidValue(
-            f"--mlperf_benchmark: NVIDIA's harness {name} has no {model}. "
-            f"It has: {', '.join(ROUNDS[name].models)}."
-            + f" For {model} give --mlperf_inference_version={' or '.join(having)}."
-            * bool(having)
-        )
-    return ROUNDS[name]
+        return ROUNDS[f"v{asked.removeprefix('v')}"]
+    having = [name for name, each in ROUNDS.items() if model in each.models]
+    return ROUNDS[having[-1] if having and PKBS_ROUND not in having else PKBS_ROUND]

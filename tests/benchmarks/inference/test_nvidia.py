@@ -43,18 +43,14 @@ class TestRounds:
     def test_the_default_is_pkbs_or_one_with_the_model(self, model, asked, chosen):
         assert choose(model, asked).name == chosen
 
-    def test_a_missing_model_names_the_round_that_has_it(self):
-        with pytest.raises(errors.Config.InvalidValue, match=r"--mlperf_inference_version=v1\.0"):
-            choose("ssd-mobilenet", "v3.0")
-
     @pytest.mark.parametrize(
         ("model", "round_name", "capability", "way_out"),
         [
-            ("ssd-mobilenet", "v1.0", 6.0, "another GPU"),
-            ("ssd-mobilenet", "v1.0", 8.9, "another GPU"),
-            ("bert", "v1.0", 6.1, "another GPU"),
-            ("bert", "v1.0", 9.0, "--mlperf_inference_version=v3.0"),
-            ("llama2-70b", "v5.1", 9.0, "another GPU"),
+            ("ssd-mobilenet", "v1.0", 6.0, "=ours --mlperf_inference_provider=cpu."),
+            ("ssd-mobilenet", "v1.0", 8.9, "Use --mlperf_implementation=ours."),
+            ("bert", "v1.0", 6.1, "On a machine with T4 or A100"),
+            ("bert", "v1.0", 9.0, "--mlperf_inference_version=v3.0."),
+            ("llama2-70b", "v5.1", 9.0, "On a machine with B200 GPUs"),
         ],
     )
     def test_what_a_round_cannot_drive(self, model, round_name, capability, way_out):
@@ -63,7 +59,6 @@ class TestRounds:
             fit.check_capability(plan, "GPU", capability)
         assert f"compute capability {capability}" in str(refusal.value)
         assert way_out in str(refusal.value)
-        assert ("=ours" in str(refusal.value)) == (capability > 7)
 
 
 class TestBeforeProvisioning:

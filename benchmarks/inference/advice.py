@@ -1,0 +1,69 @@
+"""The ways to run a model on a GPU. Every refusal advises from here, so none leads to another."""
+
+from accelbench.benchmarks.inference import models, needs
+from accelbench.benchmarks.inference.nvidia import rounds
+from accelbench.benchmarks.training import ordered
+from accelbench.config.specs import RunSpec
+
+CAPABILITIES = {
+    "k80": 3.7,
+    "p100": 6.0,
+    "p4": 6.1,
+    "v100": 7.0,
+    "t4": 7.5,
+    "a100": 8.0,
+    "a10g": 8.6,
+    "l4": 8.9,
+    "l40s": 8.9,
+    "h100": 9.0,
+    "h200": 9.0,
+    "b200": 10.0,
+    "b300": 10.3,
+    "rtx-pro-6000": 12.0,
+}
+NO_GPU = 0.0
+
+
+def capability_ordered(config: RunSpec) -> float | None:
+    """None if only the machine can tell."""
+    machine = config.machines[0]
+    if config.tpu_groups or config.software.cpu_stand_in:
+        return NO_GPU
+    if machine.host:
+        return None
+    if ordered.gpus_of(machine) == 0:
+        return NO_GPU
+    return CAPABILITIES.get(machine.gpus.model) if machine.gpus else None
+
+
+def way_out(model: str, capability: float | None) -> str:
+    """A sentence with the flags that run the model there, or else the GPUs that it runs on."""
+    if ways := _ways(model, capability):
+        return f"Use {', or '.join(ways)}."
+    gpus = [name for name, each in CAPABILITIES.items() if _ways(model, each)]
+    if not gpus:
+        return f"No implementation has {model}. --mlperf_inference_onnx times any ONNX file."
+    return (
+        f"No implementation runs {model} on this machine. On a machine with "
+        f"{' or '.join(map(str.upper, gpus))} GPUs, use --mlperf_implementation=nvidia."
+    )
+
+
+def _ways(model: str, capability: float | None) -> list[str]:
+    model = rounds.canonical(model)
+    fitting = [
+        name
+        for name, each in rounds.ROUNDS.items()
+        if model in each.models and (capability is None or capability in each.drives(model))
+    ]
+    ways = [f"--mlperf_implementation=nvidia --mlperf_inference_version={n}" for n in fitting[-1:]]
+    if models.known(model):
+        ways.append(f"--mlperf_implementation=ours{_provider_flag(capability)}")
+    return ways
+
+
+def _provider_flag(capability: float | None) -> str:
+    if not capability or needs.can_use("x86_64", capability, "cuda"):
+        return ""
+    provider = "tensorrt" if needs.can_use("x86_64", capability, "tensorrt") else "cpu"
+    return f" --mlperf_inference_provider={provider}"
