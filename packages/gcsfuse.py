@@ -49,6 +49,7 @@ def mount(vm: Vm, bucket: str, name: str, flags: Sequence[str] = ()) -> None:
         )
     _log.info("Mounting gs://%s on %s.", bucket, vm.name)
     folder = mount_point(vm, name)
+    vm.set_undo(f"the mount of gs://{bucket}", ["sh", "-c", _UNMOUNT, folder])
     vm.RemoteCommand(["mkdir", "-p", folder])
     vm.RemoteCommand(["gcsfuse", "--implicit-dirs", *flags, bucket, folder], timeout=300)
 

@@ -11,6 +11,7 @@ from accelbench import errors
 from accelbench.remote.vm import Vm
 
 _GRANTED = "(peer ssh)"
+_FILES = ("authorized_keys", "config")
 
 # Under a lock, since the machines of a run do this at the same time, perhaps in one shared home.
 _EDIT = """
@@ -18,7 +19,7 @@ set -e
 umask 077
 mkdir -p ~/.ssh
 exec 9<~/.ssh
-flock 9
+flock --wait 60 9 || { echo 'Something keeps ~/.ssh locked.' >&2; exit 1; }
 file=~/.ssh/$1
 test -e "$file" || test -n "$2" || exit 0
 touch "$file"
@@ -54,13 +55,15 @@ def grant(vm: Vm, peers: Sequence[Vm]) -> None:
     vm.RemoteCommand(["sh", "-c", 'printf %s "$1" >"$0"', f"{folder}/peer_config", settings])
     for peer in peers:
         peer.installed_packages.add(_GRANTED)
+        undoing = (_editing(file, "", _mark(vm)) for file in _FILES)
+        peer.set_undo(f"the SSH key of {vm.name}", *undoing)
         _edit(peer, "authorized_keys", f"{public_key.strip()} {_mark(vm)}", replacing=_mark(vm))
     _edit(vm, "config", f'Include "{folder}/peer_config"', replacing=_mark(vm))
 
 
 def revoke(vm: Vm, run_id: str) -> None:
     if _GRANTED in vm.installed_packages:
-        for file in ("authorized_keys", "config"):
+        for file in _FILES:
             _edit(vm, file, "", replacing=run_id)
         vm.installed_packages.discard(_GRANTED)
 
@@ -71,4 +74,8 @@ def _mark(vm: Vm) -> str:
 
 
 def _edit(vm: Vm, file: str, line: str, *, replacing: str) -> None:
-    vm.RemoteCommand(["bash", "-c", _EDIT, "edit-ssh-file", file, line, replacing])
+    vm.RemoteCommand(_editing(file, line, replacing))
+
+
+def _editing(file: str, line: str, replacing: str) -> list[str]:
+    return ["bash", "-c", _EDIT, "edit-ssh-file", file, line, replacing]

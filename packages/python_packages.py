@@ -60,6 +60,8 @@ PACKAGES = {
     "psutil": Package("psutil", "psutil"),
     "h5py": Package("h5py", "h5py"),
     "dftracer": Package("dftracer", "pydftracer", is_imported=False),
+    # Older ones crash when several threads read at once.
+    "dftracer_tracing": Package("dftracer", "pydftracer", "1.0.8", is_imported=False),
     "tensorflow": Package("tensorflow", "tensorflow"),
     "tensorflow_io": Package("tensorflow_io", "tensorflow-io"),
     "dali": Package("nvidia.dali", "nvidia-dali-cuda120"),

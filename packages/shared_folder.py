@@ -18,6 +18,7 @@ _UNMOUNT = 'if grep -qF " $0 fuse.sshfs " /proc/mounts; then fusermount3 -u -z "
 def mount(vm: Vm, owner: Vm, folder: str) -> None:
     os_packages.install(vm, ["--no-install-recommends", "sshfs"])
     vm.AuthenticateVm()
+    vm.set_undo(f"the mount of {folder}", ["sh", "-c", _UNMOUNT, folder])
     log = f"{vm.transport.folder}/sshfs.log"
     vm.RemoteCommand(["bash", "-c", _MOUNT, "share", owner.internal_ip, folder, log], timeout=120)
 

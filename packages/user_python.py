@@ -145,6 +145,8 @@ def require(vms: Sequence[Vm], needs: Callable[[Vm], Iterable[str]]) -> list[Fou
     answers = in_parallel(look, vms)
     if problems := [str(each) for each in answers if not isinstance(each, Found)]:
         raise errors.Setup.InvalidConfigurationError("\n".join(dict.fromkeys(problems)))
+    for vm in vms:
+        vm.labels["workload_python"] = str(vm.software.workload_python)
     return [each for each in answers if isinstance(each, Found)]
 
 

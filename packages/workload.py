@@ -20,7 +20,7 @@ from accelbench.packages import (
     workload_image,
 )
 from accelbench.packages.devices import accelerators_of
-from accelbench.remote.vm import Vm
+from accelbench.remote.vm import Accelerators, Vm
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +41,10 @@ class Program(NamedTuple):
 
 def platform_of(vm: Vm) -> str:
     """What a program on the machine must find: cpu, gpu or tpu."""
-    found = accelerators_of(vm)
+    return _platform(vm, accelerators_of(vm))
+
+
+def _platform(vm: Vm, found: Accelerators | None) -> str:
     return found.kind if found and not vm.software.cpu_stand_in else "cpu"
 
 
@@ -56,7 +59,7 @@ def need_driver(vm: Vm) -> None:
 def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str] = ()) -> Program:
     """In a container, the folders that it `reads` and `writes` have the same paths as outside."""
     found, stands_in = accelerators_of(vm), vm.software.cpu_stand_in
-    platform = platform_of(vm)
+    platform = _platform(vm, found)
     device = _DEVICES.get(platform, "cpu")
     # With a platform named, JAX fails where it would otherwise fall back to the CPU.
     variables = [f"JAX_PLATFORMS={device}"]
@@ -71,6 +74,7 @@ def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str
     wants_container = vm.software.container_image or (has_gpus and vm.install_packages)
     if vm.may_use_root and wants_container and not vm.software.workload_python:
         vm.Install("nvidia_docker" if has_gpus else "docker")
+        docker.remove_at_the_end(vm, _label(vm))
         options = ["--rm", "--init", "--network=host", "--ipc=host", f"--label={_label(vm)}"]
         options += [
             f"--volume={python_environment.programs(vm)}:/programs:ro",

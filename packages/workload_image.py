@@ -41,6 +41,8 @@ def ensure(vm: Vm, workload: str, device: str) -> str:
             )
             _build(vm, str(pins), image)
     docker.record_image(vm, image)
+    if not software.container_image:
+        vm.labels["container_base_image"] = software.container_base_image
     return image
 
 

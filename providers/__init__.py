@@ -10,7 +10,7 @@ from typing import Any
 from accelbench import errors
 from accelbench.config.settings import LOCAL, SLURM, STATIC
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.providers.base import Allocator, Cloud, Provider
+from accelbench.providers.base import Allocator, Cloud, HostProvider, Provider
 
 _CLASSES = {
     LOCAL: "local.LocalProvider",
@@ -23,6 +23,8 @@ CLOUDS = ("GCP", "AWS")
 """Those that bill."""
 ALLOCATORS = (*CLOUDS, SLURM)
 """Those whose machines have to be given back."""
+HOSTS = (LOCAL, STATIC)
+"""Those whose machines outlast a run."""
 FLAG_MODULES = {
     "gc": f"{__name__}.gcp.options",
     "aws": f"{__name__}.aws.options",
@@ -47,6 +49,13 @@ def allocator(cloud: str) -> Allocator:
     provider = for_cloud(cloud)
     if not isinstance(provider, Allocator):
         raise errors.Config.InvalidValue(f"--cloud={cloud} rents no machines.")
+    return provider
+
+
+def host_provider(cloud: str) -> HostProvider:
+    provider = for_cloud(cloud)
+    if not isinstance(provider, HostProvider):
+        raise errors.Config.InvalidValue(f"The machines of --cloud={cloud} do not outlast a run.")
     return provider
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from accelbench import errors
 from accelbench.config.specs import MachineSpec, OrderedGpus, RunSpec
 from accelbench.findings import Finding as Finding
-from accelbench.remote.transport import Transport
+from accelbench.remote.transport import Route, Transport
 from accelbench.remote.vm import Accelerators, Seat, Vm
 
 
@@ -107,6 +107,31 @@ class Provider(ABC):
             yield Finding("machines", True, "can be used")
         except errors.Error as error:
             yield Finding("machines", False, str(error))
+
+
+class HostProvider(Provider):
+    """A provider whose machines outlast a run, and so keep what a killed one leaves."""
+
+    may_use_root = True
+
+    @abstractmethod
+    def route(self, run: RunSpec, spec: MachineSpec) -> Route:
+        """To the machine itself, for no run's sake."""
+
+    @abstractmethod
+    def folder(self, order: Order, name: str) -> str:
+        """The run's, on that machine, as a `Transport` takes it."""
+
+    @abstractmethod
+    def keep_route(self, route: Route) -> dict[str, Any]:
+        """As JSON with no secret, from which a sweep in any folder finds the way in."""
+
+    @abstractmethod
+    def restore_route(self, kept: Mapping[str, Any]) -> Route:
+        """Raises if it leads nowhere from here."""
+
+    def release_folder(self, folder: str) -> None:
+        """Removes what was kept beside it on the controller."""
 
 
 @dataclass(frozen=True)

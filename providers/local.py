@@ -1,20 +1,25 @@
 """This machine, with no SSH, no sudo and no system changes. Each `Vm` is a folder of the run."""
 
 import getpass
+import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from accelbench import errors
 from accelbench.config.settings import LOCAL
-from accelbench.config.specs import RunSpec
-from accelbench.providers.base import Machine, Order, Provider, Slot
+from accelbench.config.specs import MachineSpec, RunSpec
+from accelbench.providers.base import HostProvider, Machine, Order, Slot
 from accelbench.remote.agent import copying
 from accelbench.remote.session import Link, agent_arguments
 from accelbench.remote.subprocess_link import SubprocessLink
-from accelbench.remote.transport import Patience, Transport
+from accelbench.remote.transport import Patience, Route, Transport
+
+SUFFIX = ".machine"
+"""Of the folder that holds all of one machine's files."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,9 @@ class LocalRoute:
         return SubprocessLink([sys.executable, *agent_arguments()], cwd=self.working_folder)
 
 
-class LocalProvider(Provider):
+class LocalProvider(HostProvider):
+    may_use_root = False
+
     def validate(self, run: RunSpec) -> None:
         if any(tpu.cloud == LOCAL for tpu in run.tpu_groups.values()):
             raise errors.Config.InvalidValue("--cloud=Local cannot make a TPU. Use --cloud=GCP.")
@@ -44,8 +51,32 @@ class LocalProvider(Provider):
         return [Machine(slot.name, "127.0.0.1", "127.0.0.1", getpass.getuser())]
 
     def transport(self, order: Order, machine: Machine) -> Transport:
-        root = _root(order, machine.name)
-        return Transport(LocalRoute(root / "work"), str(root / "run"), Patience())
+        route = LocalRoute(_root(order, machine.name) / "work")
+        return Transport(route, self.folder(order, machine.name), Patience())
+
+    def route(self, run: RunSpec, spec: MachineSpec) -> Route:
+        return LocalRoute(Path("/"))
+
+    def folder(self, order: Order, name: str) -> str:
+        """With the attempt's id, as its processes are known by it, and a run's name may return."""
+        root = _root(order, name)
+        plain = root / "run"  # Where a run that the first release provisioned has it.
+        return str(plain if plain.exists() else root / f"run-{order.run_id[-12:]}")
+
+    def keep_route(self, route: Route) -> dict[str, Any]:
+        return {"hostname": os.uname().nodename}
+
+    def restore_route(self, kept: Mapping[str, Any]) -> Route:
+        if kept["hostname"] != os.uname().nodename:  # They share a home.
+            raise errors.VirtualMachine.UnreachableError(
+                f"It ran with --cloud=Local on {kept['hostname']}. Sweep there."
+            )
+        return LocalRoute(Path("/"))
+
+    def release_folder(self, folder: str) -> None:
+        root = Path(folder).parent
+        if root.suffix == SUFFIX and root.exists() and not any(root.glob("run*")):
+            copying.remove_tree(str(root))
 
     def release(self, order: Order) -> None:
         for slot in order.slots:
@@ -54,4 +85,4 @@ class LocalProvider(Provider):
 
 
 def _root(order: Order, name: str) -> Path:
-    return order.folder / f"{name}.machine"
+    return order.folder / f"{name}{SUFFIX}"

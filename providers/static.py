@@ -1,21 +1,24 @@
 """The user's own hosts, reached over SSH. They are neither made nor deleted."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from accelbench import errors
 from accelbench.config.settings import Ssh
 from accelbench.config.specs import MachineSpec, RunSpec, StaticHost
 from accelbench.config.ssh_address import SshAddress, jump_hosts_in
+from accelbench.files import absolute
 from accelbench.parallel import in_parallel
-from accelbench.providers.base import Machine, Order, Provider, Slot
+from accelbench.providers.base import HostProvider, Machine, Order, Slot
 from accelbench.remote import ssh
-from accelbench.remote.transport import Patience, Transport
+from accelbench.remote.transport import Patience, Route, Transport
 
 _TRIES_WHEN_TURNED_AWAY = 5
 
 
-class StaticProvider(Provider):
+class StaticProvider(HostProvider):
     def check(self, runs: Sequence[RunSpec]) -> None:
         routes = (_route(each.host, run.ssh) for run in runs for each in run.machines if each.host)
         in_parallel(_check, dict.fromkeys(routes))
@@ -28,8 +31,33 @@ class StaticProvider(Provider):
 
     def transport(self, order: Order, machine: Machine) -> Transport:
         [host] = (_host(slot.spec) for slot in order.slots if slot.name == machine.name)
-        folder = f"runs/{order.run_id}-{machine.name}"
+        folder = self.folder(order, machine.name)
         return Transport(_route(host, order.run.ssh), folder, Patience.of(order.run.ssh))
+
+    def route(self, run: RunSpec, spec: MachineSpec) -> Route:
+        return _route(_host(spec), run.ssh)
+
+    def folder(self, order: Order, name: str) -> str:
+        return f"runs/{order.run_id}-{name}"
+
+    def keep_route(self, route: Route) -> dict[str, Any]:
+        assert isinstance(route, ssh.SshRoute)
+        return {
+            "address": list(route.address),
+            "known_hosts": absolute(str(route.known_hosts)),
+            "connect_timeout": route.connect_timeout,
+            "key_file": route.key_file and absolute(route.key_file),
+            "jump_hosts": [list(each) for each in route.jump_hosts],
+        }
+
+    def restore_route(self, kept: Mapping[str, Any]) -> Route:
+        return ssh.SshRoute(
+            address=SshAddress(*kept["address"]),
+            known_hosts=Path(kept["known_hosts"]),
+            connect_timeout=kept["connect_timeout"],
+            key_file=kept["key_file"],
+            jump_hosts=tuple(SshAddress(*each) for each in kept["jump_hosts"]),
+        )
 
 
 def _check(route: ssh.SshRoute) -> None:

@@ -14,7 +14,7 @@ from accelbench.cli.console import Console
 from accelbench.cli.request import Request
 from accelbench.config import stages
 from accelbench.config.specs import RunSpec
-from accelbench.results import junit, lock, night, notify, uploads
+from accelbench.results import destinations, junit, lock, night, notify, uploads
 from accelbench.results.history import location
 from accelbench.results.history.store import History
 from accelbench.results.night import Entry, Night
@@ -152,9 +152,7 @@ class _Nightly:
 
     def _run(self, runs: Sequence[RunSpec], folder: RunFolder) -> None:
         is_rerun = folder is not self.folder
-        flags = replace(
-            self._flags, completion_status_file=None, json_write_mode="a", csv_path=None
-        )
+        flags = replace(self._flags, completion_status_file=None, json_write_mode="a")
         suite = Suite(
             runs,
             self._request.catalog,
@@ -199,9 +197,10 @@ class _Nightly:
             self.night.new_alerts = [alert.key for alert in alerts if alert.key not in told]
             history.note(night.KIND, self._key, asdict(self.night))
             with self.noting_failure("There is no report"):
-                html = _path(flags.report_path) or folder / "report.html"
+                destinations.check(flags, "report_path", "summary_path")
+                html = destinations.path_of(flags.report_path) or folder / "report.html"
                 if analysis:
-                    markdown = _path(flags.summary_path) or folder / "summary.md"
+                    markdown = destinations.path_of(flags.summary_path) or folder / "summary.md"
                     page.write(
                         history,
                         analysis,
@@ -214,7 +213,7 @@ class _Nightly:
 
     def announce(self) -> None:
         self.night.ended = self.night.ended or time.time()
-        if path := _path(self._flags.junit_path):
+        if path := destinations.path_of(self._flags.junit_path):
             with self.noting_failure("There is no JUnit file"):
                 junit.write(path, self.night, self.analysis)
         problems = notify.send(self._flags, self.night, self.analysis)
@@ -223,7 +222,3 @@ class _Nightly:
             with self.noting_failure(_NO_HISTORY), self._history() as history:
                 for key in self.night.new_alerts:
                     history.note(_ALERT, key, {"night": self.night.run_uri})
-
-
-def _path(name: str | None) -> Path | None:
-    return files.user_path(name).absolute() if name else None

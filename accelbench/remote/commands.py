@@ -3,13 +3,15 @@
 import logging
 import os
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 from accelbench import errors
+from accelbench.remote.limits import Limit
 from accelbench.remote.transport import Command, Outcome, Route
 
 _log = logging.getLogger(__name__)
+_T = TypeVar("_T")
 
 PathLike: TypeAlias = str | os.PathLike[str]
 CommandLine: TypeAlias = str | Sequence[PathLike | int | float]
@@ -26,6 +28,7 @@ def request(
     timeout: float | None,
     *,
     may_sudo: bool,
+    limit: Limit,
 ) -> Command:
     if isinstance(command, str):
         argv = ["bash", "--login" if login_shell else "--norc", "-c", command]
@@ -34,7 +37,7 @@ def request(
     else:
         shell = ["bash", "--login", "-c", 'exec "$@"', "bash"] if login_shell else []
         argv = [*shell, *map(str, command)]
-    return Command(argv, dict(env or {}), timeout, may_sudo=may_sudo)
+    return Command(argv, dict(env or {}), timeout, may_sudo, limit.stall_seconds, limit.works_alone)
 
 
 def judge(
@@ -43,7 +46,7 @@ def judge(
     shown: str,
     outcome: Outcome,
     said: tuple[str, str],
-    timeout: float | None,
+    limit: Limit,
     ignore_failure: bool,
 ) -> int:
     """Logs how the command ended. Returns its exit status, or raises."""
@@ -57,14 +60,16 @@ def judge(
     last_words = (stderr or stdout).splitlines()[-_SHOWN_LINES:]
     detail = "".join(f"\n  {line[:300]}" for line in last_words)
     subject = f"On {name} ({route}), `{_shorten(shown)}`"
-    if outcome.stopped == "timeout":
+    if outcome.stopped in ("timeout", "stalled"):
+        if outcome.stopped == "timeout":
+            ending = f"timed out after {limit.seconds:g} s."
+        else:
+            idle = "did no work" if limit.works_alone else "the machine was idle"
+            ending = (
+                f"made no progress: for {limit.stall_seconds:g} s it printed nothing, and {idle}."
+            )
         raise errors.VmUtil.IssueCommandTimeoutError(
-            f"{subject} timed out after {timeout:g} s.{detail}"
-        )
-    if outcome.stopped == "stalled":
-        raise errors.VmUtil.IssueCommandTimeoutError(
-            f"{subject} made no progress: for the whole of the default deadline it printed "
-            f"nothing, and the machine was idle. To wait longer, give --timeout_minutes.{detail}"
+            f"{subject} {ending} {limit.advice}".rstrip() + detail
         )
     if outcome.stopped == "hangup":
         raise errors.VirtualMachine.ConnectionLostError(f"{subject} ended with its connection.")
@@ -72,6 +77,16 @@ def judge(
     if outcome.stopped:
         ending = f"ended early: {outcome.stopped}"
     raise errors.VirtualMachine.RemoteCommandError(f"{subject} {ending}.{detail}")
+
+
+def with_tries(limit: Limit, attempt: Callable[[], _T]) -> _T:
+    """Repeats only what ran into its limit, and so was ended."""
+    for number in range(1, limit.tries):
+        try:
+            return attempt()
+        except errors.VmUtil.IssueCommandTimeoutError as error:
+            _log.warning("%s\nTrying again (%d of %d).", error, number, limit.tries - 1)
+    return attempt()
 
 
 def display(command: CommandLine) -> str:

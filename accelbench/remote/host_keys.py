@@ -3,14 +3,19 @@
 import logging
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import BinaryIO
 
 import paramiko
 
 from accelbench import errors, files
 
 _log = logging.getLogger(__name__)
+_KNOWN_HOSTS = files.Kind.marked(
+    "a known_hosts file", rb"(?m)\A(\s*#.*)*\s*\Z|^\S+( \S+)?\s+(ssh-|ecdsa-|sk-)\S+\s+AAAA"
+)
 
 
 Published = Callable[[], Mapping[str, str] | None]
@@ -84,15 +89,19 @@ class HostKeys:
 
     def trust(self, keys: Mapping[str, str]) -> None:
         """Pins keys that came by a safer way than the first connection."""
-        with files.appending(self._path) as file:
+        with self._appending() as file:
             file.write(
                 "".join(f"{self._name} {kind} {key}\n" for kind, key in keys.items()).encode()
             )
 
     def _pin(self, key: paramiko.PKey) -> list[tuple[str, str]]:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with files.appending(self._path) as file:
+        with self._appending() as file:
             if not self._listed():  # Another run may have got here first.
                 file.write(f"{self._name} {key.get_name()} {key.get_base64()}\n".encode())
                 _log.debug("Pinned the host key of %s: %s", self._name, key.fingerprint)
         return self._listed()
+
+    def _appending(self) -> AbstractContextManager[BinaryIO]:
+        files.refuse_foreign("ssh_known_hosts", self._path, _KNOWN_HOSTS)
+        return files.appending(self._path)

@@ -12,6 +12,7 @@ from accelbench.parallel import in_parallel
 from accelbench.remote.mpi import MpiJob
 from accelbench.remote.vm import Vm
 
+PREPARED = "(ranks)"
 _Failed = errors.VirtualMachine.RemoteCommandError
 # Exits with 3 if nothing answers. A refusal is an answer: the machine is there.
 _KNOCK = """
@@ -53,9 +54,9 @@ def spread(count: int, machines: int) -> list[int]:
 
 def prepare(vms: Sequence[Vm]) -> None:
     """Lets the first machine start MPI ranks on the others. `run` does it if it must."""
-    if len(vms) > 1 and not vms[0].seat and "(ranks)" not in vms[0].installed_packages:
+    if len(vms) > 1 and not vms[0].seat and PREPARED not in vms[0].installed_packages:
         vms[0].AuthenticateVm()
-        vms[0].installed_packages.add("(ranks)")
+        vms[0].installed_packages.add(PREPARED)
 
 
 def run(

@@ -14,8 +14,10 @@ from accelbench import errors
 from accelbench.remote.agent import wire
 
 # In the order of their imports.
-_AGENT_MODULES = ("wire", "copying", "killing", "stalls", "process", "jobs", "server")
+_AGENT_MODULES = ("wire", "copying", "killing", "stalls", "process", "jobs", "runs", "server")
 _STARTUP_SECONDS = 60
+ANSWER_SECONDS = 300
+"""How long the agent may stay silent about a call, as it does on a disk that hangs."""
 _LOADER = """
 import sys, types
 package = sys.modules["agent"] = types.ModuleType("agent")
@@ -68,6 +70,7 @@ class _Call:
         self.finished = threading.Event()
         self.result: dict[str, Any] = {}
         self.failure: Exception | None = None
+        self.frames = 0
 
     def fail(self, failure: Exception) -> None:
         self.failure = failure
@@ -103,9 +106,13 @@ class Session:
         *,
         receive: wire.Emit | None = None,
         frames: Iterable[tuple[int, bytes]] = (),
-        timeout: float | None = None,
+        timeout: float | None = ANSWER_SECONDS,
+        may_stream_on: bool = False,
     ) -> dict[str, Any]:
-        """Sends a request and its `frames`, and waits. `receive` runs on the listening thread."""
+        """Sends a request and its `frames`, and waits. `receive` runs on the listening thread.
+
+        With `may_stream_on`, only a whole `timeout` in which nothing arrives ends the wait.
+        """
         number = next(self._numbers)
         call = self._calls[number] = _Call(receive)
         try:
@@ -114,7 +121,12 @@ class Session:
                 if call.finished.is_set():
                     break
                 self._send(number, kind, payload)
-            if not call.finished.wait(timeout):
+            heard = -1
+            while heard != call.frames and not call.finished.is_set():
+                heard = call.frames
+                if not call.finished.wait(timeout) and not may_stream_on:
+                    break
+            if not call.finished.is_set():
                 raise NoAnswer(f"no answer within {timeout:g} s")
             if call.failure:
                 raise call.failure
@@ -187,6 +199,7 @@ class Session:
                 call.failure = CallFailed(call.result["cause"])
             call.finished.set()
         elif call.receive:
+            call.frames += 1
             try:
                 call.receive(kind, payload)
             except Exception as error:

@@ -5,21 +5,23 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from accelbench import errors
 from accelbench.config.settings import Ssh
 from accelbench.remote.agent import copying, wire
+from accelbench.remote.footprint import Footprint
 from accelbench.remote.output import Output
-from accelbench.remote.session import CallFailed, Link, LinkLost, NoAnswer, Session
+from accelbench.remote.session import ANSWER_SECONDS, CallFailed, Link, LinkLost, NoAnswer, Session
 
 _log = logging.getLogger(__name__)
 _Unreachable = errors.VirtualMachine.UnreachableError
 
 _STOP_SECONDS = 15
 """How long the agent may take to end a command and say so."""
+_CLEARING_SECONDS = 2 * copying.REMOVAL_SECONDS
 _TRUSTED_IDLE_SECONDS = 1
 """A connection that has been quiet for longer is tested before it is given a command."""
 
@@ -52,6 +54,7 @@ class Command(NamedTuple):
     timeout: float | None
     may_sudo: bool
     stall_seconds: float | None = None
+    works_alone: bool = False
 
 
 class Outcome(NamedTuple):
@@ -61,9 +64,12 @@ class Outcome(NamedTuple):
 
 
 class Transport:
-    """`folder` holds the run's files on the machine. If relative, it is in the machine's cache."""
+    """`folder` holds the run's files on the machine. If relative, it is in the machine's cache.
 
-    def __init__(self, route: Route, folder: str, patience: Patience) -> None:
+    Without one, the connection belongs to no run, and starts no job.
+    """
+
+    def __init__(self, route: Route, folder: str | None, patience: Patience) -> None:
         self.route = route
         self.patience = patience
         self.check_alive: Callable[[], None] = lambda: None
@@ -85,6 +91,10 @@ class Transport:
         return self._from_hello("cache")
 
     @property
+    def belongs_to_a_run(self) -> bool:
+        return self._folder is not None
+
+    @property
     def is_connected(self) -> bool:
         return bool(self._session and self._session.is_open)
 
@@ -92,7 +102,7 @@ class Transport:
         """Sends the command once. If the link breaks, the agent ends it and this raises."""
         limit = None if command.timeout is None else command.timeout + _STOP_SECONDS
         with self._explaining("the command"):
-            session = self._tested_session(limit)
+            session = self._tested_session(limit or ANSWER_SECONDS)
             arguments = {"command": command._asdict()}
             try:
                 return Outcome(**session.call("run", arguments, receive=output.feed, timeout=limit))
@@ -121,8 +131,7 @@ class Transport:
 
     def unclaimed_jobs(self) -> list[str]:
         """The names of the jobs whose output is still on the machine."""
-        with self._explaining("the listing of its jobs"):
-            return list(self._tested_session().call("list_jobs", {})["names"])
+        return list(self._ask("the listing of its jobs", "list_jobs")["names"])
 
     def _follow(self, name: str, command: Command | None, output: Output) -> Outcome:
         # Sending the request again is safe: the agent starts a job of one name at most once.
@@ -168,24 +177,52 @@ class Transport:
         with self._explaining(f"the download of {remote_path}"):
             try:
                 session = self._tested_session()
-                session.call("download", {"path": remote_path}, receive=unpacker.feed)
+                request = {"path": remote_path}
+                session.call("download", request, receive=unpacker.feed, may_stream_on=True)
             finally:
                 unpacker.abandon()
 
     def stop_all(self, *, tidy_up: bool = False, may_sudo: bool = False) -> None:
         """Ends every command and job of this run, and bars stray threads from starting more.
 
-        `tidy_up` also ends what finished commands left running, and removes the run's folder.
+        `tidy_up` also ends what finished commands left running, undoes the changes that were
+        noted, and removes the run's folder.
         """
         spared = {threading.current_thread(), threading.main_thread()}
         self._stopped_threads = set(threading.enumerate()) - spared
         arguments = {"tidy_up": tidy_up, "may_sudo": may_sudo}
+        limit = _CLEARING_SECONDS if tidy_up else ANSWER_SECONDS
         with self._explaining("the stopping of its jobs"):
             try:
-                self._tested_session(_STOP_SECONDS, always=True).call("stop_all", arguments)
+                session = self._tested_session(_STOP_SECONDS, always=True)
+                session.call("stop_all", arguments, timeout=limit)
             except (LinkLost, NoAnswer):
                 self.close()
-                self._open_session(tries=1).call("stop_all", arguments)
+                self._open_session(tries=1).call("stop_all", arguments, timeout=limit)
+
+    def set_undo(self, change: str, commands: Sequence[Sequence[str]], removes_files: bool) -> None:
+        action = f"the noting of {change}"
+        self._ask(action, "set_undo", change=change, commands=commands, removes_files=removes_files)
+
+    def hold(self) -> None:
+        """Tells other controllers that this one leaves on purpose."""
+        self._ask("the holding of the run", "hold")
+
+    def other_runs(self, more: Sequence[str] = ()) -> list[Footprint]:
+        """Those with a folder in the machine's cache, and those of `more` folders."""
+        found = self._ask("the search for other runs", "list_runs", more=more)["runs"]
+        return [Footprint(**each) for each in found]
+
+    def clear_run(self, folder: str, reason: str, *, keeps_files: bool, may_sudo: bool) -> None:
+        """Does for another run what `stop_all` does for this one."""
+        how = {"reason": reason, "keeps_files": keeps_files, "may_sudo": may_sudo}
+        self._ask(f"the clearing of {folder}", "clear_run", _CLEARING_SECONDS, folder=folder, **how)
+
+    def _ask(
+        self, action: str, operation: str, seconds: float = ANSWER_SECONDS, **arguments: Any
+    ) -> dict[str, Any]:
+        with self._explaining(action):
+            return self._tested_session().call(operation, arguments, timeout=seconds)
 
     def close(self) -> None:
         if self._session:
@@ -203,7 +240,7 @@ class Transport:
                     raise
             time.sleep(next(pauses))
 
-    def _tested_session(self, timeout: float | None = None, *, always: bool = False) -> Session:
+    def _tested_session(self, timeout: float = ANSWER_SECONDS, *, always: bool = False) -> Session:
         """Finds a dead connection now, while it is still certain that nothing was started."""
         session = self._open_session()
         if always or time.monotonic() - session.last_heard > _TRUSTED_IDLE_SECONDS:
@@ -238,6 +275,7 @@ class Transport:
         hello = {
             "folder": self._folder,
             "heartbeat": self.patience.heartbeat_seconds,
+            "lease_seconds": (self.patience.silence_seconds or 0) + self.patience.outage_seconds,
             "predecessor": self._hello.get("identity"),
         }
         try:
@@ -246,7 +284,7 @@ class Transport:
                 on_failure.callback(session.close)
                 self._hello = session.call("hello", hello)
                 on_failure.pop_all()
-        except LinkLost as cause:
+        except (LinkLost, NoAnswer) as cause:
             raise _Unreachable(f"Cannot reach {self.route}: {cause}.") from None
         except (CallFailed, errors.Setup.InvalidSetupError) as cause:
             raise errors.Setup.InvalidSetupError(f"Cannot use {self.route}: {cause}") from None

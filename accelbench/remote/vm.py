@@ -4,17 +4,19 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypedDict, Unpack
 
 from accelbench import errors
 from accelbench.config.settings import Software
-from accelbench.remote import commands
+from accelbench.remote import commands, limits
 from accelbench.remote.commands import CommandLine, PathLike
+from accelbench.remote.limits import Limit
 from accelbench.remote.output import Output
 from accelbench.remote.system import PROBE_SCRIPT, LsCpu, System
 from accelbench.remote.transport import Transport
@@ -23,6 +25,7 @@ from accelbench.sample import Sample
 _log = logging.getLogger(__name__)
 
 _DEADLINE_MARGIN_SECONDS = 60
+_is_installing = ContextVar("is_installing", default=False)
 
 
 class CommandOptions(TypedDict, total=False):
@@ -30,6 +33,8 @@ class CommandOptions(TypedDict, total=False):
     """Extra variables. They reach neither the log nor the process list."""
     suppress_logging: bool
     """Keeps the command and its output out of the log and of error messages."""
+    limit: Limit
+    """One of `limits`, for a command of that kind. A `timeout` comes first."""
     # PKB modules pass these, and they have nothing to control here.
     should_pre_log: bool
     disable_tty_lock: bool
@@ -103,6 +108,8 @@ class Vm:
     """When the run is out of time. Jobs end themselves soon after, should the controller die."""
     stall_seconds: float | None = None
     """A command with no timeout is stopped once it and the machine have done nothing for this."""
+    has_users_commands: bool = False
+    """A user's module may wait in `RemoteCommand` for as long as the run lets it."""
     nccl_settings: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -127,7 +134,7 @@ class Vm:
         timeout: float | None = None,
         **options: Unpack[CommandOptions],
     ) -> tuple[str, str]:
-        """Returns stdout and stderr. `retries` is ignored: no command is ever started twice."""
+        """Returns stdout and stderr. `retries` is ignored: a lost link repeats no command."""
         return self.RemoteCommandWithReturnCode(
             command, retries, ignore_failure, login_shell, timeout, **options
         )[:2]
@@ -144,18 +151,25 @@ class Vm:
         if unknown := options.keys() - CommandOptions.__annotations__.keys():
             raise TypeError(f"RemoteCommand takes no argument {', '.join(sorted(unknown))}")
         shown = "(not shown)" if options.get("suppress_logging") else commands.display(command)
+        is_ours = _is_installing.get() or not self.has_users_commands
+        limit = self._limit(timeout, options.get("limit", limits.COMMAND if is_ours else None))
+        env, may_sudo = options.get("env"), self.may_use_root
         request = commands.request(
-            command, login_shell, options.get("env"), timeout, may_sudo=self.may_use_root
-        )._replace(stall_seconds=None if timeout else self.stall_seconds)
-        _log.debug("%s$ %s", self.name, shown)
-        with closing(Output(*self._output_paths("command"))) as output:
-            outcome = self.transport.run(request, output)
-            stdout, stderr = output.texts()
-        said = ("", "") if options.get("suppress_logging") else (stdout, stderr)
-        code = commands.judge(
-            self.name, self.transport.route, shown, outcome, said, timeout, ignore_failure
+            command, login_shell, env, limit.seconds, may_sudo=may_sudo, limit=limit
         )
-        return stdout, stderr, code
+
+        def attempt() -> tuple[str, str, int]:
+            _log.debug("%s$ %s", self.name, shown)
+            with closing(Output(*self._output_paths("command"))) as output:
+                outcome = self.transport.run(request, output)
+                stdout, stderr = output.texts()
+            said = ("", "") if options.get("suppress_logging") else (stdout, stderr)
+            code = commands.judge(
+                self.name, self.transport.route, shown, outcome, said, limit, ignore_failure
+            )
+            return stdout, stderr, code
+
+        return commands.with_tries(limit, attempt)
 
     RemoteHostCommand = RemoteCommand
     RemoteHostCommandWithReturnCode = RemoteCommandWithReturnCode
@@ -179,36 +193,60 @@ class Vm:
         stdout_path: Path | None = None,
         on_line: Callable[[str], None] | None = None,
         name: str | None = None,
+        limit: Limit | None = None,
     ) -> tuple[str, str]:
         """Runs a long command detached, so that it outlives a lost connection.
 
         Its output streams into `output_folder`, or stdout into `stdout_path`, and `on_line` sees
         each line of stdout as it arrives. If this run has started a job of that `name` before,
-        the call rejoins it.
+        the call rejoins it. `limit` is one of `limits`, for a command of that kind.
         """
-        limits = [] if timeout is None else [timeout]
-        if self.deadline is not None:
-            limits.append(max(self.deadline - time.time(), 0) + _DEADLINE_MARGIN_SECONDS)
-        request = commands.request(
-            command, False, env, min(limits, default=None), may_sudo=self.may_use_root
-        )._replace(stall_seconds=None if timeout else self.stall_seconds)
-        default_path, stderr_path = self._output_paths("job")
-        stdout_path = stdout_path or default_path
-        shown = commands.display(command)
-        _log.debug("%s$ %s (detached; output in %s)", self.name, shown, stdout_path)
-        with closing(Output(stdout_path, stderr_path, keep=True, on_line=on_line)) as output:
-            outcome = self.transport.run_detached(request, output, name)
-            said = output.texts()
-        commands.judge(
-            self.name, self.transport.route, shown, outcome, said, request.timeout, ignore_failure
-        )
-        return said
+        whole, shown = self._limit(timeout, limit), commands.display(command)
+
+        def attempt() -> tuple[str, str]:
+            limit = self._within_deadline(whole)
+            request = commands.request(
+                command, False, env, limit.seconds, may_sudo=self.may_use_root, limit=limit
+            )
+            default_path, stderr_path = self._output_paths("job")
+            paths = stdout_path or default_path, stderr_path
+            _log.debug("%s$ %s (detached; output in %s)", self.name, shown, paths[0])
+            with closing(Output(*paths, keep=True, on_line=on_line)) as output:
+                outcome = self.transport.run_detached(request, output, name)
+                said = output.texts()
+            commands.judge(
+                self.name, self.transport.route, shown, outcome, said, limit, ignore_failure
+            )
+            return said
+
+        return attempt() if name else commands.with_tries(whole, attempt)
+
+    def _within_deadline(self, limit: Limit) -> Limit:
+        if self.deadline is None:
+            return limit
+        left = max(self.deadline - time.time(), 0) + _DEADLINE_MARGIN_SECONDS
+        return replace(limit, seconds=left if limit.seconds is None else min(left, limit.seconds))
 
     def collect_jobs(self) -> None:
         """Waits for the jobs that an earlier controller left, and saves their output."""
         for name in self.transport.unclaimed_jobs():
             with closing(Output(*self._output_paths("job"), keep=True)) as output:
                 self.transport.run_detached(None, output, name)
+
+    def set_undo(self, change: str, *commands: Sequence[str], removes_files: bool = False) -> None:
+        """Notes on the machine how to take back a change that is about to be made there.
+
+        Teardown runs the commands, or else whoever finds that the run was killed. They replace
+        those of the same `change`, so none at all means that it has been undone. Those that
+        remove files wait for as long as the run can be resumed.
+        """
+        if not self.is_rented:
+            self.transport.set_undo(change, commands, removes_files)
+
+    def _limit(self, timeout: float | None, chosen: Limit | None) -> Limit:
+        if timeout is not None:
+            return Limit(timeout)
+        return chosen or limits.of_the_run(self.stall_seconds)
 
     def _output_paths(self, kind: str) -> tuple[Path, Path]:
         # The time keeps the files of separate stages and attempts apart, and in order.
@@ -269,7 +307,8 @@ class Vm:
     def Install(self, package_name: str) -> None:
         """Installs a module of packages/, once. Does nothing if `install_packages` is false."""
         if self.install_packages and package_name not in self.installed_packages:
-            self.services.install(self, package_name)
+            with _installing():
+                self.services.install(self, package_name)
             self.installed_packages.add(package_name)
 
     def Uninstall(self, package_name: str) -> None:
@@ -280,7 +319,8 @@ class Vm:
     def InstallPackages(self, packages: str) -> None:
         """Installs packages of the operating system, named with spaces between them."""
         if self.install_packages:
-            self.services.install_os_packages(self, packages.split())
+            with _installing():
+                self.services.install_os_packages(self, packages.split())
 
     def AptUpdate(self) -> None:
         if self.install_packages:
@@ -367,3 +407,13 @@ class Vm:
         raise errors.VirtualMachine.UnreachableError(
             f"{self.name} was not back {limit:g} s after its reboot (--default_timeout)."
         )
+
+
+@contextmanager
+def _installing() -> Iterator[None]:
+    """The commands are ours meanwhile, even if a user's module asked for them."""
+    token = _is_installing.set(True)
+    try:
+        yield
+    finally:
+        _is_installing.reset(token)

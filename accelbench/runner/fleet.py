@@ -1,5 +1,6 @@
 """The machines of one run: made, picked up again by a later stage, and given back."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -14,8 +15,10 @@ from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.packages import nccl_settings, nvidia_driver, peer_ssh, scratch_disks
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import Machine, Order, Slot
+from accelbench.remote import ranks
 from accelbench.remote.vm import Disk, Vm
-from accelbench.runner import attributes, orders, polling
+from accelbench.runner import attributes, host_journal, host_sweep, orders, polling
+from accelbench.runner.host_journal import Host, State
 from accelbench.runner.provisioner import Provisioner
 from accelbench.runner.run_folder import RunState
 from accelbench.runner.services import RunServices
@@ -62,6 +65,7 @@ def make_vm(order: Order, slot: Slot, machine: Machine, services: RunServices) -
         is_static=spec.cloud == STATIC,
         is_local=spec.cloud == LOCAL,
         seat=machine.seat,
+        has_users_commands=services.is_for_users_module,
         nccl_settings=machine.nccl_settings,
         install_packages=spec.vm_spec.install_packages,
         declared_disks=tuple(disks),
@@ -90,6 +94,8 @@ class Fleet:
         self._engine_attributes: set[str] = set()
         self._provisioning: threading.Thread | None = None
         self._gone: dict[str, errors.Error] = {}
+        self._claim: host_journal.Claim | None = None
+        self._may_have_strays = False
 
     @property
     def groups(self) -> dict[str, list[Vm]]:
@@ -109,6 +115,7 @@ class Fleet:
         """Works on another thread, so that no signal lands between a request and its record."""
         failures: list[BaseException] = []
         finished = threading.Event()
+        self._claim_hosts()
 
         def work() -> None:
             try:
@@ -127,6 +134,31 @@ class Fleet:
         if failures:
             raise failures[0]
         self._services.vms = self.vms
+        self.make_room()
+
+    def make_room(self) -> None:
+        """Sees that no killed run is still at work on the machines, or raises."""
+        if hosts := self._hosts():
+            host_sweep.make_room(hosts, self._state.uuid.partition("-")[0])
+
+    def _hosts(self) -> list[Vm]:
+        return [vm for vm in self._reached() if vm.cloud in providers.HOSTS]
+
+    def _claim_hosts(self) -> None:
+        hosts = []
+        for order in (order for order in self._orders if order.cloud in providers.HOSTS):
+            provider = providers.host_provider(order.cloud)
+            for slot in order.slots:
+                route = provider.route(self._run, slot.spec)
+                hosts.append(Host.of(order.cloud, route, provider.folder(order, slot.name)))
+        if hosts:
+            entry = host_journal.Entry(self._state.uuid, str(self._orders[0].folder), tuple(hosts))
+            self._claim = host_journal.Claim(entry)
+            self._claim.take()
+
+    def _leave_hosts(self, state: State | None) -> None:
+        if self._claim:
+            self._claim.leave(state)
 
     def _fill(self, order: Order, failures: list[BaseException]) -> None:
         cancelled = self._provisioner.cancelled
@@ -199,6 +231,7 @@ class Fleet:
 
     def reattach(self) -> None:
         """Connects to nothing yet, so a machine that is down can still be torn down."""
+        self._claim_hosts()
         records = self._state.machines
         for order in self._orders:
             for slot in order.slots:
@@ -209,6 +242,8 @@ class Fleet:
         for record in records.values():
             for name, kept in record.get("vms", {}).items():
                 vars(by_name[name]).update(attributes.decode_all(kept, by_name))
+                if self._state.is_busy:  # Whoever found the run killed has revoked its keys.
+                    by_name[name].installed_packages.discard(ranks.PREPARED)
         self._services.vms = self.vms
 
     def record(self) -> list[str]:
@@ -229,12 +264,14 @@ class Fleet:
         try:
             in_parallel(lambda vm: vm.transport.stop_all(), self._reached())
         except errors.Error as error:
+            self._may_have_strays = True
             _log.warning("Could not stop the run's commands: %s", error)
 
     def teardown(self) -> None:
         """Tries every machine, and then raises if something remains."""
 
         def tidy(vm: Vm) -> None:
+            vm.has_users_commands = False
             try:
                 peer_ssh.revoke(vm, self._state.uuid)
                 vm.transport.stop_all(tidy_up=True, may_sudo=vm.may_use_root)
@@ -259,13 +296,28 @@ class Fleet:
         ]
         try:
             in_parallel(lambda step: step(), steps)
+            self._close_connections()
+            for order in self._orders:
+                providers.for_cloud(order.cloud).release(order)
+            self._leave_hosts(None)
         finally:
-            self.disconnect()
-        for order in self._orders:
-            providers.for_cloud(order.cloud).release(order)
+            self._close_connections()
+            self._leave_hosts(State.ABANDONED)
         self._state.machines = {}
 
     def disconnect(self) -> None:
+        """Machines that were not torn down stay held, for a later stage."""
+        if self._may_have_strays:
+            self._leave_hosts(State.WORKING)
+        else:
+            for vm in self._hosts():
+                if vm.transport.is_connected:
+                    with contextlib.suppress(errors.Error):
+                        vm.transport.hold()
+            self._leave_hosts(State.HELD)
+        self._close_connections()
+
+    def _close_connections(self) -> None:
         for vm in self.vms:
             vm.transport.close()
 

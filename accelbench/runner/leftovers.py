@@ -7,12 +7,15 @@ from accelbench import errors, providers
 from accelbench.config.options import build
 from accelbench.config.settings import Ssh
 from accelbench.config.specs import RunSpec
-from accelbench.runner import journal, sweep
+from accelbench.runner import host_survey, host_sweep, journal, sweep
 
 
 def clear(runs: Sequence[RunSpec], dead_run_uris: Sequence[str]) -> tuple[list[str], list[str]]:
     """Deletes what has expired, and all of the dead runs. Returns that, and the problems."""
-    deleted, problems = [], []
+    on_hosts = host_sweep.before_a_night(host_survey.machines_of(runs), dead_run_uris)
+    deleted = [str(e) for e in on_hosts.found if e.is_done and not e.leftover.footprint.is_empty]
+    problems = [f"The sweep could not list {gap}" for gap in on_hosts.gaps]
+    problems += [f"The sweep could not clear {e}: {e.failure}" for e in on_hosts.found if e.failure]
     for cloud, flags in _places(runs):
         for run_uri in (*dead_run_uris, None):
             try:

@@ -27,6 +27,10 @@ class RunServices:
         self._owner = owner
         self.vms: list[Vm] = []
 
+    @property
+    def is_for_users_module(self) -> bool:
+        return self._owner is not None and self._owner[1].absl_flags is not None
+
     def install(self, vm: Vm, package: str) -> None:
         if not _call(vm, package, "Install"):
             raise errors.Config.InvalidValue(f"The package '{package}' has no installer.")

@@ -29,7 +29,9 @@ class Sweep:
     gaps: list[str] = field(default_factory=list)
 
 
-def survey(cloud: str, flags: Mapping[str, Any], run_uri: str | None) -> Sweep:
+def survey(
+    cloud: str, flags: Mapping[str, Any], run_uri: str | None, *, has_hosts: bool = False
+) -> Sweep:
     """Looks in the account that the flags mean and in each that the journal names.
 
     With `run_uri`, only that run's resources are due. They need not have expired if the journal
@@ -42,7 +44,7 @@ def survey(cloud: str, flags: Mapping[str, Any], run_uri: str | None) -> Sweep:
             (cloud, *account): None for account in providers.allocator(cloud).accounts(flags)
         }
     except errors.Error as error:
-        if not places and cloud != LOCAL:  # There, the journal is all that can be meant.
+        if not (places or has_hosts or cloud == LOCAL):  # Nothing else can be meant.
             raise
         is_unseen = cloud in providers.ALLOCATORS and all(cloud != name for name, *_ in places)
         # With nothing named, the journal's accounts are all that is meant.

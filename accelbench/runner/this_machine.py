@@ -3,20 +3,25 @@
 import contextlib
 import getpass
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from accelbench.config.settings import LOCAL, Software
-from accelbench.providers.local import LocalRoute
+from accelbench.providers.local import SUFFIX, LocalRoute
 from accelbench.remote.transport import Patience, Transport
 from accelbench.remote.vm import Vm
+from accelbench.runner.host_journal import Claim, Entry, Host
 from accelbench.runner.services import RunServices
 
 
 @contextlib.contextmanager
 def as_vm(software: Software, patience: Patience) -> Iterator[Vm]:
-    with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
+    with tempfile.TemporaryDirectory(prefix="accelbench-", suffix=SUFFIX) as folder:
         transport = Transport(LocalRoute(Path(folder)), f"{folder}/run", patience)
+        host = Host.of(LOCAL, transport.route, f"{folder}/run")
+        claim = Claim(Entry(str(uuid.uuid4()), None, (host,)))
+        claim.take()
         try:
             yield Vm(
                 name="localhost",
@@ -33,3 +38,4 @@ def as_vm(software: Software, patience: Patience) -> Iterator[Vm]:
         finally:
             transport.stop_all(tidy_up=True)
             transport.close()
+            claim.leave(None)

@@ -14,6 +14,7 @@ from accelbench.benchmarks.cubes.definition import DIRECTORY, FILE, Cube, Task
 from accelbench.benchmarks.cubes.sources import input_problem
 from accelbench.packages import docker, nvidia_docker
 from accelbench.packages.devices import accelerators_of
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -95,6 +96,8 @@ class Engine:
         if vm.may_use_root:
             vm.Install("nvidia_docker" if needed else "docker")
         docker.record_version(vm)
+        remove = self._privileged(["rm", "-rf", self._folder])
+        vm.set_undo("the cube's files", remove, removes_files=True)
 
     def _count_gpus(self) -> int:
         found = accelerators_of(self._vm)
@@ -106,7 +109,9 @@ class Engine:
             build_file = place.build_file(cube.docker)
             if strategy != "pull" and vm.TryRemoteCommand(["test", "-f", build_file]):
                 _log.info("Building %s on %s.", image, vm.name)
-                vm.RobustRemoteCommand(docker.command(vm, *arguments.build(cube.docker, place)))
+                vm.RobustRemoteCommand(
+                    docker.command(vm, *arguments.build(cube.docker, place)), limit=limits.IMAGE
+                )
             elif strategy == "always":
                 raise errors.Config.InvalidValue(
                     f"The build strategy is 'always', but there is no {build_file}."
@@ -131,6 +136,7 @@ class Engine:
         if not vm.TryRemoteCommand(make_folders):  # Docker would make them root's.
             vm.RemoteCommand(self._privileged(make_folders))
         gpus = nvidia_docker.run_arguments(vm) if cube.accelerator_count else []
+        docker.remove_at_the_end(vm, self._label)
         command = docker.command(vm, *arguments.run(cube, task, place, self._label, gpus))
         stdout_path = logs / "stdout.log"
         stdout, stderr = vm.RobustRemoteCommand(

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from accelbench import errors
 from accelbench.benchmarks.vendors.description import Submission, digest
 from accelbench.packages import docker, git_checkout, nvidia_docker
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -117,12 +118,15 @@ class Workspace:
                 _log.info("Building the image on %s. --container_image skips this.", vm.name)
                 build = ["build", "--network=host", f"--tag={image}"]
                 build += [f"--file={self._folder}/{submission.dockerfile}", self._folder]
-                vm.RobustRemoteCommand(docker.command(vm, *build))
+                vm.RobustRemoteCommand(docker.command(vm, *build), limit=limits.IMAGE)
         docker.record_image(vm, image)
         return image
 
     def _install_tools(self) -> None:
         vm = self.vm
+        docker.remove_at_the_end(vm, self._label)
+        remove = vm.as_root(["rm", "-rf", self._root])
+        vm.set_undo("the submission's files", remove, removes_files=True)
         real = vm.RemoteCommand("type -P docker")[0].strip()
         # `--env=NAME` takes its value from the client's own environment.
         client = [real] if vm.system.is_root else ["sudo", "-n", "--preserve-env", real]

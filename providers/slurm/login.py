@@ -135,7 +135,7 @@ class Login:
             if key not in _transports:
                 route: Route = self.ssh_route() if self.address else LocalRoute(Path("/"))
                 patience = replace(Patience.of(self.flags), connect_tries=2)
-                _transports[key] = Transport(route, "slurm", patience)
+                _transports[key] = Transport(route, None, patience)
             return _transports[key]
 
     def ssh_route(self, wrapper: Sequence[str] = ()) -> ssh.SshRoute:

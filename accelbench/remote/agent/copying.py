@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import os
 import stat
@@ -10,6 +9,8 @@ import subprocess
 from typing import BinaryIO, Iterable, Iterator
 
 from . import wire
+
+REMOVAL_SECONDS = 1800
 
 
 def pack(paths: Iterable[str]) -> Iterator[tuple[int, bytes]]:
@@ -37,8 +38,13 @@ def remove_tree(path: str, may_sudo: bool = False) -> None:
     """Also removes what was made read-only, or made by root."""
     for sudo in ([], ["sudo", "-n"]) if may_sudo else ([],):
         script = 'rm -rf "$0" || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
-        with contextlib.suppress(FileNotFoundError):
-            subprocess.run([*sudo, "sh", "-c", script, path], capture_output=True)
+        command = [*sudo, "sh", "-c", script, path]
+        try:
+            subprocess.run(command, capture_output=True, timeout=REMOVAL_SECONDS)
+        except FileNotFoundError:
+            pass
+        except subprocess.TimeoutExpired:
+            raise OSError(errno.ETIMEDOUT, f"Not removed in {REMOVAL_SECONDS} s", path) from None
         if not os.path.lexists(path):
             return
     raise OSError(errno.EACCES, "Cannot remove all of it", path)

@@ -4,7 +4,7 @@ gate            held while an agent decides whether to start the job
 started         made once the job can no longer fail to start, and never removed
 lock            held by the job's supervisor for as long as that lives
 stdout, stderr  the output so far
-cancel          asks the supervisor to end the job
+cancel          asks the supervisor to end the job, and says why
 outcome         written last
 """
 
@@ -82,8 +82,8 @@ def _supervise(folder: str, command: dict[str, Any]) -> None:
 
 def _stop_on_request(folder: str, job: process.Process) -> None:
     while not job.has_exited():
-        if os.path.exists(f"{folder}/cancel"):
-            job.stop("cancelled")
+        with contextlib.suppress(OSError), open(f"{folder}/cancel", encoding="utf-8") as file:
+            job.stop(file.read() or "cancelled")
         time.sleep(0.1)
 
 
@@ -100,7 +100,7 @@ def follow(folder: str, offsets: list[int], emit: wire.Emit) -> dict[str, Any]:
         stderr.seek(offsets[1])
         pauses = _pauses()
         while True:
-            running = _is_running(folder)  # Asked first, so that no last words are missed.
+            running = is_running(folder)  # Asked first, so that no last words are missed.
             chunks = {wire.STDOUT: stdout.read(wire.CHUNK), wire.STDERR: stderr.read(wire.CHUNK)}
             for kind, chunk in chunks.items():
                 if chunk:
@@ -125,8 +125,8 @@ def _pauses() -> Iterator[float]:
         pause = min(pause * 1.2, 0.1)
 
 
-def _is_running(folder: str) -> bool:
-    if os.path.exists(f"{folder}/outcome"):
+def is_running(folder: str) -> bool:
+    if has_outcome(folder):
         return False
     try:
         with open(f"{folder}/lock", "rb") as lock:
@@ -138,16 +138,27 @@ def _is_running(folder: str) -> bool:
     return False
 
 
-def stop(folders: list[str]) -> None:
+def stop(folders: list[str], reason: str = "cancelled") -> None:
     for folder in folders:
         with contextlib.suppress(FileExistsError):
             os.mkdir(folder)  # The request to start it may be just behind this one.
-        _touch(folder, "cancel")
+        with open(f"{folder}/cancel", "wb", 0) as file, contextlib.suppress(OSError):
+            file.write(reason.encode())  # On a full disk, the file alone will do.
     deadline = time.monotonic() + _STOP_SECONDS
-    while any(map(_is_running, folders)):
+    while any(map(is_running, folders)):
         if time.monotonic() > deadline:
             raise TimeoutError(f"a job was still running {_STOP_SECONDS} s after it was cancelled")
         time.sleep(0.02)
+
+
+def has_outcome(folder: str) -> bool:
+    return os.path.exists(f"{folder}/outcome")
+
+
+def is_wanted(folder: str) -> bool:
+    """Whether its result, now or to come, is still of use."""
+    is_alive = has_outcome(folder) or is_running(folder)
+    return has_output(folder) and is_alive and not os.path.exists(f"{folder}/cancel")
 
 
 def has_output(folder: str) -> bool:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
+import signal
 import subprocess
 import threading
 from functools import partial
 from typing import Any, Callable
 
-from . import stalls, wire
-from .killing import end_all
+from . import killing, stalls, wire
 
 _TICK_MS = 100
 # Every process inherits these, so even a daemon that left its parent can be told to be ours.
@@ -19,7 +20,7 @@ _COMMAND_VARIABLE = "ACCELBENCH_COMMAND"
 
 
 class Process:
-    """Starts `command`: `argv`, `env`, `timeout`, `stall_seconds` and `may_sudo`."""
+    """Starts `command`: `argv`, `env`, `timeout`, `may_sudo`, and perhaps a limit on stalls."""
 
     def __init__(self, command: dict[str, Any]) -> None:
         self._may_sudo = command["may_sudo"]
@@ -28,6 +29,7 @@ class Process:
         self._killed = False
         self._mark = os.urandom(8).hex()
         variables = dict(command["env"])
+        self._variable = f"{_COMMAND_VARIABLE}={self._mark}"
         if variables or command["timeout"] is not None:  # A copied environment slows the start.
             variables[_COMMAND_VARIABLE] = self._mark
         self._child = subprocess.Popen(
@@ -53,9 +55,11 @@ class Process:
         if command["timeout"] is not None:
             self._timer.start()
         self._printed, self._ended = 0, threading.Event()
-        if command["stall_seconds"]:
+        if seconds := command.get("stall_seconds"):
+            own = partial(killing.find, self._child.pid, self._variable)
+            family = own if command["works_alone"] else None
             stop = partial(self.stop, "stalled")
-            watched = command["stall_seconds"], lambda: self._printed, self._ended, stop
+            watched = seconds, family, lambda: self._printed, self._ended, stop
             threading.Thread(target=stalls.watch, args=watched, daemon=True).start()
 
     def relay(self, emit: wire.Emit, until: Callable[[], bool] = lambda: False) -> None:
@@ -84,7 +88,9 @@ class Process:
 
     def outcome(self) -> dict[str, Any]:
         """Waits for the exit `code`, and says why the command was `stopped`, if it was."""
-        code = self._child.wait()
+        code = -signal.SIGKILL
+        with contextlib.suppress(subprocess.TimeoutExpired):  # One stuck in a driver never ends.
+            code = self._child.wait(1 if self._killed else None)
         self._timer.cancel()
         self._ended.set()
         with self._stop_lock:
@@ -96,8 +102,20 @@ class Process:
             if self._stop_reason:
                 return
             self._stop_reason = reason
-            end_all(self._child.pid, f"{_COMMAND_VARIABLE}={self._mark}", self._may_sudo)
+            killing.end_all(self._child.pid, self._variable, self._may_sudo)
             self._killed = True
+
+
+def run(
+    command: dict[str, Any], emit: wire.Emit, on_start: Callable[[Process], None] = lambda _: None
+) -> dict[str, Any]:
+    """Returns the outcome."""
+    started = start(command, emit)
+    if isinstance(started, dict):
+        return started
+    on_start(started)
+    started.relay(emit)
+    return started.outcome()
 
 
 def start(command: dict[str, Any], emit: wire.Emit) -> Process | dict[str, Any]:

@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any, BinaryIO, Callable
 
-from . import copying, jobs, killing, process, wire
+from . import copying, jobs, process, runs, wire
 
 
 class Call:
@@ -19,6 +19,11 @@ class Call:
         self.cancelled = False
         self.process: process.Process | None = None
         self.unpacker: copying.Unpacker | None = None
+
+    def adopt(self, started: process.Process) -> None:
+        self.process = started
+        if self.cancelled:
+            self.cancel()
 
     def cancel(self, reason: str = "cancelled") -> None:
         self.cancelled = True
@@ -32,6 +37,8 @@ class Server:
         self._output_lock = threading.Lock()
         self._calls: dict[int, Call] = {}
         self._folder = ""
+        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        self._cache = os.path.join(cache, "accelbench")
 
     def serve(self, receive: Callable[[int], bytes]) -> None:
         """Returns when the controller is gone, after ending every command that is not detached."""
@@ -46,6 +53,7 @@ class Server:
                 if call.unpacker:
                     call.unpacker.abandon()
             self._cancel_commands("hangup")
+            self._renew_lease()
 
     def _dispatch(self, number: int, kind: int, payload: bytes) -> None:
         if kind == wire.REQUEST:
@@ -99,42 +107,46 @@ class Server:
             time.sleep(seconds)
             self._send(0, wire.HEARTBEAT, b"")
 
+    def _keep_lease(self) -> None:
+        """Not with the heartbeat, which a slow disk must not hold up."""
+        while True:
+            time.sleep(runs.RENEWAL_SECONDS)
+            self._renew_lease()
+
+    def _renew_lease(self) -> None:
+        if self._folder:
+            runs.renew(self._folder)
+
     def _cancel_commands(self, reason: str) -> None:
         calls = [call for call in list(self._calls.values()) if call.process]
         for thread in [_in_background(call.cancel, reason) for call in calls]:
             thread.join()
 
     def do_hello(
-        self, call: Call, folder: str, heartbeat: float | None, predecessor: list[Any] | None
+        self,
+        call: Call,
+        folder: str | None,
+        heartbeat: float | None,
+        lease_seconds: float,
+        predecessor: list[Any] | None,
     ) -> dict[str, Any]:
         # After a silent cut, the agent of the old connection may not know that it is over.
         if predecessor and predecessor[1] and _identity(predecessor[0]) == predecessor:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(predecessor[0], signal.SIGTERM)
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self._folder = os.path.join(cache, "accelbench", folder)
-        os.makedirs(f"{self._folder}/jobs", mode=0o700, exist_ok=True)
-        os.environ[process.RUN_VARIABLE] = self._folder
+        if folder:
+            self._folder = os.environ[process.RUN_VARIABLE] = os.path.join(self._cache, folder)
+            runs.attach(self._folder, lease_seconds)
+            _in_background(self._keep_lease)
         if heartbeat:
             _in_background(self._beat, heartbeat)
-        return {
-            "identity": _identity(os.getpid()),
-            "folder": self._folder,
-            "cache": os.path.join(cache, "accelbench"),
-        }
+        return {"identity": _identity(os.getpid()), "folder": self._folder, "cache": self._cache}
 
     def do_ping(self, call: Call) -> None:
         pass
 
     def do_run(self, call: Call, command: dict[str, Any]) -> dict[str, Any]:
-        started = process.start(command, call.emit)
-        if isinstance(started, dict):
-            return started
-        call.process = started
-        if call.cancelled:
-            call.cancel()
-        started.relay(call.emit)
-        return started.outcome()
+        return process.run(command, call.emit, call.adopt)
 
     def do_job(
         self, call: Call, name: str, command: dict[str, Any] | None, offsets: list[int]
@@ -156,12 +168,27 @@ class Server:
 
     def do_stop_all(self, call: Call, tidy_up: bool, may_sudo: bool) -> None:
         commands = _in_background(self._cancel_commands, "cancelled")
-        with contextlib.suppress(FileNotFoundError):
-            jobs.stop([self._job_folder(name) for name in os.listdir(f"{self._folder}/jobs")])
+        runs.stop_jobs(self._folder, "cancelled")
         commands.join()
         if tidy_up:
-            killing.end_all(None, f"{process.RUN_VARIABLE}={self._folder}", may_sudo)
-            copying.remove_tree(self._folder, may_sudo)
+            runs.clear(self._folder, False, may_sudo)
+
+    def do_set_undo(
+        self, call: Call, change: str, commands: list[list[str]], removes_files: bool
+    ) -> None:
+        runs.set_undo(self._folder, change, commands, removes_files)
+
+    def do_hold(self, call: Call) -> None:
+        runs.hold(self._folder)
+
+    def do_list_runs(self, call: Call, more: list[str]) -> dict[str, Any]:
+        return {"runs": runs.describe_all(self._cache, more, but=self._folder)}
+
+    def do_clear_run(
+        self, call: Call, folder: str, reason: str, keeps_files: bool, may_sudo: bool
+    ) -> None:
+        runs.stop_jobs(folder, reason)
+        runs.clear(folder, keeps_files, may_sudo)
 
     def do_download(self, call: Call, path: str) -> None:
         import glob  # Imported late, since it would slow every connection.
