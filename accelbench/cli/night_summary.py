@@ -6,18 +6,20 @@ from pathlib import Path
 
 from accelbench.cli import reports
 from accelbench.results.night import Night
-from accelbench.results.regressions.model import Alert
+from accelbench.results.regressions.model import Alert, Notice
 
 
 def exit_status(night: Night, alerts: Sequence[Alert]) -> int:
     """A regression that stays open must not hide a new failure."""
-    regressions = {alert.key for alert in alerts if alert.kind == "regression"}
+    regressions = {alert.key for alert in alerts if alert.is_regression}
     if regressions & {*night.new_alerts}:
         return 3
     return 1 if night.has_failure or night.new_alerts else 3 if regressions else 0
 
 
-def as_json(night: Night, alerts: Sequence[Alert], report: Path | None) -> str:
+def as_json(
+    night: Night, alerts: Sequence[Alert], report: Path | None, notices: Sequence[Notice] = ()
+) -> str:
     found = [
         {
             "kind": alert.kind,
@@ -28,11 +30,18 @@ def as_json(night: Night, alerts: Sequence[Alert], report: Path | None) -> str:
         }
         for alert in alerts
     ]
-    more = {"cost_usd": night.cost_usd, "alerts": found, "report": report}
+    more = {
+        "cost_usd": night.cost_usd,
+        "alerts": found,
+        "notices": [each.as_json() for each in notices],
+        "report": report,
+    }
     return reports.as_json(asdict(night) | more)
 
 
-def as_text(night: Night, alerts: Sequence[Alert], report: Path | None) -> str:
+def as_text(
+    night: Night, alerts: Sequence[Alert], report: Path | None, notices: Sequence[Notice] = ()
+) -> str:
     rows = [
         (
             entry.name + " (again)" * entry.is_rerun,
@@ -45,7 +54,8 @@ def as_text(night: Night, alerts: Sequence[Alert], report: Path | None) -> str:
     budget = f" of ${night.budget_usd:,.2f}" if night.budget_usd else ""
     lines = ["", reports.table([("RUN", "STATUS", "COST", ""), *rows]), ""] if rows else []
     lines += [f"PROBLEM: {problem}" for problem in night.problems]
-    lines += [f"{alert.kind.upper()}: {alert.title}\n  {alert.detail}" for alert in alerts]
+    for told in (alerts, notices):
+        lines += [f"{each.kind.upper()}: {each.title}\n  {each.detail}" for each in told]
     lines.append(f"Cost:    {_dollars(night.cost_usd)}{budget}")
     lines += [f"Report:  {report}"] if report else []
     return reports.printable("\n".join(lines))

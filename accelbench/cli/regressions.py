@@ -33,7 +33,7 @@ def regressions(words: Sequence[str], flags: Invocation) -> tuple[str, int]:
             found = _only(found, flags.benchmarks)
         if words:
             return _accept(history, found, words[1:], flags), 0
-    status = 3 if any(alert.kind == "regression" for alert in found.alerts) else 0
+    status = 3 if any(alert.is_regression for alert in found.alerts) else 0
     if flags.format == "json":
         return reports.as_json(_document(found)), status
     return reports.printable("\n\n".join(_sections(found))), status
@@ -56,6 +56,7 @@ def _only(found: Analysis, tests: Sequence[str]) -> Analysis:
         assessments=[each for each in found.assessments if each.series.test in tests],
         suspects=[each for each in found.suspects if each.series.test in tests],
         alerts=[each for each in found.alerts if each.test in tests],
+        notices=[each for each in found.notices if each.test in tests],
     )
 
 
@@ -93,9 +94,16 @@ def _document(found: Analysis) -> dict[str, Any]:
                 "open": step.is_open,
                 "accepted": step.is_accepted,
                 "what_changed": step.what_changed,
+                "forked_by": step.forked_by,
             }
             for step in _steps(found)
         ],
+        "forks": [
+            vars(fork) | series_fields(fork.series) | {"replaced": fork.replaced.key}
+            for each in found.assessments
+            for fork in each.forks
+        ],
+        "notices": [notice.as_json() for notice in found.notices],
         "alerts": [
             vars(alert) | {"series": [each.key for each in alert.series]} for alert in found.alerts
         ],
@@ -105,7 +113,9 @@ def _document(found: Analysis) -> dict[str, Any]:
             | {
                 "labels": each.series.labels,
                 "higher_is_better": each.higher_is_better,
+                "replaces": [series.key for series in each.earlier],
                 "nights": each.nights,
+                "judged": each.is_judged,
                 "latest": each.latest.value,
                 "smallest_detectable_percent": each.smallest_detectable_percent,
             }
@@ -118,9 +128,10 @@ def _sections(found: Analysis) -> Iterator[str]:
     for alert in found.alerts[:_SHOWN]:
         words, accept, arguments = alert.detail.rpartition(alerts.ACCEPT)
         told, mark, condition = words.rpartition(" If ")
-        lines = textwrap.wrap(told, 96, break_on_hyphens=False, break_long_words=False)
         heading = f"{alert.kind.upper()}  {alert.title}"
-        yield "\n  ".join([heading, *lines, mark.lstrip() + condition + accept + arguments])
+        yield "\n  ".join(
+            [heading, *_wrapped(told), mark.lstrip() + condition + accept + arguments]
+        )
     if len(found.alerts) > _SHOWN:
         yield f"... and {len(found.alerts) - _SHOWN:,} more alerts. --format=json has all."
     if found.suspects:
@@ -129,12 +140,20 @@ def _sections(found: Analysis) -> Iterator[str]:
             f"in run {each.run}"
             for each in found.suspects[:_SHOWN]
         )
+    for notice in found.notices[:_SHOWN]:
+        yield "\n  ".join([f"{notice.kind.upper()}  {notice.title}", *_wrapped(notice.detail)])
+    if len(found.notices) > _SHOWN:
+        yield f"... and {len(found.notices) - _SHOWN:,} more notices. --format=json has all."
     if steps := _steps(found):
         heading_row = ("FIRST NIGHT", "BENCHMARK", "METRIC", "CHANGE", "VERDICT", "CHANGED")
         older = f"\n... and {len(steps) - _SHOWN:,} older steps. --format=json has all."
         table = reports.table([heading_row, *map(_row, steps[::-1][:_SHOWN])])
         yield table + older * (len(steps) > _SHOWN)
     yield "\n".join(_summary(found))
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, 96, break_on_hyphens=False, break_long_words=False)
 
 
 def _row(step: Step) -> tuple[str, ...]:
@@ -153,7 +172,7 @@ def _summary(found: Analysis) -> Iterator[str]:
         return
     limits = [each.smallest_detectable_percent for each in found.assessments]
     if known := [limit for limit in limits if limit is not None]:
-        if not any(alert.kind == "regression" for alert in found.alerts):
+        if not any(alert.is_regression for alert in found.alerts):
             yield "No regression is open."
         worst = f" in the median series, and {max(known):.1f}% in the noisiest"
         yield (
@@ -164,6 +183,12 @@ def _summary(found: Analysis) -> Iterator[str]:
         yield (
             f"The history is too short for {short:,} series: each needs {detector.FEWEST_NIGHTS} "
             "nights. If a label splits them, name it in --ignore_labels."
+        )
+    if forked := [each.forks[-1] for each in found.assessments if each.forks]:
+        newest = max(forked, key=lambda fork: fork.date)
+        yield (
+            f"{len(forked):,} series go on from those that they replace. The newest forked on "
+            f"{newest.date}, by {causes.in_words(newest.forked_by, most=2)}."
         )
     if undirected := sum(each.higher_is_better is None for each in found.assessments):
         yield f"{undirected:,} series have no known better side, so their steps raise no alert."

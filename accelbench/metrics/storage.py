@@ -45,7 +45,7 @@ _DLIO = Table(
     ),
     varying=(
         *("verdict", "comparable", "not_comparable_reason", "reached_limit", "caches_cleared"),
-        *("num_files", "checkpoints", "checkpoint_bytes"),
+        *("num_files", "checkpoints", "checkpoint_bytes", "threshold_percent"),
     ),
     trial=("dlio_search_up_to", "num_accelerators"),
 )

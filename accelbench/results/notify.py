@@ -7,20 +7,29 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelbench.config.addresses import check_webhook
 from accelbench.config.invocation import WEBHOOK_VARIABLE, Invocation
 from accelbench.results.night import LEFT_OUT, Entry, Night
 from accelbench.results.records import jsonable
-from accelbench.results.regressions.model import Alert, Analysis
+from accelbench.results.regressions.model import Alert, Analysis, Notice
 
 _TIMEOUT_SECONDS = 15
 _PAUSES = (1, 4)
 """Between tries, in seconds, unless the server names its own."""
 _LONGEST_PAUSE = 30
-_MAX_ITEMS, _MAX_ITEM_LENGTH = 8, 900
+_MAX_ITEMS, _MAX_ITEM_LENGTH = 8, 680
 """For each part of a chat message. Slack cuts one off at 40,000 characters."""
+
+
+class _News(NamedTuple):
+    new: Sequence[Alert]
+    old: Sequence[Alert]
+    notices: Sequence[Notice]
+
+    def noted(self, kind: str) -> list[str]:
+        return [f"{each.title}\n    {each.detail}" for each in self.notices if each.kind == kind]
 
 
 def send(flags: Invocation, night: Night, analysis: Analysis | None) -> list[str]:
@@ -35,34 +44,38 @@ def send(flags: Invocation, night: Night, analysis: Analysis | None) -> list[str
     alerts = analysis.alerts if analysis else ()
     new = [alert for alert in alerts if alert.key in night.new_alerts]
     old = [alert for alert in alerts if alert.key not in night.new_alerts]
-    failure = _post(address, _STYLES[flags.webhook_style](night, new, old))
+    news = _News(new, old, analysis.notices if analysis else ())
+    failure = _post(address, _STYLES[flags.webhook_style](night, news))
     return [f"The notification was not delivered: the webhook {failure}."] if failure else []
 
 
-def _as_json(night: Night, new: Sequence[Alert], old: Sequence[Alert]) -> Any:
+def _as_json(night: Night, news: _News) -> Any:
     def named(alert: Alert) -> dict[str, str]:
         return {"kind": alert.kind, "key": alert.key, "test": alert.test, "title": alert.title}
 
     return jsonable(
         asdict(night)
         | {
-            "headline": _headline(night, new, old),
+            "headline": _headline(night, news),
             "cost_usd": night.cost_usd,
-            "new_alerts": [named(alert) | {"detail": alert.detail} for alert in new],
-            "open_alerts": [named(alert) for alert in old],
+            "new_alerts": [named(alert) | {"detail": alert.detail} for alert in news.new],
+            "open_alerts": [named(alert) for alert in news.old],
+            "notices": [notice.as_json() for notice in news.notices],
         }
     )
 
 
-def _as_slack(night: Night, new: Sequence[Alert], old: Sequence[Alert]) -> Any:
+def _as_slack(night: Night, news: _News) -> Any:
     parts = {
-        "New alerts": [f"{alert.title}\n    {alert.detail}" for alert in new],
+        "New alerts": [f"{alert.title}\n    {alert.detail}" for alert in news.new],
         "Failed": [_with_cause(entry) for entry in _entries(night, "FAILED")],
         "Problems": night.problems,
         "Left out": [_with_cause(entry) for entry in _entries(night, LEFT_OUT)],
-        "Still open": [alert.title for alert in old],
+        "Still open": [alert.title for alert in news.old],
+        "Forked": news.noted("fork"),
+        "Too few nights": news.noted("too few nights"),
     }
-    lines = [_headline(night, new, old)]
+    lines = [_headline(night, news)]
     for heading, items in parts.items():
         lines += ["", heading] if items else []
         lines += [f"• {_shortened(item)}" for item in items[:_MAX_ITEMS]]
@@ -74,14 +87,19 @@ def _as_slack(night: Night, new: Sequence[Alert], old: Sequence[Alert]) -> Any:
     return {"text": _inert("\n".join(lines)), "mrkdwn": False, "unfurl_links": False}
 
 
-_STYLES: dict[str, Callable[[Night, Sequence[Alert], Sequence[Alert]], Any]] = {
+_STYLES: dict[str, Callable[[Night, _News], Any]] = {
     "slack": _as_slack,
     "json": _as_json,
 }
 
 
-def _headline(night: Night, new: Sequence[Alert], old: Sequence[Alert]) -> str:
-    counts = {"new alert": len(new), "open alert": len(old), "problem": len(night.problems)}
+def _headline(night: Night, news: _News) -> str:
+    counts = {
+        "new alert": len(news.new),
+        "open alert": len(news.old),
+        "problem": len(night.problems),
+        "notice": len(news.notices),
+    }
     parts = [f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count]
     passed, total = len(_entries(night, "SUCCEEDED")), len(night.entries)
     parts.append(f"{passed} of {total} runs succeeded" if total else "nothing ran")

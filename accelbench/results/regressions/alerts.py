@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from accelbench.results.history import labels
+from accelbench.results.history import labels, relabelling
 from accelbench.results.history.model import Point, Run, Series
 from accelbench.results.history.store import History
 from accelbench.results.regressions import causes
@@ -14,6 +14,7 @@ from accelbench.results.regressions.nights import DAY, date
 from accelbench.results.regressions.silence import Rhythm
 
 _ACCEPTED = "accepted"
+_RULES = "rules"
 _TOGETHER = 1.5 * DAY
 _NAMED = 4
 ACCEPT = "pkb regressions accept"
@@ -32,16 +33,53 @@ class Silence(NamedTuple):
     rhythm: Rhythm
 
 
+class Invalid(NamedTuple):
+    series: Series
+    last: Point
+    run: Run
+    """The newest whose result did not count."""
+    what_changed: causes.Changes
+
+
 def accept(history: History, alert: Alert) -> None:
     for run in alert.runs:
         content = {"kind": alert.kind, "test": alert.test, "run": run}
-        history.note(_ACCEPTED, _key(*content.values()), content)
+        history.note(_ACCEPTED, _key(*content.values()), content | {_RULES: relabelling.VERSION})
 
 
-def accepted(history: History) -> set[tuple[str, str, str]]:
-    """Each as kind, test and run. These stay the same whichever labels are ignored."""
-    notes = (note.content for note in history.notes(_ACCEPTED))
-    return {(each["kind"], each["test"], each["run"]) for each in notes}
+class Accepted:
+    """It goes by runs, which stay the same whichever labels are ignored."""
+
+    def __init__(self, history: History) -> None:
+        notes = [note.content for note in history.notes(_ACCEPTED)]
+        self._marked = {(each["kind"], each["test"], each["run"]) for each in notes}
+        self._before_a_split = [
+            (each["kind"], run)
+            for each in notes
+            if _RULES not in each
+            for run in history.find(each["run"])
+            if run.test == each["test"] and labels.equipment(run.labels)
+        ]
+
+    def covers(self, kind: str, series: Series, points: Iterable[Point]) -> bool:
+        return any(
+            (kind, series.test, point.run) in self._marked
+            or any(k == kind and _was_one(run, series, point) for k, run in self._before_a_split)
+            for point in points
+        )
+
+
+def _was_one(run: Run, series: Series, point: Point) -> bool:
+    """accelbench 0.1.0 kept set-ups in one series that differ only in such things as their disks.
+
+    It marked the run of one of them, and that stands for the others' runs of that night.
+    """
+    if run.test != series.test or abs(run.time - point.time) > DAY / 2:
+        return False
+    theirs = labels.identity(run.labels, run.id)
+    differing = causes.differences(theirs, series.labels)
+    equipment = labels.equipment({**theirs, **series.labels})
+    return bool(differing) and differing.keys() <= equipment.keys()
 
 
 def subject(series: Series) -> str:
@@ -62,11 +100,18 @@ def of_regressions(found: Iterable[Worsening]) -> list[Alert]:
     return [alert for _, alert in sorted(ranked, key=lambda pair: -pair[0])]
 
 
+def of_invalid(found: Iterable[Invalid]) -> list[Alert]:
+    groups = defaultdict(list)
+    for each in sorted(found, key=lambda each: each.last.time):
+        groups[place(each.series)].append(each)
+    return [_invalid(group) for group in groups.values()]
+
+
 def of_silences(found: Iterable[Silence], failed: Sequence[Run], now: float) -> list[Alert]:
     """`failed` is newest first."""
     groups = defaultdict(list)
     for each in sorted(found, key=lambda each: each.last.time):
-        groups[_place(each.series)].append(each)
+        groups[place(each.series)].append(each)
     return [_silence(group, failed, now) for group in groups.values()]
 
 
@@ -74,7 +119,7 @@ def _together(found: Iterable[Worsening]) -> Iterator[list[Worsening]]:
     """Steps of one benchmark and hardware, each within a night of the one before."""
     places: dict[object, list[list[Worsening]]] = defaultdict(list)
     for each in sorted(found, key=lambda each: each.time):
-        groups = places[_place(each.step.series)]
+        groups = places[place(each.step.series)]
         if groups and each.time - groups[-1][-1].time <= _TOGETHER:
             groups[-1].append(each)
         else:
@@ -90,18 +135,50 @@ def _regression(key: str, steps: Sequence[Step]) -> Alert:
     level = f"{worst.after:,.6g} {series.unit}".rstrip()
     sentences = [f"From {worst.before:,.6g} to {level} on {worst.date}, first in run {worst.run}."]
     if others:
-        also = _some([each.series.metric for each in others])
+        also = some([each.series.metric for each in others])
         sentences.append(f"{len(others)} more series got worse: {also}.")
-    changes = next((step.what_changed for step in steps if step.what_changed), None)
-    sentences += [
-        f"Changed that night: {causes.in_words(changes)}."
-        if changes
-        else "No driver, image, version or zone that had been steady changed that night.",
-        f"If this is the new normal: {ACCEPT} {key}",
-    ]
+    if forked_by := next((step.forked_by for step in steps if step.forked_by), None):
+        sentences.append("It is a new series, compared with the one that it replaces.")
+        sentences.append(f"Forked by {causes.in_words(forked_by)}.")
+    others_changed = (
+        {key: pair for key, pair in step.what_changed.items() if key not in step.forked_by}
+        for step in steps
+    )
+    if changes := next(filter(None, others_changed), None):
+        sentences.append(f"Changed that night: {causes.in_words(changes)}.")
+    elif not forked_by:
+        sentences.append(
+            "No driver, image, version or zone that had been steady changed that night."
+        )
+    sentences.append(f"If this is the new normal: {ACCEPT} {key}")
     runs = sorted({step.run for step in steps})
     shown = [step.series for step in steps]
     return Alert("regression", key, series.test, title, " ".join(sentences), shown, runs)
+
+
+def _invalid(group: Sequence[Invalid]) -> Alert:
+    series, last, run, changes = group[0]
+    key = _key("invalid", series.test, last.run)
+    reason = (
+        _reason(run)
+        if run.detail and not run.is_trusted
+        else "it is labelled as invalid or not converged"
+    )
+    sentences = [
+        f"No valid {some([each.series.metric for each in group])} since run {last.run} on "
+        f"{date(last.time)}. Run {run.id} on {date(run.time)} did not count: {reason}."
+    ]
+    if changes:
+        sentences.append(f"Changed between them: {causes.in_words(changes)}.")
+    sentences.append(f"If this is expected: {ACCEPT} {key}")
+    title = f"{subject(series)}: results turned invalid"
+    runs = sorted({each.last.run for each in group})
+    shown = [each.series for each in group]
+    return Alert("invalid", key, series.test, title, " ".join(sentences), shown, runs)
+
+
+def _reason(run: Run) -> str:
+    return (run.detail or run.status).partition("\n")[0][:200].rstrip(".")
 
 
 def _silence(group: Sequence[Silence], failed: Sequence[Run], now: float) -> Alert:
@@ -109,14 +186,13 @@ def _silence(group: Sequence[Silence], failed: Sequence[Run], now: float) -> Ale
     key = _key("silence", series.test, last.run)
     days = round(rhythm.usual / DAY)
     sentences = [
-        f"No {_some([each.series.metric for each in group])} since run {last.run} on "
+        f"No {some([each.series.metric for each in group])} since run {last.run} on "
         f"{date(last.time)}. It used to come every {f'{days} days' if days > 1 else 'night'}."
     ]
     for run in failed:
-        is_alike = all(run.labels.get(name, value) == value for name, value in _place(series)[1])
+        is_alike = all(run.labels.get(name, value) == value for name, value in place(series)[1])
         if run.test == series.test and run.time > last.time and is_alike:
-            reason = (run.detail or run.status).partition("\n")[0][:200].rstrip(".")
-            sentences.append(f"Run {run.id} gave no result: {reason}.")
+            sentences.append(f"Run {run.id} gave no result: {_reason(run)}.")
             break
     sentences.append(f"If it was retired: {ACCEPT} {key}")
     title = f"{subject(series)}: silent for {(now - last.time) / DAY:.0f} days"
@@ -125,11 +201,11 @@ def _silence(group: Sequence[Silence], failed: Sequence[Run], now: float) -> Ale
     return Alert("silence", key, series.test, title, " ".join(sentences), shown, runs)
 
 
-def _place(series: Series) -> tuple[str, frozenset[tuple[str, str]]]:
+def place(series: Series) -> tuple[str, frozenset[tuple[str, str]]]:
     return series.test, frozenset(labels.hardware(series.labels).items())
 
 
-def _some(texts: Sequence[str]) -> str:
+def some(texts: Sequence[str]) -> str:
     unique = list(dict.fromkeys(texts))
     more = len(unique) - _NAMED
     return ", ".join(unique[:_NAMED]) + f" and {more} more" * (more > 0)

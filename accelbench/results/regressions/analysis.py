@@ -2,28 +2,47 @@
 
 import functools
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import median
 
+from accelbench import metrics
 from accelbench.config.invocation import Invocation
 from accelbench.results.history import location
 from accelbench.results.history.model import Point, Series
 from accelbench.results.history.store import History
 from accelbench.results.night import BEGUN, suites_by_run_uri
-from accelbench.results.regressions import alerts, causes, detector, directions, silence
+from accelbench.results.regressions import (
+    alerts,
+    causes,
+    detector,
+    directions,
+    lineages,
+    notices,
+    silence,
+)
 from accelbench.results.regressions.detector import Shift
-from accelbench.results.regressions.model import Analysis, Assessment, Step, Suspect
+from accelbench.results.regressions.lineages import Lineage
+from accelbench.results.regressions.model import Analysis, Assessment, Fork, Step, Suspect
 from accelbench.results.regressions.nights import Nights, date
+from accelbench.results.regressions.silence import Rhythm
+from accelbench.results.regressions.validity import Rejections
+
+_COMPARED_NIGHTS = 5
 
 
 def analyse(history: History, *, now: float, ignoring: Collection[str] = ()) -> Analysis:
-    look = _Look(history, now)
-    assessments = [look.assess(*each) for each in history.series(ignoring=ignoring)]
+    look = _Look(history, now, ignoring)
+    assessments = list(map(look.assess, lineages.join(history.series(ignoring=ignoring))))
     since = min((each.last.time for each in look.silences), default=now)
     failed = [run for run in history.runs(since) if not run.is_trusted]
-    raised = alerts.of_regressions(look.worsenings) + alerts.of_silences(look.silences, failed, now)
+    raised = [
+        *alerts.of_regressions(look.worsenings),
+        *alerts.of_invalid(look.invalid),
+        *alerts.of_silences(look.silences, failed, now),
+    ]
     suspects = sorted(look.suspects, key=lambda each: -abs(each.change_percent))
-    return Analysis(assessments, suspects, raised)
+    return Analysis(assessments, suspects, raised, notices.of(assessments, look.newest))
 
 
 def analyse_as_asked(history: History, flags: Invocation, *, now: float) -> Analysis:
@@ -40,39 +59,95 @@ def analyse_as_asked(history: History, flags: Invocation, *, now: float) -> Anal
 class _Look:
     """Keeps what is found in each series, and none of its points."""
 
-    def __init__(self, history: History, now: float) -> None:
+    def __init__(self, history: History, now: float, ignoring: Collection[str]) -> None:
         self._now = now
-        self._newest = next((run.time for run in history.runs(limit=1)), now)
-        self._accepted = alerts.accepted(history)
+        self.newest = next((run.time for run in history.runs(limit=1)), now)
+        self._accepted = alerts.Accepted(history)
+        self._rejections = Rejections(history, self.newest, ignoring)
         self._suites = suites_by_run_uri(history.notes(BEGUN))
         self._context = functools.lru_cache(1 << 12)(history.context)
         self._what_changed = functools.lru_cache(1 << 12)(self._compare_contexts)
         self.suspects: list[Suspect] = []
         self.worsenings: list[alerts.Worsening] = []
+        self.invalid: list[alerts.Invalid] = []
         self.silences: list[alerts.Silence] = []
 
-    def assess(self, series: Series, points: Sequence[Point]) -> Assessment:
+    def assess(self, lineage: Lineage) -> Assessment:
+        latest = lineage.points[-1]
+        series = lineage.series_of(latest)
         direction = directions.higher_is_better(series.metric, series.unit)
-        nights, latest = Nights(points, direction), points[-1]
-        fit, rhythm = detector.fit(nights), silence.rhythm(nights)
-        suite = self._suite_of(points)
-        if not (fit and rhythm):
-            return Assessment(series, direction, len(nights), latest, (), None, suite)
+        nights = Nights(lineage.points, direction)
+        fit, rhythm = detector.fit(nights), silence.rhythm(nights.ends(silence.RECENT_NIGHTS))
+        forks = dict(self._forks(lineage, nights)) if len(lineage.members) > 1 else {}
+        has_stopped = self._has_stopped(series, latest, rhythm, is_judged=bool(fit))
+        steps, smallest = [], None
+        if fit:
+            level = fit.level
+            if fit.is_suspect and not has_stopped:
+                change = detector.percent(level.value, nights.values[-1])
+                self.suspects.append(Suspect(series, latest.run, change))
+            # By the history's own clock, so that an old export still shows what was open in it.
+            is_live = not rhythm.is_retired(self.newest)
+            steps = list(self._steps(series, nights, fit.shifts, forks, is_live=is_live))
+            smallest = detector.percent(level.value, level.value + level.smallest_detectable)
+        return Assessment(
+            *(series, direction, len(nights), latest, steps, smallest),
+            suite=self._suite_of(lineage.points),
+            forks=list(forks.values()),
+            earlier=[each for each in lineage.members if each is not series],
+        )
 
-        if rhythm.is_overdue(self._now):
-            is_accepted = ("silence", series.test, latest.run) in self._accepted
-            if not (is_accepted or rhythm.is_retired(self._now)):
-                self.silences.append(alerts.Silence(series, latest, rhythm))
-        elif fit.is_suspect:
-            change = detector.percent(fit.level.value, nights.values[-1])
-            self.suspects.append(Suspect(series, latest.run, change))
+    def _has_stopped(self, series: Series, last: Point, rhythm: Rhythm, *, is_judged: bool) -> bool:
+        """Notes why it gives no points any more, unless that was accepted."""
+        is_overdue = rhythm.is_overdue(self._now)
+        if metrics.is_trial(series.test, series.labels):
+            return is_overdue
+        if not is_judged and rhythm.is_retired(self.newest):
+            return True
+        if run := self._rejections.newest_since(series, last, rhythm):
+            if not any(self._accepted.covers(k, series, [last]) for k in ("invalid", "silence")):
+                changes = causes.differences(self._context(last.run, run.test), run.context)
+                both = {key: pair for key, pair in changes.items() if None not in pair}
+                self.invalid.append(alerts.Invalid(series, last, run, both))
+            return True
+        is_silent = is_judged and is_overdue and not rhythm.is_retired(self._now)
+        if is_silent and not self._accepted.covers("silence", series, [last]):
+            self.silences.append(alerts.Silence(series, last, rhythm))
+        return is_overdue
 
-        # By the history's own clock, so that an old export still shows what was open in it.
-        is_live = not rhythm.is_retired(self._newest)
-        steps = list(self._steps(series, nights, fit.shifts, is_live=is_live))
-        level = fit.level
-        smallest = detector.percent(level.value, level.value + level.smallest_detectable)
-        return Assessment(series, direction, len(nights), latest, steps, smallest, suite)
+    def _forks(self, lineage: Lineage, nights: Nights) -> Iterator[tuple[int, Fork]]:
+        """Each after its first night."""
+        runs = nights.last_runs(0, len(nights))
+        each_night = list(map(lineage.series_of, runs))
+        starts = [n for n in range(1, len(runs)) if each_night[n] is not each_night[n - 1]]
+        for night, end in zip(starts, [*starts[1:], len(runs)], strict=False):
+            old, new = each_night[night - 1 : night + 1]
+            forked_by = {}
+            for key, pair in causes.differences(old.labels, new.labels).items():
+                # What the user did not choose may be known all the same, as the default image is.
+                was, now = (
+                    self._context(run.run, old.test).get(key) if value is None else value
+                    for run, value in zip(runs[night - 1 : night + 1], pair, strict=True)
+                )
+                if was != now:
+                    forked_by[key] = was, now
+            before = median(nights.values[max(0, night - _COMPARED_NIGHTS) : night])
+            after = median(nights.values[night : min(end, night + _COMPARED_NIGHTS)])
+            if forked_by:
+                yield (
+                    night,
+                    Fork(
+                        series=each_night[-1],
+                        replaced=old,
+                        date=date(runs[night].time),
+                        run=runs[night].run,
+                        forked_by=forked_by,
+                        nights=end - night,
+                        before=before,
+                        after=after,
+                        change_percent=detector.percent(before, after),
+                    ),
+                )
 
     def _suite_of(self, points: Sequence[Point]) -> str | None:
         if not self._suites:
@@ -81,15 +156,21 @@ class _Look:
         return next(filter(None, found), None)
 
     def _steps(
-        self, series: Series, nights: Nights, shifts: Sequence[Shift], *, is_live: bool
+        self,
+        series: Series,
+        nights: Nights,
+        shifts: Sequence[Shift],
+        forks: Mapping[int, Fork],
+        *,
+        is_live: bool,
     ) -> Iterator[Step]:
         for index, shift in enumerate(shifts):
             before, night = shift.old.value, shift.night
             is_regression = nights.worse * (shift.after - before) > 0
-            is_accepted = is_regression and any(
-                ("regression", series.test, each.run) in self._accepted
-                for each in nights.runs(night - 1, 3)
-            )
+            # A step may be placed one night off.
+            forked = next((n for n in (night, night - 1, night + 1) if n in forks), None)
+            forked_by = forks[forked].forked_by if forked else {}
+            is_accepted = is_regression and self._is_accepted(series, nights, shift, forked)
             is_closed = is_accepted or _is_undone(shift, shifts[index + 1 :], nights.worse)
             sides = (
                 tuple(each.run for each in nights.last_runs(*span))
@@ -108,12 +189,22 @@ class _Look:
                 is_regression=is_regression,
                 is_open=is_regression and is_live and not is_closed,
                 is_accepted=is_accepted,
-                what_changed=self._what_changed(series.test, *sides),
+                what_changed={**forked_by, **self._what_changed(series.test, *sides)},
+                forked_by=forked_by,
             )
             if is_regression:
                 confirmed = nights.runs(shift.confirmed)[0].time
                 self.worsenings.append(alerts.Worsening(step, shift.first.time, confirmed))
             yield step
+
+    def _is_accepted(self, series: Series, nights: Nights, shift: Shift, fork: int | None) -> bool:
+        """As is a step at a fork, if the series before it was accepted as retired."""
+        if fork and self._accepted.covers("silence", series, nights.runs(fork - 1)):
+            return True
+        # accelbench 0.1.0 placed no step among a series' first nights.
+        last = max(shift.night + 1, detector.FEWEST_NIGHTS)
+        runs = nights.runs(shift.night - 1, last - shift.night + 2)
+        return self._accepted.covers("regression", series, runs)
 
     def _compare_contexts(
         self, test: str, before: Sequence[str], after: Sequence[str]

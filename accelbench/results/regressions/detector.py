@@ -5,7 +5,7 @@ an alert keeps its name.
 """
 
 from collections.abc import Iterator, Sequence
-from statistics import median, multimode
+from statistics import fmean, median, median_high, median_low, multimode
 from typing import NamedTuple
 
 from accelbench.results.history.model import Point
@@ -21,6 +21,9 @@ _LOOK_BACK = 20
 _HELD_BACK = 5
 """The newest nights are on trial, so they stay out of the level."""
 _WEEK = 7
+_YOUNG = 10
+_LOOKS = (*range(FEWEST_NIGHTS - 1, _YOUNG + 4), 19, 29)
+"""The nights on which a step among the first `_YOUNG` is looked for."""
 _MEDIAN, _UPPER_QUARTILE = 0.954, 1.627
 """Of the distance between two draws from a normal distribution, in standard deviations."""
 
@@ -32,6 +35,8 @@ _ENOUGH = 6.0
 _SUSPECT = 3.0
 _AGREEMENT = 4.0
 _DETECTABLE = 4.0
+_EARLY = 3.6
+"""In standard errors of the difference between the first nights and those after them."""
 
 
 class Level(NamedTuple):
@@ -69,9 +74,12 @@ def fit(nights: Nights) -> Fit | None:
         return None
     shifts: list[Shift] = []
     start, known = 0, FEWEST_NIGHTS
-    while shift := _next_shift(nights, start, known):
+    shift = _next_shift(nights, start, known)
+    shift = _early_shift(nights, shift.confirmed if shift else last) or shift
+    while shift:
         shifts.append(shift)
         start, known = shift.night, shift.confirmed + 1
+        shift = _next_shift(nights, start, known)
     level = _level(values, start, known, last)
     is_suspect = known <= last and nights.worse * level.distance(values[last]) > _SUSPECT
     if shift := _repeated(nights, level, known, last, 1 if values[last] > level.value else -1):
@@ -83,6 +91,43 @@ def fit(nights: Nights) -> Fit | None:
 def percent(before: float, after: float) -> float:
     """Positive for a rise. Any change from zero counts as 100%."""
     return 100 * (after - before) / (abs(before) or abs(after) or 1)
+
+
+def _early_shift(nights: Nights, last: int) -> Shift | None:
+    """A step in a young series, whose level rests on too few nights for the CUSUM to see it."""
+    for night in (each for each in _LOOKS if each <= last):
+        splits = (_split(nights, start, night) for start in range(1, min(night, _YOUNG + 2)))
+        strength, shift = max(filter(None, splits), key=lambda each: each[0], default=(0, None))
+        # If the best split is two nights old, the next night will tell.
+        if shift and strength > _EARLY and shift.night <= min(night - 2, _YOUNG):
+            return shift
+    return None
+
+
+def _split(nights: Nights, start: int, night: int) -> tuple[float, Shift] | None:
+    """The step at `start`, after its strength by a t-test of the nights up to `night`."""
+    before, since = nights.values[:start], nights.values[start : night + 1]
+    old, new = (median_low if nights.worse > 0 else median_high)(before), median(since)
+    change, sign = abs(new - old), 1 if new > old else -1
+    if not change or change < FLOOR * abs(old):
+        return None
+    if any(sign * (2 * value - old - new) <= 0 for value in (since[0], *since[-3:])):
+        return None
+    # A disturbance makes a night worse, never better. So it is left out, and two are no level.
+    before, since = (
+        [v for v in side if nights.worse * (v - centre) <= 1.5 * change]
+        for side, centre in ((before, old), (since, new))
+    )
+    freedom = len(before) + len(since) - 2
+    if freedom < 2 or (len(before) < 3 and sign != nights.worse):
+        return None
+    old, new = fmean(before), fmean(since)
+    growth = new / old if old * new > 0 else 1  # Noise mostly grows with the level.
+    squares = sum((growth * (v - old)) ** 2 for v in before) + sum((v - new) ** 2 for v in since)
+    doubt = 1 + 5 / freedom
+    noise = max((squares / freedom) ** 0.5 * doubt, abs(new) * FLOOR / 2, 1e-100)
+    strength = sign * (new - old) / noise / (1 / len(before) + 1 / len(since)) ** 0.5
+    return strength, Shift(start, nights.runs(start)[0], night, Level(0, old, noise), new)
 
 
 def _next_shift(nights: Nights, start: int, known: int) -> Shift | None:

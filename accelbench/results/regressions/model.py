@@ -1,7 +1,7 @@
 """What a look at the history finds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from accelbench.results.history.model import Point, Series
@@ -24,7 +24,26 @@ class Step:
     """It is a regression that has been neither accepted nor undone."""
     is_accepted: bool
     what_changed: Mapping[str, tuple[str | None, str | None]]
-    """Context labels, each with its value before and after."""
+    """Context labels and those of `forked_by`, each with its value before and after."""
+    forked_by: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    """If it came with a new series, the labels that set that apart."""
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A new series took another's place, and is judged by that one's nights too."""
+
+    series: Series
+    """The newest of its lineage."""
+    replaced: Series
+    date: str
+    run: str
+    forked_by: Mapping[str, tuple[str | None, str | None]]
+    nights: int
+    """Since then, until the next fork."""
+    before: float
+    after: float
+    change_percent: float
 
 
 @dataclass(frozen=True)
@@ -48,13 +67,20 @@ class Assessment:
     """None while the history is too short to tell anything."""
     suite: str | None = None
     """The nightly suite that last added to the series, if any has."""
+    forks: Sequence[Fork] = ()
+    earlier: Sequence[Series] = ()
+    """Those that it replaces. Their nights and steps count as its own."""
+
+    @property
+    def is_judged(self) -> bool:
+        return self.smallest_detectable_percent is not None
 
 
 @dataclass(frozen=True)
 class Alert:
     """One thing to tell a person, however many metrics show it."""
 
-    kind: Literal["regression", "silence"]
+    kind: Literal["regression", "invalid", "silence"]
     key: str
     """The same on later nights, so that it is sent once."""
     test: str
@@ -66,6 +92,25 @@ class Alert:
     runs: Sequence[str] = ()
     """Where its steps begin, or its series end. Accepting it marks these."""
 
+    @property
+    def is_regression(self) -> bool:
+        """Results got worse, or ceased to count."""
+        return self.kind != "silence"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """It needs no accepting, and changes no exit status."""
+
+    kind: Literal["fork", "too few nights"]
+    test: str
+    title: str
+    detail: str
+    series: Sequence[Series]
+
+    def as_json(self) -> dict[str, object]:
+        return vars(self) | {"series": [each.key for each in self.series]}
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -73,6 +118,7 @@ class Analysis:
     suspects: Sequence[Suspect]
     alerts: Sequence[Alert]
     """Those that are open, worst first."""
+    notices: Sequence[Notice] = ()
 
     def concerning(self, suite: str) -> "Analysis":
         """Without what belongs to other suites. A series that no suite runs concerns them all."""
@@ -82,4 +128,5 @@ class Analysis:
             kept,
             [each for each in self.suspects if each.series.key in keys],
             [each for each in self.alerts if any(s.key in keys for s in each.series)],
+            [each for each in self.notices if any(s.key in keys for s in each.series)],
         )

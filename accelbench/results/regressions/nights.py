@@ -36,6 +36,10 @@ class Nights:
         """One for each of those nights that exist."""
         return [self.points[edge - 1] for edge in self._edges[max(start, 0) + 1 : end + 1]]
 
+    def ends(self, most: int | None = None) -> list[float]:
+        """The time of each night's last run, or of so many of the newest nights'."""
+        return [run.time for run in self.last_runs(len(self) - (most or len(self)), len(self))]
+
 
 def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d", time.gmtime(seconds))

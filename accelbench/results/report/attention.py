@@ -16,12 +16,16 @@ _DAY = 86400
 _METRICS_NAMED = 3
 _NOUNS = {
     "regression": "regression",
+    "invalid": "invalid benchmark",
     "silent": "silent benchmark",
     "failed": "failure",
     "problem": "problem",
     "suspect": "suspect",
     "left out": "left-out run",
+    "fork": "changed set-up",
+    "too few nights": "unjudged set-up",
 }
+_TONES = {"suspect": "warn", "left out": "warn", "fork": "warn", "too few nights": "plain"}
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,13 @@ class Item:
 
     @property
     def tone(self) -> str:
-        return "warn" if self.kind in ("suspect", "left out") else "bad"
+        return _TONES.get(self.kind, "bad")
 
     @property
     def sentences(self) -> list[tuple[str, str]]:
         """An alert's are set apart, each with the command that it ends in, if any."""
         words, accept, arguments = self.detail.rpartition(ACCEPT)
-        if not (accept and self.kind in ("regression", "silent")):
+        if not (accept and self.kind in ("regression", "invalid", "silent")):
             return [(self.detail, "")] if self.detail else []
         *first, last = re.split(r"(?<=\.) (?=[A-Z])", words.rstrip())
         return [*((each, "") for each in first), (last, accept + arguments)]
@@ -64,7 +68,7 @@ def collect(
     new = {key for night in last for key in night.new_alerts}
     items = [
         Item(
-            "regression" if alert.kind == "regression" else "silent",
+            "silent" if alert.kind == "silence" else alert.kind,
             *(alert.title, alert.detail),
             by_key.get(alert.series[0].key) if alert.series else None,
             alert.key in new,
@@ -72,6 +76,12 @@ def collect(
         for alert in analysis.alerts
     ]
     items += _suspects(analysis, by_key)
+    is_any_judged = any(each.is_judged for each in analysis.assessments)
+    items += (
+        Item(each.kind, each.title, each.detail, by_key.get(each.series[0].key))
+        for each in analysis.notices
+        if each.kind == "fork" or is_any_judged  # Or else the headline says it of all.
+    )
     items += (item for night in last for item in _of_night(night))
     said = {item.detail for item in items}
     items += (Item("problem", "The history", each) for each in history_problems if each not in said)

@@ -46,7 +46,7 @@ def _gather(
     last_nights = attention.last_nights(nights)
     series, runs = trends.collect(history, analysis, ignoring), latest.collect(history, ignoring)
     items = attention.collect(analysis, series, nights, runs, history.problems)
-    judged = sum(each.smallest_detectable_percent is not None for each in analysis.assessments)
+    judged = sum(each.is_judged for each in analysis.assessments)
     calm = "Nothing needs attention" if judged else "Too few nights to find regressions"
     newest = max((each.run.time for each in runs), default=None)
     return {

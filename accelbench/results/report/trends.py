@@ -1,6 +1,6 @@
 """A card for each series: its state, and few enough points to draw."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -17,7 +17,14 @@ WHOLE = 90
 THINNED = 90
 """What stands for all the older ones."""
 _RECENT_SECONDS = 14 * 86400
-_TONES = {"regression": "bad", "silent": "bad", "suspect": "warn", "improved": "good"}
+_TONES = {
+    "regression": "bad",
+    "invalid": "bad",
+    "silent": "bad",
+    "suspect": "warn",
+    "forked": "warn",
+    "improved": "good",
+}
 _ORDER = (*_TONES, "changed", "accepted", "")
 
 
@@ -42,22 +49,43 @@ def collect(history: History, analysis: Analysis, ignoring: Collection[str]) -> 
     subjects = [names.Subject(s.test, s.labels, (s.metric, s.unit)) for s in found]
     named = dict(zip(assessments, names.of(subjects), strict=True))
     flagged: dict[str, tuple[str, float | None]] = {
+        **{
+            series.key: ("forked", assessments[series.key].forks[-1].change_percent)
+            for notice in analysis.notices
+            if notice.kind == "fork"
+            for series in notice.series
+        },
         **{each.series.key: ("suspect", each.change_percent) for each in analysis.suspects},
         **{
-            s.key: ("silent", None)
+            s.key: ("silent" if a.kind == "silence" else a.kind, None)
             for a in analysis.alerts
-            if a.kind == "silence"
+            if a.kind != "regression"
             for s in a.series
         },
     }
     newest = max((each.latest.time for each in assessments.values()), default=0)
     trends = []
-    for series, points in history.series(ignoring=ignoring, pick=thin):
-        if assessment := assessments.get(key := series.key):
-            state, change = _state(assessment, flagged.get(key), newest)
-            chart = _chart(points, assessment.steps) | {"unit": series.unit, "state": state}
-            trends.append(Trend(key, named[key], assessment, state, change, chart))
+    for key, points in _points(history, assessments, ignoring):
+        assessment = assessments[key]
+        state, change = _state(assessment, flagged.get(key), newest)
+        chart = _chart(points, assessment.steps) | {"unit": assessment.series.unit, "state": state}
+        trends.append(Trend(key, named[key], assessment, state, change, chart))
     return sorted(trends, key=lambda each: _rank(each, newest))
+
+
+def _points(
+    history: History, assessments: Mapping[str, Assessment], ignoring: Collection[str]
+) -> Iterator[tuple[str, list[Point]]]:
+    """Those of each series, with those of the series that it replaces."""
+    heirs = {old.key: key for key, each in assessments.items() for old in each.earlier}
+    joined: dict[str, list[Point]] = {key: [] for key in heirs.values()}
+    for series, points in history.series(ignoring=ignoring, pick=thin):
+        own = series.key
+        if (key := heirs.get(own, own)) in joined:
+            joined[key] += points
+        elif key in assessments:
+            yield key, points
+    yield from ((key, sorted(points)) for key, points in joined.items())
 
 
 def thin(runs: Sequence[_T]) -> list[_T]:

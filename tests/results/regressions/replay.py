@@ -49,16 +49,17 @@ def play(rng, levels, *, reruns=False, noise=0.01, copies=1, quiet_until=0):
     return raised
 
 
-def false_alerts_a_year(years, **how):
-    rng = random.Random(1)
-    return sum(len(play(rng, [100] * 365, **how)) for _ in range(years)) / years
+def false_alerts_a_year(years, nights=365, **how):
+    """In series of so many nights each."""
+    rng, count = random.Random(1), years * 365 // nights
+    return sum(len(play(rng, [100] * nights, **how)) for _ in range(count)) * 365 / count / nights
 
 
-def share_found(trials, percent=5, within=5, **how):
-    """Of steps that come after 10 to 60 nights, those reported in time with a date near theirs."""
+def share_found(trials, percent=5, within=5, after=(10, 60), **how):
+    """Of steps that come after so many nights, those reported in time with a date near theirs."""
     rng, found = random.Random(2), 0
     for _ in range(trials):
-        start = rng.randint(10, 60)
+        start = rng.randint(*after)
         levels = [100] * start + [100 - percent] * within
         raised = play(rng, levels, quiet_until=start - 3, **how)
         found += any(
@@ -71,3 +72,11 @@ if __name__ == "__main__":
     for how in ({}, {"reruns": True}, {"copies": 3}):
         shares = {size: share_found(1000, size, **how) for size in (3, 4, 5)}
         print(how, "false alerts a year:", false_alerts_a_year(100, **how), "found:", shares)
+    for how in ({"nights": 30}, {"noise": 0.03}, {"nights": 30, "noise": 0.03}):
+        print(how, "false alerts a year:", false_alerts_a_year(100, **how))
+    for after in ((1, 1), (2, 2), (3, 4), (5, 9)):
+        shares = {
+            (size, within): share_found(500, size, within, after)
+            for size, within in ((5, 5), (5, 30), (10, 10))
+        }
+        print("after", after, "nights, found by size and time:", shares)

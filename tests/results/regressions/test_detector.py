@@ -37,6 +37,24 @@ def test_what_it_takes_to_confirm(then, steps, is_suspect):
     assert (len(found.shifts), found.is_suspect) == (steps, is_suspect)
 
 
+@pytest.mark.parametrize("first", range(1, 8))
+@pytest.mark.parametrize(("before", "after"), [(100, 50), (100, 90), (0, -5), (5, 0)])
+def test_a_step_in_the_first_nights_is_found_on_its_night_and_stays_there(first, before, after):
+    for since in (4, 5, 40):
+        [shift] = replay.fit([before] * first + [after] * since).shifts
+        assert (shift.night, shift.old.value, shift.after) == (first, before, after)
+
+
+@pytest.mark.parametrize("start", [[70], [100, 70], [70, 100], [100, 100, 70, 70], [102, 98, 103]])
+def test_bad_or_noisy_first_nights_are_no_step(start):
+    assert not replay.fit(start + [100] * 30).shifts
+
+
+def test_young_series_give_few_false_alerts_and_show_their_steps():
+    assert replay.false_alerts_a_year(10, nights=30) <= 0.2
+    assert replay.share_found(100, within=20, after=(2, 9)) >= 0.95
+
+
 def test_a_rerun_may_cross_midnight():
     points = replay.points([100] * 10 + [[80, 80]], first_hour=23.9)
     assert [shift.first.run for shift in detector.fit(Nights(points, True)).shifts] == ["10.0"]

@@ -1,0 +1,162 @@
+"""Joins each new series to the one that it replaces, so that a change of set-up hides no step.
+
+docs/regressions.md has the rules.
+"""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from accelbench import metrics
+from accelbench.results.history import labels
+from accelbench.results.history.model import Point, Series
+from accelbench.results.regressions import silence
+from accelbench.results.regressions.detector import FEWEST_NIGHTS
+from accelbench.results.regressions.nights import DAY, Nights
+
+Labels = frozenset[tuple[str, str]]
+
+_SAME_NIGHT = DAY / 2
+_HABIT = 3
+"""Nights in a row that make a set-up more than something that was tried by hand."""
+
+
+class Lineage:
+    """A series, and those that took its place."""
+
+    def __init__(self, series: Series, points: list[Point]) -> None:
+        self.first, self.points = series, points
+        self.members = [series]
+        self._later: dict[str, Series] = {}
+
+    def series_of(self, point: Point) -> Series:
+        return self._later.get(point.run, self.first)
+
+    def series_before(self, time: float) -> Series:
+        return self.series_of(self.points[bisect.bisect(self.points, (time,)) - 1])
+
+    @property
+    def start(self) -> float:
+        return self.points[0].time
+
+    @cached_property
+    def night_ends(self) -> list[float]:
+        return Nights(self.points, None).ends()
+
+    @cached_property
+    def rhythm(self) -> silence.Rhythm:
+        return silence.rhythm(self.night_ends)
+
+    def is_established(self, time: float) -> bool:
+        return bisect.bisect(self.night_ends, time) >= FEWEST_NIGHTS
+
+    def extend(self, new: "Lineage") -> None:
+        is_later = new.start - self.points[-1].time > _SAME_NIGHT
+        self.members.append(new.first)
+        self._later |= dict.fromkeys((point.run for point in new.points), new.first)
+        self.points += new.points
+        if is_later:
+            self.night_ends += new.night_ends
+        else:
+            self.points.sort()
+            self.night_ends = Nights(self.points, None).ends()
+        self.rhythm = silence.rhythm(self.night_ends)
+
+    def gives_way_to(self, new: "Lineage") -> bool:
+        """Whether it paused or ended while the other ran. If not, they run side by side."""
+        beside, was_missed = 0, False
+        for point in Nights(new.points, None).last_runs(0, len(new.night_ends)):
+            place = bisect.bisect(self.points, point)
+            around = self.points[place - 1 : place + 1]
+            if len(around) == 2:
+                is_missing = around[1].time - around[0].time > self.rhythm.patience
+            else:
+                is_missing = self.rhythm.is_due(new.points[-1].time)
+            beside = 0 if is_missing else beside + 1
+            if beside >= _HABIT or any(_of_one_command(point, each) for each in around):
+                return False
+            was_missed |= is_missing
+        return was_missed
+
+
+def join(found: Iterable[tuple[Series, list[Point]]]) -> Iterator[Lineage]:
+    """The series of one metric must come together."""
+    for _, group in itertools.groupby(
+        found, lambda each: (each[0].test, each[0].metric, each[0].unit)
+    ):
+        by_work = defaultdict(list)
+        for series, points in group:
+            if metrics.is_trial(series.test, series.labels):
+                work = without_versions(series.labels)
+            else:
+                work = frozenset(p for p in series.labels.items() if labels.names_the_work(p[0]))
+            by_work[work].append(Lineage(series, points))
+        for family in by_work.values():
+            yield from _joined(family)
+
+
+def without_versions(given: Mapping[str, str]) -> Labels:
+    return frozenset(pair for pair in given.items() if not labels.names_a_version(pair[0]))
+
+
+def _joined(family: Sequence[Lineage]) -> list[Lineage]:
+    replacing: set[Lineage] = set()
+    live: list[Lineage] = []
+    for newcomers in _by_first_night(family):
+        time = newcomers[0].start
+        live = [each for each in live if _may_be_replaced(each, time)]
+        pairs = sorted(_candidates(live, newcomers), key=lambda each: each[0]) if live else ()
+        for _, old, new in pairs:
+            if new not in replacing and old.gives_way_to(new):
+                old.extend(new)
+                replacing.add(new)
+        live += (each for each in newcomers if each not in replacing)
+    return [each for each in family if each not in replacing]
+
+
+def _by_first_night(family: Iterable[Lineage]) -> list[list[Lineage]]:
+    nights: list[list[Lineage]] = []
+    for each in sorted(family, key=lambda each: (each.start, each.first.key)):
+        if nights and each.start - nights[-1][0].start < _SAME_NIGHT:
+            nights[-1].append(each)
+        else:
+            nights.append([each])
+    return nights
+
+
+def _may_be_replaced(old: Lineage, time: float) -> bool:
+    has_ended = old.rhythm.is_retired if old.is_established(time) else old.rhythm.is_overdue
+    return not has_ended(time)
+
+
+def _candidates(
+    live: Sequence[Lineage], newcomers: Sequence[Lineage]
+) -> Iterator[tuple[tuple[float, ...], Lineage, Lineage]]:
+    """Each old one that a new one may replace, after a rank that is lowest for the likeliest."""
+    time = newcomers[0].start
+    theirs = {each: each.series_before(time).labels for each in live}
+    established = [each for each in live if each.is_established(time)]
+    twins = defaultdict(list)
+    for each in live:
+        twins[without_versions(theirs[each])].append(each)
+    for new in newcomers:
+        own = new.first.labels
+        young = live if len(new.night_ends) >= _HABIT else ()
+        for pool in (twins.get(without_versions(own), ()), established, young):
+            distances = [len({key for key, _ in own.items() ^ theirs[old].items()}) for old in pool]
+            least = min(distances, default=0)
+            for old, distance in zip(pool, distances, strict=True):
+                if distance > least:
+                    continue
+                is_new = not old.is_established(time)
+                is_other_machine = labels.hardware(own) != labels.hardware(theirs[old])
+                if not (is_other_machine and (is_new or old.rhythm.is_overdue(time))):
+                    yield (is_new, distance, -old.rhythm.last), old, new
+
+
+def _of_one_command(one: Point, other: Point) -> bool:
+    """By the time as well, since a --run_uri may be used every night."""
+    is_near = abs(one.time - other.time) < _SAME_NIGHT
+    return is_near and one.run.partition("-")[0] == other.run.partition("-")[0]
