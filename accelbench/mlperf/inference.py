@@ -109,9 +109,8 @@ def score(
         verdict.problems.append("There is no performance run, only an accuracy report.")
     own = [(_name(entry, entries), entry.failures + entry.remarks) for entry in entries]
     verdict.problems += merged(own)
-    is_endpoints = bool(lead and lead.run.is_endpoints)
-    if report := accuracy_report or (lead.path if lead and is_endpoints else None):
-        _judge_accuracy(verdict, report, submission)
+    if accuracy_report:
+        _judge_accuracy(verdict, accuracy_report, submission)
     verdict.runs = [entry.as_json() for entry in entries]
     return verdict
 

@@ -92,7 +92,8 @@ def _scenario_folder(path: Path) -> Path:
 
 
 def _score_inference(found: Found, asked: str | None) -> Iterator[Verdict]:
-    accuracy = {_scenario_folder(path): path for path in found.of(Kind.ACCURACY)}
+    reports = (*found.of(Kind.ENDPOINTS_REPORT), *found.of(Kind.ACCURACY))  # The last is exact.
+    accuracy = {_scenario_folder(path): path for path in reports}
     results: dict[tuple[Path, str], list[inference.Files]] = defaultdict(list)
     for files in _inference_runs(found):
         path = files.summary or files.detail

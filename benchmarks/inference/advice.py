@@ -7,6 +7,7 @@ from accelbench.config.specs import RunSpec
 
 CAPABILITIES = {
     "k80": 3.7,
+    "m60": 5.2,
     "p100": 6.0,
     "p4": 6.1,
     "v100": 7.0,
@@ -19,9 +20,12 @@ CAPABILITIES = {
     "h200": 9.0,
     "b200": 10.0,
     "b300": 10.3,
+    "rtx-pro-4500": 12.0,
     "rtx-pro-6000": 12.0,
 }
+ON_ARM_HOSTS = ("t4g", "gb200")
 NO_GPU = 0.0
+"""Stands for the capability of a machine on which the harness can drive nothing."""
 
 
 def capability_ordered(config: RunSpec) -> float | None:
@@ -31,7 +35,7 @@ def capability_ordered(config: RunSpec) -> float | None:
         return NO_GPU
     if machine.host:
         return None
-    if ordered.gpus_of(machine) == 0:
+    if ordered.gpus_of(machine) == 0 or (machine.gpus and machine.gpus.model in ON_ARM_HOSTS):
         return NO_GPU
     return CAPABILITIES.get(machine.gpus.model) if machine.gpus else None
 

@@ -1,10 +1,13 @@
 """The rules for one training run, and for a set of them."""
 
+import tomllib
+
 import pytest
 from mlperf_logging import benchmark_meta
 
 from accelbench.mlperf import compliance, log, rules, scoring
 from accelbench.mlperf.training import TrainingRun
+from tests.driver import ROOT
 from tests.mlperf.logs import line, save, save_set, training
 
 
@@ -81,7 +84,7 @@ def test_the_table_agrees_with_the_official_lists():
     for suite, by_round in benchmark_meta._ALL_ALLOWED_BENCHMARKS.items():
         for name, official in by_round.items():
             ours = {r.benchmark for r in rules.RULES if r.suite == suite and name in r.rounds}
-            assert ours - {"dlrmv4"} == set(official) - {"ncf", "dlrmv4"}, name
+            assert ours == set(official) - {"ncf"}, name
 
 
 @pytest.mark.parametrize(
@@ -249,3 +252,10 @@ def test_a_run_that_died_before_its_first_event_counts_and_a_backup_does_not(tmp
     scaling = save(tmp_path / "elsewhere/scaling.json", ['{"scaling_factor": 2}'])
     assert scoring.score([*tmp_path.glob("*.log*"), scaling])[0].score == 24
     assert scoring.score([tmp_path, tmp_path / "typo"])[0].score is None
+
+
+def test_every_install_has_the_release_of_the_rules_that_a_clone_pins():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pin = compliance.version().replace(" ", "==")
+    assert pin in project["dependencies"]
+    assert pin in (ROOT / "requirements.txt").read_text().split()

@@ -59,6 +59,9 @@ def check_order(plan: Plan) -> None:
         raise _Invalid(
             f"NVIDIA's harness needs NVIDIA GPUs, and {machine_type} has none. {way_out}"
         )
+    if machine.gpus and machine.gpus.model in advice.ON_ARM_HOSTS:
+        way_out = advice.way_out(plan.name, advice.NO_GPU)
+        raise _Invalid(f"{plan} is set up for x86_64, and {machine_type} is Arm. {way_out}")
     for name in plan.options.gpus or ():
         if count and not (name.isdigit() and int(name) < count):
             raise _Invalid(f"--mlperf_inference_gpus: {machine_type} has {count}, so no {name}.")

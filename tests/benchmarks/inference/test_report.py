@@ -6,6 +6,7 @@ import pytest
 
 from accelbench import errors
 from accelbench.benchmarks.inference import report
+from tests.mlperf import logs
 
 
 def _spec():
@@ -58,3 +59,33 @@ def test_accuracy_under_the_target_fails_only_where_it_is_judged(tmp_path):
     assert (sample.metric, sample.value, sample.unit) == ("accuracy", 75, "%")
     with pytest.raises(errors.Benchmarks.RunError, match=r"75, under 75\.695"):
         list(report.accuracy(path, "resnet50", is_judged=True))
+
+
+@pytest.mark.parametrize(
+    ("model", "round_name", "written", "cause"),
+    [
+        ("3d-unet", "1.0", "Accuracy: mean = 0.85", None),
+        ("3d-unet", "3.0", "Accuracy: mean = 0.85", r"under 0\.853083"),
+        ("bert", "3.0", '{"exact_match": 83.0, "f1": 90.1}', None),
+        ("bert-99.9", "3.0", '{"exact_match": 83.0, "f1": 90.1}', r"under 90\.783126"),
+        ("bert", "3.0", '{"exact_match": 83.0}', "has no f1"),
+        ("bert", "3.0", "Traceback", "holds no accuracy figure"),
+    ],
+)
+def test_accuracy_is_held_to_its_rounds_target(tmp_path, model, round_name, written, cause):
+    samples = report.accuracy(logs.save(tmp_path / "accuracy.txt", [written]), model, round_name)
+    if cause:
+        with pytest.raises(errors.Benchmarks.RunError, match=cause):
+            list(samples)
+    else:
+        assert list(samples)[-1].metric in ("f1", "mean_dice")
+
+
+def test_the_latency_of_a_run_that_counts_tokens_is_that_of_a_whole_query(tmp_path):
+    first_token = (
+        "90.0th first token percentile latency (ns) : 600\n"
+        " * Early stopping 90.0th percentile estimate: 700"
+    )
+    logs.save(tmp_path / report.SUMMARY, logs.summary("SingleStream", first_token))
+    found = {each.metric: each.value for each in report.samples(_spec(), tmp_path)}
+    assert found["latency"] == found["latency_p90"] == pytest.approx(0.005)
