@@ -4,7 +4,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from accelbench.cli import reports
 from accelbench.config.invocation import Invocation
 from accelbench.config.spelling import closest, suggest
 from accelbench.mlperf import text
-from accelbench.results import publisher, records
-from accelbench.results.history import labels, location, results_files
+from accelbench.results import csv_file, destinations, records
+from accelbench.results.history import endings, labels, location, results_files
 from accelbench.results.history.model import Run
 from accelbench.results.history.store import History
+from accelbench.results.json_file import RESULTS_FILE
 from accelbench.results.records import Record
 
 _log = logging.getLogger(__name__)
@@ -61,7 +62,9 @@ def _list(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str
     rows = []
     for run in itertools.islice(runs, None if names else _LISTED):
         main = [f"{s.metric} {v:,.6g} {s.unit}".strip() for s, v in opened.values(run) if s.is_main]
-        outcome = (run.detail or "").partition("\n")[0][:60] or ", ".join(main[:2])
+        failure = (run.detail or "").partition("\n")[0][:60]
+        shown = main[:2] if run.is_trusted or not failure else []
+        outcome = ", ".join(filter(None, [*shown, failure]))
         when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(run.time))
         rows.append((when, run.id, run.test, labels.machine(run.labels), run.status, outcome))
     if not rows:
@@ -73,44 +76,40 @@ def _list(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str
 
 
 def _export(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str, int]:
+    """Adds to each file the samples that it lacks, so it may be the one that runs append to."""
     if not (flags.json_path or flags.csv_path):
         raise errors.Config.MissingOption("pkb history export needs --json_path or --csv_path.")
-    for flag in ("json_path", "csv_path"):
-        publisher.check_destination(flag, getattr(flags, flag), is_replaced=True)
+    destinations.check(flags, "json_path", "csv_path")
     runs = sorted(_chosen(opened, names, flags), key=lambda run: run.time)
 
-    def samples() -> Iterator[Record]:
-        return (sample for run in runs for sample in _with_failure(run, opened.samples(run)))
+    def samples(known: Container[str]) -> Iterator[Record]:
+        every = (each for run in runs for each in endings.with_ending(run, opened.samples(run)))
+        return (each for each in every if each["sample_uri"] not in known)
 
-    if flags.json_path:
+    if path := destinations.path_of(flags.json_path):
         shape = records.collapsed if flags.collapse_labels else records.jsonable
-        with files.replacing(files.user_path(flags.json_path)) as file:
-            file.writelines(f"{json.dumps(shape(sample))}\n" for sample in samples())
-    if flags.csv_path:
-        path = files.user_path(flags.csv_path)
-        publisher.write_csv(path, lambda: map(publisher.csv_row, samples()))
+        if "w" in flags.json_write_mode:
+            with files.replacing(path) as replacement:
+                replacement.writelines(f"{json.dumps(shape(each))}\n" for each in samples(()))
+        else:
+            with files.appending(path) as file:
+                new = samples(_sample_uris(path))
+                file.writelines(f"{json.dumps(shape(each))}\n".encode() for each in new)
+    if path := destinations.path_of(flags.csv_path):
+        in_csv = csv_file.sample_uris(path)
+        csv_file.extend(path, lambda: map(csv_file.row_of, samples(in_csv)))
     if flags.format == "json":
         return reports.as_json({"runs": len(runs)}), 0
     return f"Exported {len(runs):,} runs.", 0
 
 
-def _with_failure(run: Run, samples: Iterator[Record]) -> Iterator[Record]:
-    """A results file has only `Run Failed` to say that its run cannot be trusted."""
-    is_said = run.is_trusted
-    for sample in samples:
-        is_said |= sample["metric"] == "Run Failed"
-        yield sample
-    if not is_said:
-        yield dict.fromkeys(records.FIELDS) | {
-            "timestamp": run.time,
-            "test": run.test,
-            "run_uri": run.id,
-            "sample_uri": run.id,
-            "metric": "Run Failed",
-            "value": run.time,
-            "unit": "Run Failed",
-            "metadata": {**run.labels, "error_message": run.detail or run.status},
-        }
+def _sample_uris(path: Path) -> set[str]:
+    if files.is_stream(path):
+        return set()
+    try:
+        return {each["sample_uri"] for each in results_files.read(path, lambda *_: None)}
+    except text.Unreadable as error:
+        raise errors.Config.InvalidValue(f"--json_path: cannot add to {path}: {error}.") from None
 
 
 def _import(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str, int]:
@@ -120,6 +119,7 @@ def _import(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
         )
     problems: list[str] = []
     counts = {"samples": 0, "bad_lines": 0}
+    found = endings.Endings(files.user_path(flags.temp_dir) / "runs")
 
     def complain(message: str) -> None:
         counts["bad_lines"] += 1
@@ -131,12 +131,14 @@ def _import(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
         try:
             for each in results_files.read(path, lambda n, why: complain(f"{path}:{n}: {why}.")):
                 counts["samples"] += 1
+                found.note(each, path)
                 yield each
         except text.Unreadable as error:
             complain(f"{path}: {error}.")
 
     paths = [path for name in names for path in _files(files.user_path(name))]
     added = opened.add(itertools.chain.from_iterable(map(read, paths)))
+    found.apply(opened)
     status = int(bool(problems))
     if flags.format == "json":
         return reports.as_json({"added": added, **counts, "problems": problems}), status
@@ -147,6 +149,6 @@ def _import(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if found := sorted(path.rglob(f"{publisher.RESULTS_FILE}*")):
+    if found := sorted(path.rglob(f"{RESULTS_FILE}*")):
         return found
-    raise errors.Config.InvalidValue(f"There is no {publisher.RESULTS_FILE} under {path}.")
+    raise errors.Config.InvalidValue(f"There is no {RESULTS_FILE} under {path}.")

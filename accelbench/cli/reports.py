@@ -1,16 +1,19 @@
 """What goes to standard output: tables, the list of benchmarks, and the closing summary."""
 
+import itertools
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from accelbench.config.specs import RunSpec
+from accelbench.results.highlights import Highlight
 from accelbench.results.records import jsonable
 from accelbench.results.status import RunResult
 from accelbench.runner.catalog import Benchmark
 
 _MAX_RUNS_WITH_METRICS = 12
+_MAX_ROWS_OF_A_METRIC = 20
 
 
 def as_json(document: Any) -> str:
@@ -44,16 +47,36 @@ def flag_text(flags: Mapping[str, Any]) -> str:
 
 def closing_table(results: Sequence[RunResult]) -> str:
     """Each run with the flags that set it apart from the benchmark's other runs."""
-    rows = [("RUN", "STATUS", "METRIC", "VALUE")]
+    has_repeats = any(len(each.values) > 1 for result in results for each in result.highlights)
+    headings = ("MEDIAN", "COUNT", "SPREAD") if has_repeats else ("VALUE",)
+    rows = [("RUN", "STATUS", "METRIC", *headings)]
     names = _with_varying_flags([(r.uid, r.name, r.flags) for r in results])
-    shown = None if len(results) <= _MAX_RUNS_WITH_METRICS else 1
     for result, name in zip(results, names, strict=True):
         status = " ".join(filter(None, (result.status, result.substatus)))
-        head = (name, status)
-        metrics = [(s.metric, f"{s.value:,.6g} {s.unit}") for s in result.highlights[:shown]]
-        for index, metric in enumerate(metrics or [("", "")]):
-            rows.append((*(head if index == 0 else ("", "")), *metric))
-    return table(rows)
+        if result.measurement is not result.status:
+            status += " after measuring"
+        shown = result.highlights
+        if len(results) > _MAX_RUNS_WITH_METRICS:
+            shown = [each for each in shown if each.metric == shown[0].metric]
+        for index, cells in enumerate(list(_metric_rows(shown)) or [()]):
+            head = (name, status) if index == 0 else ("", "")
+            rows.append((*head, *cells, "", "", "", "")[: len(rows[0])])
+    return printable(table(rows))
+
+
+def _metric_rows(highlights: Sequence[Highlight]) -> Iterator[tuple[str, ...]]:
+    for metric, group in itertools.groupby(highlights, lambda each: each.metric):
+        kin = list(group)
+        for each in kin[:_MAX_ROWS_OF_A_METRIC]:
+            low, high, count = min(each.values), max(each.values), len(each.values)
+            yield (
+                f"{metric} {flag_text(each.labels)}".rstrip(),
+                f"{each.median:,.6g} {each.unit}" + ("" if each.is_valid else " (not valid)"),
+                f"{count:,}",
+                f"{low:,.6g} to {high:,.6g}" if count > 1 else "",
+            )
+        if more := len(kin[_MAX_ROWS_OF_A_METRIC:]):
+            yield (f"{metric}: {more:,} more in the results",)
 
 
 def run_names(runs: Sequence[RunSpec]) -> dict[str, str]:

@@ -83,7 +83,8 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
         _log.debug("Summary:%s", summary)
         for problem in (problems := uploads.deliver(flags, folder.path)):
             _log.error("%s", problem)
-    has_failed = suite.was_stopped or any(each.status is not Status.SUCCEEDED for each in results)
+    own = (each.status for each in results if not each.is_inherited)
+    has_failed = suite.was_stopped or any(status is not Status.SUCCEEDED for status in own)
     if flags.format == "json":
         summary = reports.as_json({"runs": [each.as_line() for each in results]})
     return summary, int(has_failed or bool(problems))

@@ -22,17 +22,12 @@ class JsonFile:
         self._drafts: list[tuple[int, bytes]] = []
         """Each with its offset."""
 
-    def add(self, lines: bytes) -> None:
-        with files.appending(self.path) as file:
-            file.write(lines)
-
     def draft(self, lines: bytes) -> None:
         """A stream gets none, since it could not be taken back."""
         if not files.is_stream(self.path):
             with files.appending(self.path, syncs=False) as file:
-                offset = file.tell()
+                self._drafts.append((file.tell(), lines))  # First, as a signal may come next.
                 file.write(lines)
-            self._drafts.append((offset, lines))
 
     def take_over_drafts(self, is_draft: Callable[[Record], bool]) -> list[Record]:
         """Those of a process that was killed."""
@@ -40,14 +35,12 @@ class JsonFile:
         self._drafts = [(at, line) for at, line, _ in found]
         return [row for *_, row in found]
 
-    def keep_drafts(self) -> None:
-        self._drafts = []
-
-    def replace_drafts(self, lines: bytes) -> None:
-        """At no moment does the file lack a sample."""
+    def add(self, lines: bytes) -> None:
+        """They take the place of our drafts. At no moment does the file lack a sample."""
         drafts, self._drafts = self._drafts, []
         if not drafts:
-            self.add(lines)
+            with files.appending(self.path) as file:
+                file.write(lines)
             return
         with files.appending(self.path) as file, self.path.open("r+b") as editor:
             end, descriptor = file.tell(), editor.fileno()

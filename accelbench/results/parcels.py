@@ -14,8 +14,8 @@ from zoneinfo import ZoneInfo
 from accelbench import files
 from accelbench.config.invocation import Invocation
 from accelbench.results import records
+from accelbench.results.json_file import RESULTS_FILE
 from accelbench.results.outbox import BIGQUERY, STORAGE, Destination, Outbox
-from accelbench.results.publisher import RESULTS_FILE
 
 FORMAT = 1
 HOURLY_ZONE = "America/Los_Angeles"

@@ -36,8 +36,14 @@ class Recorder:
             self._waiting += rows
         return not self._waiting
 
+    def mark(self, run_id: str, result: RunResult, labels: Mapping[str, str]) -> None:
+        """Says how the measurement ended while its machines are still held, lest we be killed."""
+        run = _ending(run_id, result, labels)
+        if not self._waiting:
+            self._use(lambda each: self._bucket.mark(run) if self._bucket else each.finish(run))
+
     def finish(self, run_id: str, result: RunResult, labels: Mapping[str, str]) -> None:
-        run = Run(run_id, result.name, time.time(), result.status, result.detail, labels, {})
+        run = _ending(run_id, result, labels)
         rows, self._waiting = self._waiting, []
 
         def write(history: "History | BucketRecorder") -> None:
@@ -71,3 +77,14 @@ class Recorder:
             self._complaint = cause
             return False
         return True
+
+
+def _ending(run_id: str, result: RunResult, labels: Mapping[str, str]) -> Run:
+    """The history's status is that of the measurement."""
+    is_late = result.measurement is not result.status
+    detail = after_measurement(result.detail) if is_late else result.detail
+    return Run(run_id, result.name, time.time(), result.measurement, detail, labels, {})
+
+
+def after_measurement(failure: str | None) -> str:
+    return f"Failed after the measurement: {failure}"

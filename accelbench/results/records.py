@@ -12,6 +12,14 @@ FIELDS = (
     *("timestamp", "test", "metric", "value", "unit"),
     *("product_name", "official", "owner", "run_uri", "sample_uri"),
 )
+RUN_FAILED = "Run Failed"
+"""The metric of a sample that says so."""
+MEASURED = "has_measured"
+"""The label by which `Run Failed` says that the failure came after a finished measurement."""
+LAST_CALL = "last_call"
+"""The label that says whether a sample's call of Run finished the measurement."""
+UNFINISHED_CALL = "unfinished_call"
+"""A draft has this label in its place."""
 _WOULD_SPLIT = re.compile(r"\|,(?=\||\Z)")
 
 

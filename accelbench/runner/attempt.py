@@ -3,8 +3,7 @@
 import logging
 import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -16,25 +15,25 @@ from accelbench.config.stages import PREPARE_PARTS, Stage
 from accelbench.errors import Substatus
 from accelbench.packages import pkb_folders
 from accelbench.parallel import in_parallel
-from accelbench.remote.vm import Vm
+from accelbench.results.highlights import Highlight
 from accelbench.results.records import jsonable
 from accelbench.results.status import RunResult, Status
 from accelbench.runner import attributes, costs, machine_facts, orders, timing
 from accelbench.runner.catalog import PREPARE_FUNCTIONS, describe_fault
-from accelbench.runner.collector import Collector
 from accelbench.runner.context import Context
 from accelbench.runner.fleet import Fleet
+from accelbench.runner.measurement import Controls, Measurement
+from accelbench.runner.outcome import Outcome
 from accelbench.runner.provisioner import Provisioner
+from accelbench.runner.reporter import Reporter
 from accelbench.runner.run_folder import RunState
 from accelbench.runner.services import RunServices
 from accelbench.runner.signals import GRACE_SECONDS
-from accelbench.runner.watch import Watch
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
 _QUEUE_SECONDS = 30 * 86400
 _COLLECTION_SECONDS = 300
-_BEFORE_RUN = (Stage.PROVISION, Stage.PREPARE)
 
 
 class Attempt:
@@ -48,7 +47,6 @@ class Attempt:
         self._deadline = time.time() + self._allowance.limit_seconds
         self._timer = timing.Timer(run.reporting.timing_measurements)
         self._result = RunResult(run.name, run.uid, run.shown_flags, Status.SUCCEEDED)
-        self._collector = Collector(run, self._benchmark, context.publisher, self._result)
         self._failed_stage: Stage | None = None
         self._spec: BenchmarkSpec[object] | None = None
         self._engine_attributes: set[str] = set()
@@ -67,10 +65,13 @@ class Attempt:
             Provisioner(self._state, self._save, self._allowance, run.ssh.outage_seconds),
             RunServices(context.flags.data_search_paths, (run, self._benchmark)),
         )
+        self._reporter = Reporter(run, context, self._state, self._fleet, self._result)
+        self._outcome = Outcome(run, context, self._state, self._reporter, self._result)
 
     def _fresh_state(self, earlier: RunState, is_retry: bool) -> RunState:
-        run_id = f"{self._context.folder.run_uri}-{uuid.uuid4()}"
+        run_id = self._context.folder.new_run_id()
         state = RunState(run_id, jsonable(self._run.matrix_point), run_number=earlier.run_number)
+        state.run_id = run_id
         if is_retry:
             state.earlier_cost = costs.cost_of_all_attempts(earlier)
             state.most_earlier_cost = costs.most_of_all_attempts(earlier)
@@ -85,18 +86,28 @@ class Attempt:
             if self._has_machines:
                 self._wind_down()
         self._fleet.disconnect()
-        # Stages before and after Run have nothing to say of a run, unless they fail it.
-        if self._state.uuid and (Stage.RUN in self._stages or self._failed_stage in _BEFORE_RUN):
-            self._collector.conclude(self._state.uuid)
+        with self._recording_failure(self._stages[-1]):
+            self._outcome.publish_failure()
+        with self._recording_failure(self._stages[-1]):
+            self._context.publisher.flush()
+        if self._state.uuid:
+            self._state.is_under_way = False
+            with self._recording_failure(self._stages[-1]):
+                self._save()
+        self._outcome.conclude()
         return self._result
 
     def _go_forward(self) -> None:
         steps = {
             Stage.PROVISION: self._provision,
             Stage.PREPARE: self._prepare,
-            Stage.RUN: self._resume if self._context.is_resuming else self._measure,
+            Stage.RUN: self._measure,
         }
-        if Stage.PROVISION not in self._stages:
+        if Stage.PROVISION in self._stages:
+            self._outcome.begin()
+        else:
+            with self._recording_failure(self._stages[0]):
+                self._outcome.take_over()
             with self._recording_failure(self._stages[0]):
                 self._reattach()
         for stage, step in steps.items():
@@ -108,6 +119,10 @@ class Attempt:
         tears_down = self._should_tear_down()
         if self._failed_stage:
             self._fleet.stop_commands()
+        if self._state.is_measuring:
+            with self._recording_failure(self._stages[0]):
+                self._outcome.settle()
+                self._save()
         if changed := [vm for vm in self._fleet.vms if vm.gpu_changes_to_undo]:
             with self._recording_failure(Stage.CLEANUP):
                 in_parallel(
@@ -122,7 +137,7 @@ class Attempt:
             with self._stage(Stage.TEARDOWN):
                 self._fleet.teardown()
         with self._recording_failure(self._stages[-1]):
-            self._publish(self._closing_samples())
+            self._reporter.publish(self._closing_samples())
 
     def _should_tear_down(self) -> bool:
         if Stage.TEARDOWN in self._stages or self._failed_stage is Stage.PROVISION:
@@ -144,7 +159,7 @@ class Attempt:
         self._fleet.note_intent()
         self._save()
         if self._run.reporting.create_started_run_sample:
-            self._publish([timing.event("Run Started", {})])
+            self._reporter.publish([timing.event("Run Started", {})])
         if self._allowance.is_enforced:  # The clock starts with the bill. Each wait has a limit.
             self._deadline += _QUEUE_SECONDS
         self._limited(self._fleet.provision)
@@ -168,6 +183,9 @@ class Attempt:
         vars(spec).update(
             attributes.decode_all(self._state.attributes, {v.name: v for v in spec.vms})
         )
+        if not self._failed_stage:
+            self._outcome.begin()
+            self._save()
         if self._state.is_busy and not self._context.is_resuming:
             self._fleet.stop_commands()  # Those of a controller that was killed.
 
@@ -185,84 +203,22 @@ class Attempt:
                 self._limited(partial(function, self._spec))
         self._state.is_prepared = True
 
-    def _measure(self, *, only_open_set: bool = False) -> None:
-        if not self._state.is_prepared:
-            raise errors.Setup.BadRunURIError(f"{self._run.uid} has not been through prepare.")
-        flags = self._run.lifecycle
-        iterations = 0 if only_open_set else flags.run_stage_iterations
-        until = 0 if only_open_set else time.monotonic() + flags.run_stage_time
-        self._state.needs_cleanup = True
-        completed = failures = 0
-        while completed < iterations or time.monotonic() < until or self._has_more_runs():
-            self._state.open_run_number = self._state.run_number
-            self._state.run_number += 1
-            try:
-                self._call(self._benchmark.module.Run)
-                completed, failures = completed + (not self._has_more_runs()), 0
-            except Exception as error:
-                failures += 1
-                if failures > flags.run_stage_retries or self._fleet.why_gone():
-                    raise
-                _log.warning("Run failed, and is called again: %s", self._describe(error))
-                self._fleet.stop_commands()
-
-    def _has_more_runs(self) -> bool:
-        has_more = getattr(self._benchmark.module, "HasMoreRuns", None)
-        return bool(has_more and has_more(self._spec))
-
-    def _resume(self) -> None:
-        """Finishes the call of Run that a controller died in, and starts no command again."""
-        state = self._state
-        if state.open_run_number is None:
-            if not state.has_measured:
-                self._measure()
-        elif self._context.publisher.holds(state.uuid, state.open_run_number):
-            _log.info("Its samples were saved before the controller died.")
-        elif resume := getattr(self._benchmark.module, "Resume", None):
-            self._call(resume, rejoins=True)
-        else:
-            self._limited(lambda: in_parallel(Vm.collect_jobs, self._fleet.vms))
-            raise errors.Benchmarks.RunError(
-                f"{self._run.name} has no Resume function, so there are no samples. "
-                f"The output of its jobs is in {self._folder}."
-            )
-        if self._has_more_runs():
-            self._measure(only_open_set=True)
-
-    def _call(
-        self, function: Callable[[BenchmarkSpec[object]], object], *, rejoins: bool = False
-    ) -> None:
+    def _measure(self) -> None:
         assert self._spec is not None
-        spec, samples = self._spec, list[Sample]()
-        spec.run_number = self._state.open_run_number or 0
-        self._save()
-        watch = Watch(spec, is_shipped=self._benchmark.absl_flags is None)
-
-        def gather() -> None:
-            in_parallel(lambda vm: vm.system, spec.vms)
-            watch.begin(self._save, rejoins=rejoins)
-            returned = function(spec)
-            for item in returned if isinstance(returned, Iterable) else filter(None, [returned]):
-                if not isinstance(item, Sample):
-                    raise errors.Benchmarks.RunError(
-                        f"Run of {spec.name} must give Samples, and gave a {type(item).__name__}."
-                    )
-                samples.append(item)
-
-        has_returned = False
-        try:
-            self._limited(gather)
-            self._state.has_measured = has_returned = True
-        finally:  # What a generator yielded before it failed is finished work.
-            seen = watch.end(reconnects=has_returned)
-            self._publish(
-                [*self._collector.marked(samples), *seen.samples],
-                {"run_number": spec.run_number, **seen.labels},
-            )
-            self._state.converged_results += sum(s.metric == "time_to_train" for s in samples)
-            self._state.open_run_number = None
-            self._save()
-        self._collector.review(samples)
+        controls = Controls(self._limited, self._save, self._describe)
+        measurement = Measurement(
+            self._spec,
+            self._context,
+            self._state,
+            self._fleet,
+            self._reporter,
+            self._outcome,
+            controls,
+        )
+        if self._context.is_resuming:
+            measurement.resume()
+        else:
+            measurement.take()
 
     def _cleanup(self, spec: BenchmarkSpec[object]) -> None:
         seconds = max(min(self._seconds_left(), self._allowance.seconds), GRACE_SECONDS)
@@ -284,6 +240,7 @@ class Attempt:
         tpus = {name: Tpu(tpu, groups[name]) for name, tpu in self._run.tpu_groups.items()}
         self._spec = BenchmarkSpec(self._run, self._state.uuid, groups, tpus, self._folder)
         self._spec.progress = self._state.progress
+        self._reporter.spec = self._spec
         self._engine_attributes = set(vars(self._spec)) - {"run_labels", "accelerators_used"}
         for vm in self._spec.vms:
             vm.deadline = min(self._deadline, self._context.deadline)
@@ -311,7 +268,7 @@ class Attempt:
         self._state.stage_spans.append((stage, started, time.time()))
         self._state.is_busy = False
         with self._recording_failure(stage):
-            self._publish_pending()
+            self._reporter.publish_pending()
             self._save(is_last=stage is self._stages[-1])
 
     @contextmanager
@@ -327,10 +284,11 @@ class Attempt:
             # A full disk fails one step after another in the same words.
             if not (files.why_full(error) and detail in (self._result.detail or "")):
                 _log.error("%s failed: %s", stage, detail)
-                self._result.fail(getattr(error, "substatus", Substatus.UNCATEGORIZED), detail)
+                self._outcome.fail(
+                    stage, getattr(error, "substatus", Substatus.UNCATEGORIZED), detail
+                )
             _log.debug("It was raised here:", exc_info=True)
             self._failed_stage = self._failed_stage or stage
-            self._result.has_measured = self._failed_stage in (Stage.CLEANUP, Stage.TEARDOWN)
             self._was_stopped |= isinstance(error, errors.Stopped)
 
     def _describe(self, error: BaseException) -> str:
@@ -341,30 +299,11 @@ class Attempt:
         fault = describe_fault(error, self._benchmark.module.__file__)
         return f"{fault or f'{type(error).__name__}: {error}'} (the traceback is in pkb.log)"
 
-    def _publish(self, samples: Iterable[Sample], labels: dict[str, object] | None = None) -> None:
-        machine_labels = machine_facts.labels(self._fleet.groups, self._run)
-        own_labels = self._spec.run_labels if self._spec else {}
-        run_labels = {"run_number": 0, **(labels or {}), **own_labels}
-        if self._context.flags.run_processes > 1:
-            run_labels["run_processes"] = self._context.flags.run_processes
-        self._collector.publish(samples, self._state.uuid, machine_labels, run_labels)
-
-    def _publish_pending(self) -> None:
-        samples = [sample for vm in self._fleet.vms for sample in vm.pending_samples]
-        for vm in self._fleet.vms:
-            vm.pending_samples = []
-        if samples:
-            self._publish(samples, {"outside_run": True})
-
     def _closing_samples(self) -> Iterator[Sample]:
         spent = list(costs.samples(self._state))
-        self._result.highlights += [sample for sample in spent if sample.metric == "cost"]
+        self._result.highlights += [Highlight.of(each) for each in spent if each.metric == "cost"]
         yield from spent
         if self._failed_stage:
-            if self._run.reporting.create_failed_run_samples:
-                facts = {"error_message": self._result.detail, "run_stage": self._failed_stage}
-                facts |= {"failed_substatus": self._result.substatus}
-                yield timing.event("Run Failed", facts)
             return
         if Stage.RUN in self._stages:
             yield from machine_facts.samples(self._fleet.groups, self._run.reporting)

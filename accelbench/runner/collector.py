@@ -1,29 +1,27 @@
 """Checks and labels the samples of one run, and hands them to the publisher."""
 
 import getpass
-import logging
 import platform
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import accelbench
 from accelbench import errors, metrics
 from accelbench.config.checks import parse_metadata
 from accelbench.config.options import Option, declared, values_of
-from accelbench.config.settings import Gpus, Lifecycle, Software
+from accelbench.config.settings import Lifecycle
 from accelbench.config.specs import RunSpec
 from accelbench.results.history import labels as series
 from accelbench.results.publisher import Publisher
+from accelbench.results.records import Record
 from accelbench.results.status import RunResult
+from accelbench.runner import setup_labels
 from accelbench.runner.catalog import Benchmark
 from accelbench.runner.machine_facts import PKB_LABELS
 from accelbench.sample import Sample
 
-_log = logging.getLogger(__name__)
-_HIGHLIGHTS = 6
 _SET_APART = ("scale", "synthetic_data", "partial_data", "cpu_stand_in")
-_GPU_SETTINGS = {"gpu_clock_speeds", "gpu_power_limit"}
 
 
 class Collector:
@@ -44,9 +42,19 @@ class Collector:
             "controller_python_version": platform.python_version(),
             **_option_labels(run, options),
         }
-        self._series_keys = {*_SET_APART, *options, *(_GPU_SETTINGS & run.flags.keys())}
+        set_up, keys = setup_labels.of(run, options.keys())
+        self._labels |= set_up
+        self._series_keys = {*_SET_APART, *options, *keys}
         if run.label != run.name:
             self._labels["config_name"] = run.label
+        self._fields = {
+            "test": run.name,
+            "product_name": run.reporting.product_name,
+            "official": run.reporting.official,
+            "owner": run.reporting.owner or getpass.getuser(),
+        }
+        self._above = parse_metadata(run.reporting.metadata)
+        self._varying = metrics.varying_labels(run.name)
 
     def publish(
         self,
@@ -56,41 +64,55 @@ class Collector:
         run_labels: Mapping[str, Any],
     ) -> None:
         """Saves every sample that has a value, and only then raises for a contradiction."""
-        flags = self._run.reporting
-        common = {
-            "test": self._run.name,
-            "product_name": flags.product_name,
-            "official": flags.official,
-            "owner": flags.owner or getpass.getuser(),
-            "run_uri": run_id,
-        }
+        samples = list(samples)
+        self.save(self.label(samples, run_id, machine_labels, run_labels))
+        if contradiction := self.contradiction(samples, machine_labels):
+            raise contradiction
+
+    def label(
+        self,
+        samples: Iterable[Sample],
+        run_id: str,
+        machine_labels: Mapping[str, Any],
+        run_labels: Mapping[str, Any],
+    ) -> list[Record]:
+        """A record for each sample that has a value."""
+        common = self._fields | {"run_uri": run_id}
         beneath = {**self._labels, **machine_labels, **run_labels}
-        above = parse_metadata(flags.metadata)
-        varying = metrics.varying_labels(self._run.name)
-        batch, conflicts = [], {}
+        batch = []
         for sample in samples:
             if sample.is_missing:
                 continue
-            for key in sample.metadata.keys() & machine_labels.keys() - above.keys():
-                if key.endswith(PKB_LABELS) and str(sample.metadata[key]) != str(
-                    machine_labels[key]
-                ):
-                    conflicts[key] = f"{key} is {machine_labels[key]}, not {sample.metadata[key]}"
-            metadata = beneath | {str(key): value for key, value in sample.metadata.items()} | above
+            metadata = beneath | {str(k): v for k, v in sample.metadata.items()} | self._above
             own = {str(k) for k, v in sample.metadata.items() if series.is_setting(str(k), str(v))}
-            keys = sorted((self._series_keys | own) & (metadata.keys() - varying))
+            keys = sorted(((self._series_keys | own) & metadata.keys()) - self._varying)
             metadata[series.SERIES_KEYS] = ",".join(key.replace(":", "_") for key in keys)
             identity = {"sample_uri": str(uuid.uuid4()), "metadata": metadata}
             batch.append(vars(sample) | common | identity)
+        return batch
+
+    def save(self, batch: Sequence[Record]) -> None:
         if batch:
             self._result.sample_count += len(batch)
             self._publisher.publish(batch)
-        if conflicts and flags.throw_on_metadata_conflict:
-            raise errors.Benchmarks.RunError(
-                f"The labels of {self._run.name} contradict the run's: "
-                f"{'; '.join(conflicts.values())}. Its samples were saved with its own. "
-                "Rename them, or pass --nothrow_on_metadata_conflict."
-            )
+
+    def contradiction(
+        self, samples: Iterable[Sample], machine_labels: Mapping[str, Any]
+    ) -> errors.Error | None:
+        fixed = {k for k in machine_labels.keys() - self._above.keys() if k.endswith(PKB_LABELS)}
+        conflicts = {
+            key: f"{key} is {machine_labels[key]}, not {sample.metadata[key]}"
+            for sample in samples
+            for key in fixed & sample.metadata.keys()
+            if not sample.is_missing and str(sample.metadata[key]) != str(machine_labels[key])
+        }
+        if not (conflicts and self._run.reporting.throw_on_metadata_conflict):
+            return None
+        return errors.Benchmarks.RunError(
+            f"The labels of {self._run.name} contradict the run's: "
+            f"{'; '.join(conflicts.values())}. Its samples were saved with its own. "
+            "Rename them, or pass --nothrow_on_metadata_conflict."
+        )
 
     def marked(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Labels the benchmark's main metrics, for which alone the history raises alerts."""
@@ -103,7 +125,7 @@ class Collector:
                 else sample
             )
 
-    def conclude(self, run_id: str) -> None:
+    def conclude(self, run_id: str, *, is_last_word: bool = True) -> None:
         """The labels are for a run with no samples, such as one that got no machine."""
         labels = {"cloud": self._run.placement.cloud, **self._labels}
         for first in self._run.machines[:1]:
@@ -111,31 +133,16 @@ class Collector:
                 labels["tpu_type"] = first.tpu.tpu_type
             elif first.vm_spec.machine_type and not first.host:
                 labels["machine_type"] = first.vm_spec.machine_type
-        self._publisher.recorder.finish(
-            run_id, self._result, {k: str(v) for k, v in labels.items()}
-        )
-
-    def review(self, samples: list[Sample]) -> None:
-        """Picks what the closing table shows, and reports the samples that have no value."""
-        latest = {sample.metric: sample for sample in self._result.highlights}
-        latest |= {sample.metric: sample for sample in samples if not sample.is_missing}
-        names = self._benchmark.main_metrics or list(latest)[:_HIGHLIGHTS]
-        shown = (latest[name] for name in names if name in latest)
-        self._result.highlights = [Sample(each.metric, each.value, each.unit) for each in shown]
-
-        if missing := [sample.metric for sample in samples if sample.is_missing]:
-            listed = ", ".join(list(dict.fromkeys(missing))[:_HIGHLIGHTS])
-            message = f"No value (None, NaN or infinite), so left out of the results: {listed}."
-            if len(missing) == len(samples):
-                raise errors.Benchmarks.RunError(message)
-            _log.warning(message)
+        recorder = self._publisher.recorder
+        write = recorder.finish if is_last_word else recorder.mark
+        write(run_id, self._result, {k: str(v) for k, v in labels.items()})
 
 
 def _option_labels(run: RunSpec, options: Mapping[str, Option]) -> dict[str, Any]:
     """Every option of the benchmark at its effective value, and the lifecycle flags set."""
     found = {name: option.default for name, option in options.items()}
     found |= values_of(run.options) if run.options else {}
-    bearing = {*options, *declared(Lifecycle), *declared(Software), *declared(Gpus), "num_vms"}
+    bearing = {*options, *declared(Lifecycle)}
     found |= {name: value for name, value in run.flags.items() if name in bearing}
     return {
         name: list(value) if isinstance(value, tuple) else value

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from accelbench import errors
 from accelbench.benchmark_spec import Finished
 from accelbench.config.specs import RunSpec
-from accelbench.results.status import RunResult, Status
+from accelbench.results.highlights import Highlight
+from accelbench.results.status import RunResult
+from accelbench.runner import flag_labels
 from accelbench.runner.collector import Collector
 from accelbench.runner.context import Context
 from accelbench.sample import Sample
@@ -16,10 +18,9 @@ _log = logging.getLogger(__name__)
 
 def publish(runs: Sequence[RunSpec], results: Mapping[str, RunResult], context: Context) -> None:
     chosen = {
-        context.folder.state(run.uid).uuid: run
+        context.folder.state(run.uid).run_id: run
         for run in runs
-        if results[run.uid].status is Status.SUCCEEDED
-        and hasattr(context.benchmarks[run.name].module, "Compare")
+        if results[run.uid].has_measured and hasattr(context.benchmarks[run.name].module, "Compare")
     }
     if len(chosen) < 2:
         return
@@ -32,9 +33,11 @@ def publish(runs: Sequence[RunSpec], results: Mapping[str, RunResult], context: 
         others = [e for key, e in finished.items() if key != run_id and e.config.name == run.name]
         try:
             samples = benchmark.compare(finished[run_id], others)
-            Collector(run, benchmark, context.publisher, result).publish(samples, run_id, {}, {})
+            collector = Collector(run, benchmark, context.publisher, result)
+            collector.publish(samples, run_id, flag_labels.read_by_module(run, benchmark), {})
+            context.publisher.flush()
         except errors.Error as error:
             _log.error("Comparing %s failed: %s", run.uid, error)
             result.fail(error.substatus, str(error))
         else:
-            result.highlights += [sample for sample in samples if not sample.is_missing]
+            result.highlights += [Highlight.of(each) for each in samples if not each.is_missing]

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from accelbench.config.invocation import Invocation
 from accelbench.config.stages import GIVING_BACK, Stage
@@ -27,6 +28,8 @@ class Context:
     publisher: Publisher
     stopper: Stopper
     is_resuming: bool = False
+    earlier_statuses: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By uid: the lines that the status file had before this command."""
     deadline: float = math.inf
     """For the command as a whole. It holds while waiting for capacity, too."""
 

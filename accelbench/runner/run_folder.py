@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -50,6 +51,17 @@ class RunState:
     run_number: int = 0
     open_run_number: int | None = None
     """Of the call of Run that has not ended."""
+
+    run_id: str = ""
+    """The `run_uri` of its samples. It is `uuid` until a second measurement needs its own."""
+    measurement: str | None = None
+    """SUCCEEDED or FAILED, once that is settled for `run_id`. Then it never changes."""
+    failure: dict[str, Any] | None = None
+    """The `stage`, `substatus` and `detail` of what failed, in the measurement or after it."""
+    is_under_way: bool = False
+    """A command is working on it, or was killed."""
+    is_measuring: bool = False
+    """And that command has not got past its last stage before Cleanup."""
 
     bills: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each rented machine, by request id: its price, and its `start`, `due` and `end`."""
@@ -115,6 +127,9 @@ class RunFolder:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path.stat().st_uid != os.getuid():
             raise errors.Setup.BadRunURIError(f"{self.path} belongs to another user.")
+
+    def new_run_id(self) -> str:
+        return f"{self.run_uri}-{uuid.uuid4()}"
 
     def launch(self) -> Launch:
         return Launch(**_read(self.path / _LAUNCH_FILE))

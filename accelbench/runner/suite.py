@@ -23,12 +23,12 @@ from accelbench.runner.attempt import Attempt
 from accelbench.runner.budget import Allowance
 from accelbench.runner.catalog import Benchmark
 from accelbench.runner.context import Context, CurrentRun, working_on
+from accelbench.runner.outcome import UNFINISHED
 from accelbench.runner.purse import LeftOut, Purse
 from accelbench.runner.run_folder import RunFolder
 from accelbench.runner.signals import Stopper
 
 _log = logging.getLogger(__name__)
-_UNFINISHED = "It has not finished: it is still going, or its process was killed."
 
 
 class Suite:
@@ -58,9 +58,15 @@ class Suite:
             folder=folder,
             publisher=Publisher(folder.path, flags),
             stopper=stopper or Stopper(),
+            earlier_statuses=status.by_uid(status.read(folder.path / status.STATUS_FILE)),
             deadline=purse.deadline if purse else math.inf,
         )
         self._results = {run.uid: RunResult(run.name, run.uid, run.shown_flags) for run in runs}
+        if Stage.PROVISION not in self._context.stages:
+            keeps_all = is_resuming or self._context.only_gives_back
+            for uid, line in self._context.earlier_statuses.items():
+                if uid in self._results and (keeps_all or line["status"] is Status.FAILED):
+                    self._results[uid].restore(line)
         self._has_failure = False
 
     @property
@@ -78,6 +84,12 @@ class Suite:
                     preflight.check_unchanged(run, context.folder.state(run.uid))
             if context.is_resuming:
                 self._narrow_to(standing)
+            elif not (standing or context.only_gives_back) and all(r.machines for r in self._runs):
+                context.folder.refuse_if_claimed()
+                raise errors.Setup.BadRunURIError(
+                    f"Run {context.folder.run_uri} has no machines: they were torn down, or never "
+                    "provisioned."
+                )
             return
         if standing:
             if not self._purse:  # A night has claimed its folder already.
@@ -95,10 +107,6 @@ class Suite:
             raise errors.Setup.BadRunURIError(
                 f"Run {self._context.folder.run_uri} holds no machines: there is nothing to resume."
             )
-        earlier = status.read(self._context.folder.path / status.STATUS_FILE)
-        for result, line in zip(self._results.values(), earlier, strict=False):
-            if result.uid not in unfinished:
-                result.restore(line)
         self._runs = [run for run in self._runs if run.uid in unfinished]
 
     def execute(self) -> list[RunResult]:
@@ -143,7 +151,8 @@ class Suite:
         result = self._results[run.uid]
         result.detail = "Its process died."
         if self._holds_machines(run) and Stage.TEARDOWN in self._context.stages:
-            _attempt(run, replace(self._context, stages=(Stage.TEARDOWN,), is_resuming=False))
+            after = replace(self._context, stages=(Stage.TEARDOWN,), is_resuming=False)
+            result.has_measured = _attempt(run, after).has_measured
         return result
 
     def _due_runs(self) -> Iterator[RunSpec]:
@@ -155,7 +164,10 @@ class Suite:
             if self._purse and not self._admits(run, self._purse):
                 continue
             # This is what the status file says if we are killed before the run ends.
-            self._results[run.uid].fail(Substatus.PROCESS_KILLED, _UNFINISHED)
+            result = self._results[run.uid]
+            result.has_measured &= context.only_gives_back
+            if result.status is not Status.FAILED:
+                result.fail(Substatus.PROCESS_KILLED, UNFINISHED)
             self._write_status()
             yield run
 
@@ -200,7 +212,7 @@ class Suite:
         if self._purse:
             folder = self._context.folder
             self._purse.settle(result.uid, folder.run_uri, folder.state(result.uid))
-        self._has_failure |= result.status is Status.FAILED
+        self._has_failure |= result.status is Status.FAILED and not result.is_inherited
 
     def _write_status(self) -> None:
         paths = [self._context.folder.path / status.STATUS_FILE]
