@@ -57,11 +57,12 @@ class _Layout:
             yield [row.get(name, "") for name in names]
 
     def write(self, file: BinaryIO, lines: Iterable[Sequence[str]]) -> None:
-        text, rest = io.StringIO(), iter(lines)
-        writer = csv.writer(text, delimiter=self.delimiter, lineterminator=self.newline)
-        while batch := list(itertools.islice(rest, 1000)):
-            writer.writerows(batch)
-            file.write(text.getvalue().encode(self.encoding, "backslashreplace"))
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=self.delimiter)  # With CRLF, it quotes CR and LF alike.
+        for cells in lines:
+            writer.writerow(cells)
+            line = text.getvalue().removesuffix("\r\n") + self.newline
+            file.write(line.encode(self.encoding, "backslashreplace"))
             text.seek(0)
             text.truncate()
 
@@ -241,11 +242,12 @@ def _parse(head: bytes, narrow_encoding: str = "utf-8") -> _Layout | None:
             reader = csv.reader(text, delimiter=delimiter)
             columns = tuple(next(reader, ()))
             if {*map(_name, columns)} >= _IN_EVERY_HEADER:
+                header = text.getvalue()[start : text.tell()]
+                newline = header[len(header.rstrip("\r\n")) :] or "\r\n"
                 numbers = [at for at, name in enumerate(columns) if _name(name) in _NUMBERS]
                 rows = itertools.islice(reader, 20)
                 shown = (cells[at] for cells in rows for at in numbers if at < len(cells))
                 has_comma = delimiter != "," and any(map(_DECIMAL_COMMA.fullmatch, shown))
-                newline = "\n" if line.endswith("\n") and not line.endswith("\r\n") else "\r\n"
                 above = text.getvalue()[:start]
                 return _Layout(columns, delimiter, newline, encoding, above, has_comma)
         text.seek(start + len(line))

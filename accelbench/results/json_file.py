@@ -36,7 +36,7 @@ class JsonFile:
         return [row for *_, row in found]
 
     def add(self, lines: bytes) -> None:
-        """They take the place of our drafts. At no moment does the file lack a sample."""
+        """They take the place of our drafts."""
         drafts, self._drafts = self._drafts, []
         if not drafts:
             with files.appending(self.path) as file:
@@ -45,18 +45,25 @@ class JsonFile:
         with files.appending(self.path) as file, self.path.open("r+b") as editor:
             end, descriptor = file.tell(), editor.fileno()
             # The file may have been emptied or rotated meanwhile.
-            ours = [(at, old) for at, old in drafts if os.pread(descriptor, len(old), at) == old]
-            start = end
-            while ours and ours[-1][0] + len(ours[-1][1]) == start:
-                start = ours.pop()[0]
-            file.write(lines[end - start :])  # First what needs room, as the disk may be full.
+            holes = _joined(
+                (at, at + len(old))
+                for at, old in drafts
+                if os.pread(descriptor, len(old), at) == old
+            )
+            start = holes.pop()[0] if holes and holes[-1][1] == end else end
+            fillings, used = [], 0
+            for at, until in holes:  # Others have written since. JSON allows spaces before a line.
+                most = min(used + until - at, len(lines) - 1)  # The last line ends the file.
+                fitting = lines.rfind(b"\n", used, most) + 1 or used
+                fillings.append((at, lines[used:fitting].ljust(until - at)))
+                used = fitting
+            rest = lines[used:]
+            file.write(rest[end - start :])  # First what needs room, as the disk may be full.
             file.flush()
-            editor.seek(start)
-            editor.write(lines[: end - start])
-            editor.truncate(start + len(lines))
-            for at, old in ours:  # Others have written since. JSON allows spaces before a line.
+            for at, content in [(start, rest[: end - start]), *reversed(fillings)]:
                 editor.seek(at)
-                editor.write(b" " * len(old))
+                editor.write(content)
+            editor.truncate(start + len(rest))
 
     def samples(self) -> Iterator[Record]:
         """Each with `metadata`."""
@@ -74,6 +81,13 @@ class JsonFile:
                     metadata = row.get("metadata") or records.from_labels(row.pop("labels"))
                     yield offset, line, row | {"metadata": metadata}
                 offset += len(line)
+
+
+def _joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    found: list[tuple[int, int]] = []
+    for start, end in spans:
+        found.append((found.pop()[0] if found and found[-1][1] == start else start, end))
+    return found
 
 
 def lines_of(objects: Iterable[Any]) -> bytes:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from accelbench import files
+from accelbench.config import secrets
 from accelbench.errors import Substatus
 from accelbench.results.highlights import Highlight
 from accelbench.results.records import jsonable
@@ -50,7 +51,8 @@ class RunResult:
         if self.measurement is not self.status:
             optional["measurement_status"] = self.measurement
         present = {key: value for key, value in optional.items() if value}
-        return {"name": self.name, "status": self.status, **present, "flags": jsonable(self.flags)}
+        flags = secrets.hidden(jsonable(self.flags))
+        return {"name": self.name, "status": self.status, **present, "flags": flags}
 
     def restore(self, line: Mapping[str, Any]) -> None:
         self.status, self.detail = Status(line["status"]), line.get("status_detail")
@@ -59,7 +61,7 @@ class RunResult:
 
     def fail(self, substatus: Substatus, detail: str) -> None:
         """The first failure is the cause. Later ones add to its detail."""
-        self.is_inherited = False
+        self.is_inherited, detail = False, secrets.hidden(detail)
         if self.status is Status.FAILED:
             self.detail = f"{self.detail}\nThen: {detail}"
         else:

@@ -8,6 +8,7 @@ from typing import Any
 
 import accelbench
 from accelbench import errors, metrics
+from accelbench.config import secrets
 from accelbench.config.checks import parse_metadata
 from accelbench.config.options import Option, declared, values_of
 from accelbench.config.settings import Lifecycle
@@ -47,13 +48,14 @@ class Collector:
         self._series_keys = {*_SET_APART, *options, *keys}
         if run.label != run.name:
             self._labels["config_name"] = run.label
-        self._fields = {
+        fields = {
             "test": run.name,
             "product_name": run.reporting.product_name,
             "official": run.reporting.official,
             "owner": run.reporting.owner or getpass.getuser(),
         }
-        self._above = parse_metadata(run.reporting.metadata)
+        self._fields = secrets.hidden(fields)
+        self._above = secrets.hidden(parse_metadata(run.reporting.metadata))
         self._varying = metrics.varying_labels(run.name)
 
     def publish(
@@ -78,17 +80,19 @@ class Collector:
     ) -> list[Record]:
         """A record for each sample that has a value."""
         common = self._fields | {"run_uri": run_id}
-        beneath = {**self._labels, **machine_labels, **run_labels}
+        beneath = secrets.hidden({**self._labels, **machine_labels, **run_labels})
         batch = []
         for sample in samples:
             if sample.is_missing:
                 continue
-            metadata = beneath | {str(k): v for k, v in sample.metadata.items()} | self._above
-            own = {str(k) for k, v in sample.metadata.items() if series.is_setting(str(k), str(v))}
+            fields = secrets.hidden(vars(sample))
+            labels = {str(key): value for key, value in fields["metadata"].items()}
+            metadata = beneath | labels | self._above
+            own = {key for key, value in labels.items() if series.is_setting(key, str(value))}
             keys = sorted(((self._series_keys | own) & metadata.keys()) - self._varying)
             metadata[series.SERIES_KEYS] = ",".join(key.replace(":", "_") for key in keys)
             identity = {"sample_uri": str(uuid.uuid4()), "metadata": metadata}
-            batch.append(vars(sample) | common | identity)
+            batch.append(fields | common | identity)
         return batch
 
     def save(self, batch: Sequence[Record]) -> None:
@@ -135,7 +139,7 @@ class Collector:
                 labels["machine_type"] = first.vm_spec.machine_type
         recorder = self._publisher.recorder
         write = recorder.finish if is_last_word else recorder.mark
-        write(run_id, self._result, {k: str(v) for k, v in labels.items()})
+        write(run_id, self._result, secrets.hidden({k: str(v) for k, v in labels.items()}))
 
 
 def _option_labels(run: RunSpec, options: Mapping[str, Option]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from accelbench import errors, files
+from accelbench.config import secrets
 from accelbench.config.invocation import DEFAULT_TEMP_DIR
 
+_log = logging.getLogger(__name__)
 FORMAT = 1
 _LAUNCH_FILE = "launch.json"
 _STATE_FILE = "state.json"
@@ -151,6 +154,18 @@ class RunFolder:
             # Or a full disk would leave a record of machines that are gone, and of an open bill.
             if content["machines"] or not _overwrite(path, content):
                 raise
+
+    def hide_secrets(self) -> None:
+        """In what the machines sent. What they need to go on is left until they are gone."""
+        held = {self.path / uid / _STATE_FILE for uid in self.uids_with_machines()}
+        for folder, inner, names in os.walk(self.path):
+            inner[:] = [name for name in inner if not name.endswith(".machine")]
+            for path in (Path(folder, name) for name in names):
+                try:
+                    if path not in held and path.is_file() and not path.is_symlink():
+                        secrets.hide_in_file(path)
+                except OSError as error:
+                    _log.error("Cannot hide the secrets in %s: %s.", path, error.strerror)
 
     def uids_with_machines(self) -> list[str]:
         uids = sorted(path.parent.name for path in self.path.glob(f"*/{_STATE_FILE}"))

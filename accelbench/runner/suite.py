@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from accelbench import errors, files
-from accelbench.config import stages
+from accelbench.config import secrets, stages
 from accelbench.config.invocation import Invocation
 from accelbench.config.specs import RunSpec
 from accelbench.config.stages import Stage
@@ -111,7 +111,8 @@ class Suite:
 
     def execute(self) -> list[RunResult]:
         context = self._context
-        with context.stopper.listening():
+        with context.stopper.listening(), contextlib.ExitStack() as at_end:
+            at_end.callback(context.folder.hide_secrets)
             if Stage.PROVISION in context.stages:
                 context.publisher.begin()
             if context.flags.run_processes > 1 and len(self._runs) > 1:
@@ -179,7 +180,7 @@ class Suite:
             return True
         except LeftOut as reason:
             _log.warning("Leaving out %s. %s", run.uid, reason)
-            result.detail = str(reason)
+            result.detail = secrets.hidden(str(reason))
         except errors.Error as error:
             _log.error("%s cannot be run: %s", run.uid, error)
             result.fail(error.substatus, str(error))

@@ -9,7 +9,7 @@ import pytest
 from accelbench import errors
 from accelbench.config.invocation import Invocation
 from accelbench.results import objects, uploads
-from accelbench.results.publisher import RESULTS_FILE
+from accelbench.results.json_file import RESULTS_FILE
 from tests.driver import Pkb, read_json_lines
 from tests.lab.gcp.credentials import federated_without_a_token
 from tests.lab.gcp.server import LOSE_THE_REPLY
