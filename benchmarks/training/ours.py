@@ -8,7 +8,7 @@ from typing import Any
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.training import performance
+from accelbench.benchmarks.training import advice, performance
 from accelbench.benchmarks.training.implementation import Implementation, not_comparable
 from accelbench.benchmarks.training.job import Job, Scale
 from accelbench.benchmarks.training.report import Report
@@ -96,8 +96,8 @@ class Ours(Implementation):
     def _job(self) -> Job:
         if (name := self.config.options.benchmark.lower()) not in _JOBS:
             raise errors.Config.InvalidValue(
-                f"--mlperf_benchmark: '{name}' is not allowed.{suggest(name, _JOBS)} For other "
-                "models, see --mlperf_implementation."
+                f"--mlperf_benchmark: '{name}' is not allowed.{suggest(name, _JOBS)} "
+                + advice.way_out(self.config)
             )
         return _JOBS[name]
 

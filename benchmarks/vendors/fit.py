@@ -4,7 +4,7 @@ import logging
 import re
 
 from accelbench import errors
-from accelbench.benchmarks.training import ordered
+from accelbench.benchmarks.training import advice, ordered
 from accelbench.benchmarks.vendors.description import Submission
 from accelbench.config.settings import LOCAL, ROOTLESS, SLURM
 from accelbench.config.specs import RunSpec
@@ -23,7 +23,7 @@ def check_order(submission: Submission, run: RunSpec) -> None:
     if wants_tpu and not run.tpu_groups:
         raise _Invalid(f"{submission} needs a TPU. Give --tpu_type.")
     if run.tpu_groups and not wants_tpu:
-        raise _Invalid(f"{submission} does not run on a TPU. --mlperf_implementation=ours does.")
+        raise _Invalid(f"{submission} does not run on a TPU. {advice.way_out(run)}")
     rootless = next((each.cloud for each in run.machines if each.cloud in ROOTLESS), None)
     if submission.batch_script:
         _check_cluster(submission, run, rootless)
