@@ -27,6 +27,8 @@ class GpuChecks:
         self._is_shipped = is_shipped
         self._strictness = spec.config.gpus.health_check
         self._before: dict[Vm, health.Report] = {}
+        self._samplers: Mapping[Vm, Sampler] = {}
+        self._is_over, self._stopping = threading.Event(), threading.Lock()
         self.warnings: list[str] = []
         self.fault: str | None = None
         """What spoiled the call."""
@@ -65,58 +67,58 @@ class GpuChecks:
         if self._strictness == "off" or not vms:
             yield
             return
-        is_over, stopping, found = threading.Event(), threading.Lock(), list[str]()
-
-        def look(vm: Vm) -> list[str]:
-            with contextlib.suppress(errors.Error, errors.Stopped):  # The link may be down.
-                if vm in samplers and not samplers[vm].looks_well():
-                    return self._new_faults(vm, samplers[vm])
-            return []
-
-        def keep_looking() -> None:
-            """The other GPUs would wait for the sick one until the deadline."""
-            period = self._spec.config.gpus.telemetry_seconds * _READINGS_BETWEEN_LOOKS
-            while not (found or is_over.wait(max(_LOOK_SECONDS, period))):
-                faults = [fault for each in in_parallel(look, vms) for fault in each]
-                with stopping, contextlib.suppress(errors.Error):
-                    if faults and not is_over.is_set():
-                        found.extend(faults)
-                        in_parallel(lambda vm: vm.transport.stop_all(), self._spec.vms)
-
-        def last_look(vm: Vm) -> list[str]:
-            try:
-                return self._new_faults(vm, samplers.get(vm))
-            except errors.Error as error:
-                _log.debug("The GPUs of %s could not be checked again: %s", vm.name, error)
-                return []
-
-        def conclude(reachable: Sequence[Vm]) -> None:
-            faults = found or [each for some in in_parallel(last_look, reachable) for each in some]
-            if faults and self._strictness == "warn":
-                self._warn("; ".join(faults))
-            elif faults:
-                self.fault = "; ".join(faults)
-                raise errors.Benchmarks.KnownIntermittentError(
-                    f"{self.fault}. The measurement does not count. {_WAY_ROUND}"
-                )
-
+        self._samplers = samplers
         if self._strictness != "warn":
-            threading.Thread(target=keep_looking, daemon=True).start()
+            threading.Thread(target=self._keep_looking, args=[vms], daemon=True).start()
         try:
             try:
                 yield
             finally:
-                with stopping:
-                    is_over.set()
+                with self._stopping:
+                    self._is_over.set()
         except errors.Stopped:  # The call's own threads raise it once their commands are barred.
-            conclude([])
+            self._conclude([])
             raise
         except Exception:
-            conclude([vm for vm in vms if vm.transport.is_connected])
+            self._conclude([vm for vm in vms if vm.transport.is_connected])
             raise
-        conclude(vms)
+        self._conclude(vms)
 
-    def _new_faults(self, vm: Vm, sampler: Sampler | None) -> list[str]:
+    def _keep_looking(self, vms: Sequence[Vm]) -> None:
+        """The other GPUs would wait for the sick one until the deadline."""
+
+        def look(vm: Vm) -> str | None:
+            with contextlib.suppress(errors.Error, errors.Stopped):  # The link may be down.
+                if vm in self._samplers and not self._samplers[vm].looks_well():
+                    return self._new_faults(vm)
+            return None
+
+        period = self._spec.config.gpus.telemetry_seconds * _READINGS_BETWEEN_LOOKS
+        while not (self.fault or self._is_over.wait(max(_LOOK_SECONDS, period))):
+            fault = "; ".join(filter(None, in_parallel(look, vms)))
+            with self._stopping, contextlib.suppress(errors.Error):
+                if fault and not self._is_over.is_set():
+                    self.fault = fault
+                    in_parallel(lambda vm: vm.transport.stop_all(), self._spec.vms)
+
+    def _conclude(self, reachable: Sequence[Vm]) -> None:
+        def look(vm: Vm) -> str | None:
+            try:
+                return self._new_faults(vm)
+            except errors.Error as error:
+                _log.debug("The GPUs of %s could not be checked again: %s", vm.name, error)
+                return None
+
+        fault = self.fault or "; ".join(filter(None, in_parallel(look, reachable)))
+        if fault and self._strictness == "warn":
+            self._warn(fault)
+        elif fault:
+            self.fault = fault
+            raise errors.Benchmarks.KnownIntermittentError(
+                f"{fault}. The measurement does not count. {_WAY_ROUND}"
+            )
+
+    def _new_faults(self, vm: Vm) -> str | None:
         before, now = self._before.get(vm), health.examine(vm, self._spec.accelerators_used)
         faults = now.faults
         if now.failure:  # As after an upgrade of the driver, which harms no program that runs.
@@ -124,9 +126,10 @@ class GpuChecks:
         elif not faults:
             expected = self._expected(vm)
             faults = health.gone(before, now) if before else health.missing(vm, now, expected)
-        faults = faults or (sampler.faults() if sampler else [])  # It may have been reset since.
+        if not faults and vm in self._samplers:  # It may have been reset since.
+            faults = self._samplers[vm].faults()
         new = [fault for fault in faults if not (before and fault in before.faults)]
-        return [f"On {vm.name} during the run, {'; '.join(new)}"] if new else []
+        return f"On {vm.name} during the run, {'; '.join(new)}" if new else None
 
     def _warn(self, message: str) -> None:
         _log.warning("%s.", message)
