@@ -15,9 +15,9 @@ from accelbench.cli.request import Request
 from accelbench.config.options import build
 from accelbench.config.settings import SNAPSHOT, Data, Machines, Software, Ssh
 from accelbench.config.spelling import suggest
-from accelbench.datasets import catalogue, inventory, tasks
+from accelbench.datasets import catalogue, integrity, inventory, tasks
 from accelbench.datasets.catalogue import GB, DataSet
-from accelbench.datasets.sources import Folder, Source
+from accelbench.datasets.sources import ON_MACHINE, Folder, Source
 from accelbench.remote.transport import Patience
 from accelbench.runner import data_disk, polling, rates, this_machine
 
@@ -60,16 +60,16 @@ def _catalogue(output_format: str) -> str:
 
 
 def _entry(dataset: DataSet) -> str:
-    is_published = all(download.checksum for download in dataset.downloads)
+    pinned, count = sum(bool(each.checksum) for each in dataset.downloads), len(dataset.downloads)
     facts = {
         "Size": f"{_size(dataset.raw_bytes)} raw, {_size(dataset.prepared_bytes)} prepared",
         "Layout": dataset.layout,
         "Accepts": dataset.accepts,
         "Source": dataset.source,
         "Terms": dataset.licence,
-        "Checksums": "published md5s"
-        if is_published
-        else "none published; recorded at first fetch",
+        "Checksums": "pinned"
+        if pinned == count
+        else f"{pinned} of {count} files pinned; the others recorded at first fetch",
     }
     rows = (
         textwrap.fill(text, 100, initial_indent=f"  {name:11}", subsequent_indent=" " * 13)
@@ -95,6 +95,11 @@ def _task(action: str, dataset: DataSet, asked: Request) -> tuple[str, int]:
     flags, location = asked.planner.flags, _location(dataset, asked)
     if action in ("verify", "upload") and not location:
         raise errors.Config.MissingOption(f"pkb data {action} needs --source.")
+    if (location or "").startswith((ON_MACHINE, SNAPSHOT)):
+        raise errors.Config.InvalidValue(
+            f"pkb data {action} works on this machine, and cannot reach {location}. Run it on the "
+            "machine that has the data, with the folder as --source."
+        )
     source = inventory.source_of(dataset, location)
     if isinstance(source, Folder) and (dest := asked.invocation.dest):  # It may lie inside.
         source = Folder(source.location, leaving_out=os.path.expanduser(dest))
@@ -134,6 +139,10 @@ def _summary(facts: dict[str, Any], source: str) -> str:
             text += f" {facts[f'{verb}_files']:,} had to be {verb}."
     if "read" in facts and not facts["problems"]:
         text += " All are sound." if facts["read"] else " Their listing is sound; none was read."
+    if cases := facts.get("unofficial_cases"):
+        text += (
+            f"\n{integrity.describe(cases, all_of_them=True)}, so runs on it are not comparable."
+        )
     return text
 
 

@@ -23,6 +23,7 @@ Access = dict[str, Any]
 _TOKEN_RENEWAL_SECONDS = 60
 # A link ends with the credentials that signed it, which boto3 may use until minutes before then.
 _LINK_RENEWAL_SECONDS = 60
+_REMOVAL_SECONDS = 60
 
 
 @contextlib.contextmanager
@@ -71,7 +72,7 @@ def _secret_file(vm: Vm, content: Callable[[], str], renewal_seconds: float) -> 
     finally:
         is_over.set()
         with writing, contextlib.suppress(errors.Error):
-            vm.RemoteCommand(["rm", "-f", path])
+            vm.RemoteCommand(["rm", "-f", path], timeout=_REMOVAL_SECONDS)
 
 
 def _patience(vm: Vm) -> float:

@@ -1,6 +1,9 @@
 """Every data set that accelbench knows. A checksum is here only if others have published it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from accelbench import errors
@@ -53,17 +56,25 @@ class DataSet:
         return all(download.url for download in self.downloads)
 
 
-def _kits19() -> tuple[Download, ...]:
+@cache
+def kits19_checksums() -> dict[str, Download]:
+    """Of the label volumes and the official arrays, by name. Nobody publishes the scans'."""
+    table = Path(__file__).parent.parent / "workloads/data/kits19-checksums.txt"
+    rows = (line.split() for line in table.read_text().splitlines() if not line.startswith("#"))
+    return {
+        name: Download(name, None, checksum, None if size == "-" else int(size))
+        for name, size, checksum in rows
+    }
+
+
+def _kits19() -> Iterator[Download]:
     scans = "https://huggingface.co/datasets/neheller/KiTS-Challenge-Imaging/resolve/main/images"
-    labels = "https://raw.githubusercontent.com/neheller/kits19/master/data"
-    return tuple(
-        download
-        for case in (f"case_{number:05}" for number in range(KITS19_CASES))
-        for download in (
-            Download(f"{case}/imaging.nii.gz", f"{scans}/{case}.nii.gz"),
-            Download(f"{case}/segmentation.nii.gz", f"{labels}/{case}/segmentation.nii.gz"),
-        )
-    )
+    commit = "456b293435b25303bbc7995f094f83a0afdff0eb"
+    labels = f"https://raw.githubusercontent.com/neheller/kits19/{commit}/data"
+    for case in (f"case_{number:05}" for number in range(KITS19_CASES)):
+        yield Download(f"{case}/imaging.nii.gz", f"{scans}/{case}.nii.gz")
+        name = f"{case}/segmentation.nii.gz"
+        yield kits19_checksums()[name]._replace(url=f"{labels}/{name}")
 
 
 def _at(url: str, md5: str | None = None) -> Download:
@@ -84,6 +95,25 @@ _IMAGENET_VALIDATION = (
     Download("ILSVRC2012_img_val.tar", None, "md5:29b22e2961454d5413ddabcf34fc5622", 6744924160),
     Download("ILSVRC2012_devkit_t12.tar.gz", None, "md5:fa75699e90414af021442c21a62c3abf"),
 )
+# The sizes and SHA-256s are those that TensorFlow Datasets records for wmt_t2t_translate.
+_WMT_FILES = {
+    "https://www.statmt.org/wmt13/training-parallel-europarl-v7.tgz": (
+        657632379,
+        "0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
+    ),
+    "https://www.statmt.org/wmt13/training-parallel-commoncrawl.tgz": (
+        918311367,
+        "c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
+    ),
+    "https://data.statmt.org/wmt18/translation-task/training-parallel-nc-v13.tgz": (
+        113157482,
+        "17992b7e919cfb754c60f4e754148bc23b80706ad0ed7b34150831a554b40c91",
+    ),
+    "https://data.statmt.org/wmt19/translation-task/dev.tgz": (
+        38654961,
+        "7a7deccf82ebb05ba508dba5eb21356492224e8f630ec4f992132b029b4b25e7",
+    ),
+}
 _ALL = (
     DataSet(
         name="imagenet",
@@ -132,7 +162,7 @@ _ALL = (
         prepared_bytes=31 * GB,
         source="https://github.com/neheller/kits19",
         licence="CC BY-NC-SA 4.0 (Heller et al.)",
-        downloads=_kits19(),
+        downloads=tuple(_kits19()),
     ),
     DataSet(
         name="mnist",
@@ -187,11 +217,9 @@ _ALL = (
         prepared_bytes=1400 * 10**6,
         source="https://www.statmt.org/wmt18/translation-task.html",
         licence="For research, under the terms of Europarl, Common Crawl and News Commentary",
-        downloads=(
-            _at("https://www.statmt.org/wmt13/training-parallel-europarl-v7.tgz"),
-            _at("https://www.statmt.org/wmt13/training-parallel-commoncrawl.tgz"),
-            _at("https://data.statmt.org/wmt18/translation-task/training-parallel-nc-v13.tgz"),
-            _at("https://data.statmt.org/wmt18/translation-task/dev.tgz"),
+        downloads=tuple(
+            Download(url.rpartition("/")[2], url, f"sha256:{sha256}", size)
+            for url, (size, sha256) in _WMT_FILES.items()
         ),
     ),
 )

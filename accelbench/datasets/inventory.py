@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +13,15 @@ from accelbench import errors
 from accelbench.datasets import catalogue, layouts, netcdf, sources
 from accelbench.datasets.catalogue import KITS19_CASES, DataSet, Download
 from accelbench.datasets.layouts import Incomplete, Layout
-from accelbench.datasets.sources import MANIFEST, MAX_MANIFEST_BYTES, File, Source
+from accelbench.datasets.sources import MANIFEST, MAX_MANIFEST_BYTES, File, OnMachine, Source
+
+IF_ON_PURPOSE = (
+    f"If the change was meant, remove {MANIFEST}, and run `pkb data prepare` on the rest"
+)
 
 _MANIFEST_FORMAT = 1
+_CHECKSUM = re.compile(r"(crc32c?|md5|sha1|sha256|sha512)(/[1-9]\d*)?:[0-9a-f]+")
+_DAMAGED = f"has a damaged {MANIFEST}. Restore it, or remove it and run `pkb data prepare` again"
 _PREPARED = {
     **{
         name: [
@@ -38,6 +45,7 @@ class Inventory:
     layout: Layout
     manifest: Mapping[str, Any] | None = None
     """If `pkb data prepare` made it."""
+    unlisted: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -58,9 +66,13 @@ class Inventory:
     def require_whole(self) -> None:
         """A subset is run on only if it was made on purpose."""
         if self.layout.lacking and not self.manifest:
+            is_there = isinstance(self.source, OnMachine)
+            source = shlex.quote(self.source.location if is_there else str(self.source))
             raise errors.Config.InvalidValue(
-                f"{self.source} lacks {layouts.some(self.layout.lacking)}. To run on a subset, "
-                f"make it with `pkb data prepare {self.dataset.name}`."
+                f"{self.source} lacks {layouts.some(self.layout.lacking)}. To use this subset, run "
+                f"`pkb data prepare {self.dataset.name} --source={source} --dest=DIR`"
+                f"{' on that machine' if is_there else ''}, and give DIR in its place. DIR may be "
+                "the same place."
             )
 
 
@@ -90,9 +102,8 @@ def take(dataset: DataSet, source: Source) -> Inventory:
         files = source.files(usual)
     try:
         manifest = _manifest(dataset, source, files)
-        if manifest:
-            files = list(_as_in_manifest(files, manifest["files"]))
-        layout = layouts.RECOGNISERS[dataset.name](files)
+        listed = list(_as_in_manifest(files, manifest["files"])) if manifest else files
+        layout = layouts.RECOGNISERS[dataset.name](listed)
         if layout is None:
             found = layouts.some(sorted({file.name.partition("/")[0] for file in files}))
             raise Incomplete(
@@ -108,17 +119,31 @@ def take(dataset: DataSet, source: Source) -> Inventory:
         raise errors.Config.InvalidValue(f"{source} {error}.") from None
     if manifest:
         layout = replace(layout, files=[*layout.files, *(f for f in files if f.name == MANIFEST)])
-    return Inventory(dataset, source, layout, manifest)
+    return Inventory(dataset, source, layout, manifest, _unlisted(dataset, files, listed))
 
 
 def is_our_manifest(content: Mapping[str, Any]) -> bool:
-    listed = content.get("files")
     return (
         isinstance(content.get("format"), int)
         and "dataset" in content
-        and isinstance(listed, dict)
-        and all(isinstance(e, dict) and e.keys() >= {"size", "checksum"} for e in listed.values())
+        and isinstance(content.get("files"), dict)
     )
+
+
+def _is_sound(manifest: Mapping[str, Any]) -> bool:
+    return isinstance(manifest.get("images", {}), dict) and all(
+        isinstance(entry, dict)
+        and isinstance(entry.get("size"), int)
+        and _CHECKSUM.fullmatch(str(entry.get("checksum")))
+        for entry in manifest["files"].values()
+    )
+
+
+def _unlisted(dataset: DataSet, files: Sequence[File], listed: Sequence[File]) -> list[str]:
+    """Files that the manifest does not vouch for, and that a benchmark would take for its own."""
+    pattern, names = layouts.READ_BY_NAME.get(dataset.name), {file.name for file in listed}
+    others = (file.name for file in files if file.name not in names)
+    return sorted(name for name in others if pattern and re.fullmatch(pattern, name))
 
 
 def _manifest(dataset: DataSet, source: Source, files: Sequence[File]) -> dict[str, Any] | None:
@@ -127,13 +152,15 @@ def _manifest(dataset: DataSet, source: Source, files: Sequence[File]) -> dict[s
             content = source.read(file, 0, file.size)
             try:
                 manifest = dict(json.loads(content))
-            except (ValueError, TypeError):
+            except (ValueError, TypeError, RecursionError):
                 if b'"dataset"' in content:
-                    raise Incomplete(f"has a damaged {MANIFEST}") from None
+                    raise Incomplete(_DAMAGED) from None
                 return None  # It is somebody else's.
             if is_our_manifest(manifest) and manifest["dataset"] in (dataset.name, dataset.whole):
                 if manifest["format"] > _MANIFEST_FORMAT:
                     raise Incomplete("was prepared by a newer accelbench")
+                if not _is_sound(manifest):
+                    raise Incomplete(_DAMAGED)
                 is_its_own = manifest["dataset"] == dataset.name
                 return manifest if is_its_own else _narrowed(manifest, dataset.name)
     return None
@@ -151,10 +178,11 @@ def _narrowed(manifest: dict[str, Any], part: str) -> dict[str, Any]:
 def _as_in_manifest(files: Sequence[File], listed: Mapping[str, Any]) -> Iterator[File]:
     by_name = {file.name: file for file in files}
     if missing := sorted(listed.keys() - by_name.keys()):
-        raise Incomplete(f"lacks {layouts.some(missing)}, which its {MANIFEST} lists")
+        raise Incomplete(
+            f"lacks {layouts.some(missing)}, which its {MANIFEST} lists. {IF_ON_PURPOSE}"
+        )
     for name, entry in listed.items():
         yield _held_to(by_name[name], entry["size"], entry["checksum"])
-    yield by_name[MANIFEST]
 
 
 def _held_to(file: File, size: int | None, checksum: str | None) -> File:
@@ -162,7 +190,7 @@ def _held_to(file: File, size: int | None, checksum: str | None) -> File:
         raise Incomplete(f"has a damaged {file.name}: expected {size:,} bytes, got {file.size:,}")
     if not (checksum and file.checksum):
         return replace(file, checksum=file.checksum or checksum)
-    if checksum[:4] == file.checksum[:4] and checksum != file.checksum:
+    if checksum.partition(":")[0] == file.checksum.partition(":")[0] and checksum != file.checksum:
         raise Incomplete(f"has a corrupt {file.name}: expected {checksum}, got {file.checksum}")
     return file
 

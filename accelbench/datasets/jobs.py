@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import logging
 import os
+import sys
 import tempfile
 from typing import Any
 
@@ -13,11 +15,11 @@ from accelbench.remote.vm import Vm
 
 __all__ = ["access_to", "run"]
 
+_log = logging.getLogger(__name__)
+
 
 def run(vm: Vm, action: str, **arguments: Any) -> Any:
-    # Staging does without the packages that only converting needs.
-    variant = "cpu" if action.startswith(("download.", "upload.")) else "prepare"
-    python = python_environment.command(vm, "data", variant)
+    python = _python(vm, action.partition(".")[0])
     job = {"action": action, "arguments": arguments}
     path = f"{vm.transport.folder}/data-{os.urandom(4).hex()}.json"
     with tempfile.NamedTemporaryFile("w") as file:
@@ -31,6 +33,8 @@ def run(vm: Vm, action: str, **arguments: Any) -> Any:
             outcome.update(message := json.loads(line))
             if "progress" in message:
                 _show(*message["progress"])
+            if "notice" in message:
+                _log.info("%s", message["notice"])
 
     command = [*python, *python_environment.module(vm, "data"), path]
     said, _ = vm.RobustRemoteCommand(command, on_line=read)
@@ -40,6 +44,15 @@ def run(vm: Vm, action: str, **arguments: Any) -> Any:
         place = "" if vm.is_local else f"On {vm.name}: "
         raise errors.Benchmarks.PrepareException(f"{place}{outcome['error']}")
     return outcome["result"]
+
+
+def _python(vm: Vm, module: str) -> list[str]:
+    """Staging does without the packages that only converting needs."""
+    if module == "checking" and vm.is_local:  # The controller's own has all that this takes.
+        folder = python_environment.programs(vm)
+        return ["env", "-C", folder, "-u", "PYTHONSAFEPATH", sys.executable]
+    is_light = module in ("checking", "download", "upload")
+    return python_environment.command(vm, "data", "cpu" if is_light else "prepare")
 
 
 def _show(task: str, done: int, total: int, seconds: float) -> None:

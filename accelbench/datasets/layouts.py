@@ -20,6 +20,13 @@ IMAGENET_IMAGES = {
     "imagenet_val": {"validation": 50_000},
 }
 """For each data set that is made of ImageNet: its splits, and their sizes."""
+READ_BY_NAME = {
+    "imagenet": r"(train|validation)-.*-of-.*",
+    "imagenet_val": r"validation-.*-of-.*",
+    "kits19": r"case_.*_x\.npy",
+    "mnist": r"(train|t10k)-\w+-idx\d-ubyte.*",
+}
+"""The files that a workload picks out of the data's folder by itself."""
 _SIDES = {"train": "train", "validation": "val"}
 _COCO_IMAGES = 5000
 _COCO_FILES = r"(?<![^/])(val2017/\d+\.jpg|annotations/instances_val2017\.json)$"

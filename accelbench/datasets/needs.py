@@ -18,7 +18,10 @@ def to_stage(run: RunSpec, name: str, vm: Vm | None) -> set[str]:
     location, is_there = run.datasets[name], staging.path_on_machine(run, name)
     names = set() if is_there else to_fetch(location, is_local=not vm or vm.is_local)
     if vm:
-        action = staging.look(vm, run, name).layout.action
+        layout = staging.look(vm, run, name).layout
+        action = layout.action
+        if not vm.is_local and any(str(f.checksum).startswith("crc32c:") for f in layout.files):
+            names.add("crc32c")
     else:
         action = None if is_there or names else inventory.at(name, location).layout.action
     return names | _TO_CONVERT[action] if action else names

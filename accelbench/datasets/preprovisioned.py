@@ -8,6 +8,7 @@ from functools import cache
 
 from accelbench import errors
 from accelbench.config import text_files
+from accelbench.config.addresses import without_secrets
 from accelbench.datasets import sources, staging, transfer
 from accelbench.datasets.sources import File, Source
 from accelbench.remote.vm import Vm
@@ -34,7 +35,8 @@ class Preprovisioned:
                 wanted = f"sha256:{checksum.lower()}" if checksum else found[1].checksum
                 version = f"{found[1].version} {wanted}"
                 return found[0], replace(found[1], name=name, checksum=wanted, version=version)
-        looked = [*self.search_paths, *filter(None, (in_bucket, self.urls.get(name)))]
+        url = without_secrets(self.urls.get(name, ""))
+        looked = [*self.search_paths, *filter(None, (in_bucket, url))]
         raise errors.Setup.BadPreprovisionedDataError(
             f"Cannot find {name} in {', '.join(looked)}. Put it in a bucket's {module_name}/, and "
             "give --gcp_preprovisioned_data_bucket or --aws_preprovisioned_data_bucket."

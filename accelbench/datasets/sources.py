@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from accelbench import errors
+from accelbench.config.addresses import without_secrets
 from accelbench.datasets.access import Access
 from accelbench.datasets.catalogue import Download
 from accelbench.files import absolute
@@ -20,6 +21,9 @@ MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
 ON_MACHINE = "vm:"
 BUCKETS = ("gs://", "s3://")
+
+_LISTING_SECONDS = 3600  # ImageNet's loose images, on a cold network file system.
+_READING_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,11 @@ class Source(ABC):
 
 def at(location: str) -> Source:
     """Anywhere but on a machine."""
+    if re.match(r"(gs|s3)://[^/]*@", location):
+        raise errors.Config.InvalidValue(
+            f"Cannot read {without_secrets(location)}: a bucket's address takes no user or "
+            "password. The cloud's own credentials are used."
+        )
     if location.startswith("gs://"):
         from accelbench.datasets.bucket import Bucket
 
@@ -106,8 +115,8 @@ def at(location: str) -> Source:
         return Web(location)
     if re.match(r"\w+://", location):
         raise errors.Config.InvalidValue(
-            f"Cannot read {location}: expected gs://, s3://, https://, a folder or "
-            f"{ON_MACHINE}PATH."
+            f"Cannot read {without_secrets(location)}: expected gs://, s3://, https://, a folder "
+            f"or, for a run, {ON_MACHINE}PATH."
         )
     return Folder(absolute(location))
 
@@ -168,7 +177,9 @@ class OnMachine(Source):
     def files(self, expected: Sequence[Download] = ()) -> list[File]:
         hidden = ["-name", ".?*", "-prune", "-o"]
         find = ["find", "-L", self.location, *hidden, "-type", "f", "-printf", r"%s %T@ %P\0"]
-        found, said, code = self._vm.RemoteCommandWithReturnCode(find, ignore_failure=True)
+        found, said, code = self._vm.RemoteCommandWithReturnCode(
+            find, ignore_failure=True, timeout=_LISTING_SECONDS
+        )
         if code:
             raise self._unreadable(said.strip().rpartition(": ")[2])
         files = []
@@ -180,4 +191,5 @@ class OnMachine(Source):
     def read(self, file: File, offset: int, size: int) -> bytes:
         script = 'tail -c "+$2" -- "$1" | head -c "$3" | od -A n -v -t x1'
         command = ["sh", "-c", script, "read", file.address, str(offset + 1), str(size)]
-        return bytes.fromhex(self._vm.RemoteCommand(command, suppress_logging=True)[0])
+        said, _ = self._vm.RemoteCommand(command, timeout=_READING_SECONDS, suppress_logging=True)
+        return bytes.fromhex(said)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from accelbench.config.settings import SNAPSHOT, SNAPSHOT_MOUNTS, Data
 from accelbench.config.specs import RunSpec
-from accelbench.datasets import catalogue, inventory, jobs, transfer
+from accelbench.datasets import catalogue, integrity, inventory, jobs, transfer
 from accelbench.datasets.inventory import Inventory
 from accelbench.datasets.sources import ON_MACHINE, Folder, OnMachine
 from accelbench.parallel import in_parallel
@@ -29,9 +29,21 @@ class Staged(NamedTuple):
     folders: list[str]
     """On each machine."""
     is_partial: bool
+    unofficial_cases: Sequence[str]
 
     def labels(self, name: str) -> dict[str, Any]:
-        return {"dataset": Data.whole_of(name), "partial_data": self.is_partial}
+        return {"dataset": Data.whole_of(name), **self.extent_labels}
+
+    @property
+    def extent_labels(self) -> dict[str, Any]:
+        cases = ",".join(self.unofficial_cases)
+        return {"partial_data": self.is_partial} | ({"unofficial_cases": cases} if cases else {})
+
+    def why_not_comparable(self, name: str) -> str | None:
+        reasons = [f"only a part of {name}"] if self.is_partial else []
+        if self.unofficial_cases:
+            reasons.append(integrity.describe(self.unofficial_cases))
+        return "; ".join(reasons) or None
 
 
 def path_on_machine(run: RunSpec, name: str) -> str | None:
@@ -62,7 +74,7 @@ def stage(vms: Sequence[Vm], run: RunSpec, name: str, *, raw_root: str | None = 
     """On all the machines at the same time. `raw_root` is for what has yet to be converted."""
     dataset = catalogue.named(name)
 
-    def on(vm: Vm) -> tuple[str, bool]:
+    def on(vm: Vm) -> tuple[str, bool, list[str]]:
         started = time.monotonic()
         found = look(vm, run, name)
         found.require_whole()
@@ -70,23 +82,29 @@ def stage(vms: Sequence[Vm], run: RunSpec, name: str, *, raw_root: str | None = 
         folder, moved = provide(
             vm, found, f"{root}/{dataset.folder}", f"{raw_root or root}/{name}/raw"
         )
+        ready = inventory.take(dataset, OnMachine(vm, folder)) if found.layout.action else found
+        cases = integrity.unofficial_cases(vm, ready, folder)
         seconds = time.monotonic() - started
         note(vm, moved, seconds, dataset=dataset.whole, data_source=str(found.source))
-        if found.layout.action:
-            found = inventory.take(dataset, OnMachine(vm, folder))
-        return folder, found.is_partial
+        return folder, ready.is_partial, cases
 
     _log.info("Staging %s.", name)
-    folders, are_partial = zip(*in_parallel(on, vms), strict=True)
-    if any(are_partial):
-        _log.warning("This is only a part of %s, so results are not comparable.", name)
-    return Staged(list(folders), any(are_partial))
+    # A cluster's nodes may share the data and their home folder. The first then checks for all.
+    groups = (vms[:1], vms[1:]) if vms[0].seat and path_on_machine(run, name) else (vms,)
+    results = (result for group in groups for result in in_parallel(on, group))
+    folders, are_partial, cases = zip(*results, strict=True)
+    staged = Staged(list(folders), any(are_partial), sorted(set().union(*cases)))
+    if reason := staged.why_not_comparable(name):
+        _log.warning("Results will not be comparable: %s.", reason)
+    return staged
 
 
 def provide(vm: Vm, found: Inventory, dest: str, raw: str) -> tuple[str, transfer.Moved]:
     """Returns the folder of the prepared files, which is not `dest` if they can stay put."""
     layout, source = found.layout, found.source
     is_there = isinstance(source, OnMachine) or (isinstance(source, Folder) and vm.is_local)
+    if is_there:
+        integrity.require_intact(vm, found)
     if layout.action:
         return dest, convert(vm, found, dest, None if is_there else raw, prune=True)[0]
     if not is_there:
@@ -112,8 +130,6 @@ def convert(
         return f"{raw}/{name}" if raw else addresses.get(name, f"{found.source.location}/{name}")
 
     facts = jobs.run(vm, layout.action, **layout.arguments(place), dest=dest, prune=prune)
-    if facts.get("labels_are_official") is False:
-        _log.warning("The labels differ from those that MLPerf's reference makes.")
     return moved, facts
 
 

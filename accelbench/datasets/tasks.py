@@ -1,14 +1,25 @@
 """What `pkb data` does on this machine. Each task returns the facts of what it did."""
 
-from collections.abc import Mapping
+import json
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from accelbench import errors
-from accelbench.datasets import inventory, jobs, layouts, s3_upload, sources, staging, transfer
+from accelbench.datasets import (
+    integrity,
+    inventory,
+    jobs,
+    layouts,
+    s3_upload,
+    sources,
+    staging,
+    transfer,
+)
 from accelbench.datasets.inventory import Inventory
 from accelbench.datasets.s3 import S3Bucket
-from accelbench.datasets.sources import BUCKETS, MANIFEST, Folder
+from accelbench.datasets.sources import BUCKETS, MANIFEST, File, Folder
 from accelbench.files import absolute
 from accelbench.remote.vm import Vm
 
@@ -27,33 +38,93 @@ def fetch(vm: Vm, found: Inventory, dest: str | None) -> Facts:
 
 
 def prepare(vm: Vm, found: Inventory, dest: str | None) -> Facts:
-    dataset, is_here = found.dataset, isinstance(found.source, Folder)
+    """What it leaves at `dest` always has a manifest."""
     if dest and dest.startswith(BUCKETS):
-        sources.at(dest).files()  # A wrong bucket should not wait for hours of converting.
-        folder = found.source.location
-        if found.layout.action or not is_here:
-            folder = prepare(vm, found, None)["dest"]
-        return upload(vm, inventory.take(dataset, Folder(folder)), dest)
+        return _prepare_into_bucket(vm, found, dest)
+    dataset, is_here = found.dataset, isinstance(found.source, Folder)
     folder = _folder(dest) if dest else _in_cache(vm, dataset.folder)
-    if not found.layout.action:
-        _require_sound(vm, found)
-        return fetch(vm, found, dest)
-    raw = None if is_here else _in_cache(vm, f"{dataset.name}/raw")
-    _, facts = staging.convert(vm, found, folder, raw, prune=not dest)
-    return _about(inventory.take(dataset, Folder(folder))) | facts | {"dest": folder}
+    # A source that lies inside would be taken for a second copy.
+    prepared = Folder(folder, leaving_out=found.source.location if is_here else None)
+    if found.layout.action:
+        if is_here:
+            integrity.require_intact(vm, found)
+        raw = None if is_here else _in_cache(vm, f"{dataset.name}/raw")
+        _, facts = staging.convert(vm, found, folder, raw, prune=not dest)
+        if not (made := inventory.take(dataset, prepared)).manifest:  # It was only unpacked.
+            _write_manifest(vm, made, folder, _require_sound(vm, made))
+    else:
+        facts = _prepare_ready(vm, found, folder, is_cache=not dest)
+    made = inventory.take(dataset, prepared)
+    if "unofficial_cases" not in facts:
+        facts |= _unofficial(vm, made)
+    if made.unlisted:
+        others = layouts.some(made.unlisted)
+        facts["problems"] = [f"It also holds {others}, of another set. Move them away."]
+    return facts | _about(made) | {"dest": folder}
+
+
+def _prepare_ready(vm: Vm, found: Inventory, folder: str, *, is_cache: bool) -> Facts:
+    is_here, facts = isinstance(found.source, Folder), {}
+    images = _require_sound(vm, found) if is_here else {}
+    if not (is_here and os.path.realpath(found.source.location) == os.path.realpath(folder)):
+        facts = fetch(vm, found, None if is_cache else folder)
+        copies = [replace(f, address=f"{folder}/{f.name}") for f in found.layout.files]
+        found = replace(found, source=Folder(folder), layout=replace(found.layout, files=copies))
+    if not found.manifest:
+        images = images if is_here else _require_sound(vm, found)
+        _write_manifest(vm, found, found.source.location, images)
+    return facts
+
+
+def _prepare_into_bucket(vm: Vm, found: Inventory, dest: str) -> Facts:
+    sources.at(dest).files()  # A wrong bucket should not wait for hours of converting.
+    if found.layout.action or not isinstance(found.source, Folder):
+        found = inventory.take(found.dataset, Folder(prepare(vm, found, None)["dest"]))
+    counted = _require_sound(vm, found)
+    if not found.manifest:  # It is made apart, since the source may be read-only.
+        apart = Folder(f"{vm.transport.folder}/manifest")
+        _write_manifest(vm, found, apart.location, counted, is_flat=True)
+        [file] = apart.files()
+        layout = replace(found.layout, files=[*found.layout.files, file])
+        found = replace(found, layout=layout, manifest=json.loads(apart.read(file, 0, file.size)))
+    return _send(vm, found, dest) | _unofficial(vm, found)
+
+
+def _write_manifest(
+    vm: Vm, found: Inventory, dest: str, images: Mapping[str, int], *, is_flat: bool = False
+) -> None:
+    """`is_flat` names the files as a copy has them, without the source's sub-folders."""
+    facts: Facts = {"partial": found.is_partial}
+    if images:
+        facts = {"partial": images != layouts.IMAGENET_IMAGES[found.dataset.name], "images": images}
+    paths = {
+        file.name if is_flat else os.path.relpath(file.address, dest): file.address
+        for file in found.layout.files
+    }
+    job = {"paths": paths, "dest": dest, "memory": integrity.memory(vm, found), "facts": facts}
+    jobs.run(vm, "checking.write_manifest", dataset=found.dataset.name, **job)
+
+
+def _unofficial(vm: Vm, found: Inventory) -> Facts:
+    cases = integrity.unofficial_cases(vm, found)
+    return {"unofficial_cases": cases} if cases else {}
 
 
 def verify(vm: Vm, found: Inventory) -> Facts:
     """Files elsewhere are held to what their server says. Those here are read, every byte."""
     facts: Facts = _about(found) | {"problems": [], "read": isinstance(found.source, Folder)}
     if facts["read"]:
-        published = {each.name: each.checksum for each in found.dataset.downloads}
+        # WMT has published a dev.tgz in every year.
+        published = {d.name: d.checksum for d in found.dataset.downloads if d.name != "dev.tgz"}
         files = [
             replace(f, checksum=f.checksum or published.get(f.base_name))
             for f in found.layout.files
         ]
-        result = jobs.run(vm, "verify.verify", files=list(map(vars, files)))
+        result = _read(vm, found, files)
         facts["problems"] = result["problems"]
+        facts["problems"] += [f"{MANIFEST} does not list {name}." for name in found.unlisted]
+        if not facts["problems"]:
+            facts |= _unofficial(vm, found)
         if images := result["images"]:
             expected = layouts.IMAGENET_IMAGES.get(found.dataset.name)
             facts |= {"images": images, "partial": images != expected}
@@ -73,14 +144,22 @@ def upload(vm: Vm, found: Inventory, dest: str | None) -> Facts:
         raise errors.Config.InvalidValue(
             "upload takes --source=FOLDER and --dest=gs://BUCKET/PATH or s3://BUCKET/PATH."
         )
+    sources.at(dest).files()  # A wrong bucket should not wait for the reading.
+    _require_sound(vm, found)
+    return _send(vm, found, dest)
+
+
+def _send(vm: Vm, found: Inventory, dest: str) -> Facts:
     bucket = sources.at(dest)
     listed = bucket.files()
     for theirs in (file for file in listed if file.name == MANIFEST and found.manifest):
-        if b'"dataset": "%s"' % found.dataset.name.encode() not in bucket.read(theirs, 0, 200):
+        assert found.manifest
+        if b'"dataset": "%s"' % found.manifest["dataset"].encode() not in bucket.read(
+            theirs, 0, 200
+        ):
             raise errors.Config.InvalidValue(
                 f"{theirs.address} is not ours. Choose another --dest."
             )
-    _require_sound(vm, found)
     if isinstance(bucket, S3Bucket):
         sent = s3_upload.upload(bucket, found.layout.files, listed)
     else:
@@ -105,12 +184,20 @@ def with_sizes(found: Inventory, sizes: Mapping[str, int]) -> Inventory:
     return replace(found, layout=sized)
 
 
-def _require_sound(vm: Vm, found: Inventory) -> None:
-    """What is copied from a folder would otherwise get a checksum of its damage."""
-    if isinstance(found.source, Folder):
-        files = list(map(vars, found.layout.files))
-        if problems := jobs.run(vm, "verify.verify", files=files)["problems"]:
-            raise errors.Config.InvalidValue(layouts.some(problems))
+def _require_sound(vm: Vm, found: Inventory) -> dict[str, int]:
+    """What is copied from a folder would otherwise get a checksum of its damage.
+
+    Returns the count of images in each split, for shards.
+    """
+    result = _read(vm, found, found.layout.files)
+    if result["problems"]:
+        raise errors.Config.InvalidValue(layouts.some(result["problems"]))
+    return dict(result["images"])
+
+
+def _read(vm: Vm, found: Inventory, files: Sequence[File]) -> Facts:
+    listed = list(map(vars, files))
+    return dict(jobs.run(vm, "verify.verify", files=listed, memory=integrity.memory(vm, found)))
 
 
 def _about(found: Inventory) -> Facts:

@@ -19,7 +19,13 @@ PUBLISHER = "its publisher"
 
 _AT_ONCE = 8
 _TIMEOUT_SECONDS = 30
-_RETRY = Retry(6, connect=2, backoff_factor=0.2, status_forcelist=(408, 429, 500, 502, 503, 504))
+_RETRY = Retry(
+    6,
+    connect=2,
+    backoff_factor=0.2,
+    status_forcelist=(408, 429, 500, 502, 503, 504),
+    respect_retry_after_header=False,  # It may name hours.
+)
 _SINGLE_FILE = re.compile(r"\.(tar|tgz|gz|zip|nc)$")
 
 
@@ -40,14 +46,18 @@ class Web(Source):
     def files(self, expected: Sequence[Download] = ()) -> list[File]:
         if self.location == PUBLISHER:
             return self._probe_all({each.name: str(each.url) for each in expected})
-        if _SINGLE_FILE.search(path := urlsplit(self.location).path):
+        try:
+            path = urlsplit(self.location).path
+        except ValueError:
+            raise _unreadable(self.location, "it is no valid address") from None
+        if _SINGLE_FILE.search(path):
             return self._probe_all({unquote(path.rpartition("/")[2]): self.location})
         names = [each.name for each in expected]
         if manifest := self.probe(MANIFEST, self._address(MANIFEST)):
             try:
                 content = self.read(manifest, 0, min(manifest.size, MAX_MANIFEST_BYTES))
-                names = [MANIFEST, *json.loads(content)["files"]]
-            except (ValueError, KeyError, TypeError):
+                names = [MANIFEST, *dict.keys(json.loads(content)["files"])]
+            except (ValueError, KeyError, TypeError, RecursionError):
                 pass  # It is somebody else's.
         return self._probe_all({name: self._address(name) for name in names})
 
@@ -83,7 +93,10 @@ class Web(Source):
             if reply.status_code != 206 and (offset or reply.status_code != 200):
                 raise _unreadable(file.address, f"HTTP {reply.status_code}")
             try:
-                return next(reply.iter_content(size), b"")
+                content, blocks = b"", reply.iter_content(size)  # A chunked reply has several.
+                while len(content) < size and (block := next(blocks, b"")):
+                    content += block
+                return content[:size]
             except requests.RequestException as error:
                 raise _unreadable(file.address, type(error).__name__) from None
 
@@ -93,7 +106,7 @@ class Web(Source):
             return self._session.get(
                 address, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
             )
-        except requests.RequestException as error:
+        except (requests.RequestException, ValueError) as error:  # urllib3's, for a bad host.
             cause = re.search(r"\[(?:Errno -?\d+|SSL.*?)\] ([^'\"(]+)|too many \d+", str(error))
             said = (cause[1] or cause[0]).strip() if cause else type(error).__name__
             raise _unreadable(address, said) from None

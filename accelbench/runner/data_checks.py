@@ -3,16 +3,21 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from accelbench import errors, providers
 from accelbench.config.invocation import Invocation
+from accelbench.config.options import build
+from accelbench.config.settings import Software, Ssh
 from accelbench.config.specs import RunSpec
 from accelbench.providers.base import Order
+from accelbench.remote.transport import Patience
 from accelbench.runner import orders
 from accelbench.runner.catalog import Benchmark
 
 if TYPE_CHECKING:
+    from accelbench.datasets.inventory import Inventory
     from accelbench.datasets.sources import File, Source
 
 _log = logging.getLogger(__name__)
@@ -79,7 +84,7 @@ def _look_for_files(
 
 def _load(run: RunSpec, name: str, placed: Sequence[Order], keeps: bool) -> _Load | None:
     """A run that `keeps` its prepared data is there to convert, and has the raw files elsewhere."""
-    from accelbench.datasets import inventory, staging
+    from accelbench.datasets import inventory, sources, staging
 
     if snapshot := run.snapshots.get(whole := run.data.whole_of(name)):
         if not placed or any(m.host for m in run.machines):
@@ -97,6 +102,8 @@ def _load(run: RunSpec, name: str, placed: Sequence[Order], keeps: bool) -> _Loa
         return None
     found = inventory.at(name, run.datasets[name])
     found.require_whole()
+    if placed and isinstance(found.source, sources.Folder):
+        _require_intact(run, found)
     if found.layout.action and placed and not keeps:
         _log.warning(
             "%s will be converted on the rented machines. `pkb data prepare` or `pkb data disk` "
@@ -106,6 +113,16 @@ def _load(run: RunSpec, name: str, placed: Sequence[Order], keeps: bool) -> _Loa
     converted = found.prepared_size if found.layout.action else 0
     load = _load_of(found.source, found.layout.files, converted, placed)
     return load._replace(room=found.prepared_size) if keeps else load
+
+
+def _require_intact(run: RunSpec, found: "Inventory") -> None:
+    """The machines would find the damage too, but only after they were paid for."""
+    from accelbench.datasets import integrity
+    from accelbench.runner import this_machine
+
+    if any(file.checksum for file in found.layout.files):
+        with this_machine.as_vm(Software(), Patience.of(build(Ssh, run.flags))) as vm:
+            integrity.require_intact(vm, replace(found, unlisted=()))  # Those stay here.
 
 
 def _load_of(

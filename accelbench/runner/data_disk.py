@@ -10,7 +10,8 @@ from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.config import text_files
 from accelbench.config.settings import SNAPSHOT, Data
 from accelbench.config.specs import RunSpec
-from accelbench.datasets import catalogue, staging
+from accelbench.datasets import catalogue, integrity, inventory, staging
+from accelbench.datasets.sources import OnMachine
 from accelbench.packages.scratch_disks import SCRATCH
 from accelbench.runner import polling
 from accelbench.sample import Sample
@@ -37,9 +38,13 @@ def ExpectedMinutes(config: RunSpec) -> float:
 def Prepare(spec: BenchmarkSpec[None]) -> None:
     [vm], [name] = spec.vms, spec.config.datasets
     # What has to be converted first stays on the boot disk, and out of the snapshot.
-    [folder], _ = staging.stage([vm], spec.config, name, raw_root=f"{vm.transport.folder}/raw")
+    [folder] = staging.stage([vm], spec.config, name, raw_root=f"{vm.transport.folder}/raw").folders
     if folder != f"/data/{catalogue.named(name).folder}":
         raise errors.Config.InvalidValue("The data must come from outside the machine.")
+    # Every run gets a new machine, which would otherwise read all of it again while it is billed.
+    found = inventory.take(catalogue.named(name), OnMachine(vm, folder))
+    integrity.require_intact(vm, found, travels=True)
+    integrity.unofficial_cases(vm, found, travels=True)
 
 
 def Run(spec: BenchmarkSpec[None]) -> list[Sample]:

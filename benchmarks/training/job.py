@@ -104,8 +104,8 @@ class Job:
         if self._takes_data(config, scale):
             staged = staging.stage(vms, config, self.dataset)
             spec.data_folders, is_synthetic = staged.folders, False
-            spec.run_labels["partial_data"] = staged.is_partial
-            reason = reason or (f"only a part of {self.dataset}" if staged.is_partial else None)
+            spec.run_labels |= staged.extent_labels
+            reason = reason or staged.why_not_comparable(self.dataset)
         spec.run_labels |= {"scale": scale, "synthetic_data": is_synthetic, "comparable": True}
         if reason:
             not_comparable(spec, reason)

@@ -40,7 +40,7 @@ def stage(submission: Submission, run: RunSpec, vm: Vm) -> str:
     files = _listing(submission, source)
     if isinstance(source, Folder) and vm.is_local:
         return source.location
-    name = f"{submission.benchmark}-{digest(source.location)}"
+    name = f"{submission.benchmark}-{digest(str(source))}"  # A new signature is no new data.
     folder = f"{staging.root_on(vm, run)}/submissions/{name}"
     moved = transfer.fetch(vm, source, files, folder, prune=True)
     seconds = time.monotonic() - started

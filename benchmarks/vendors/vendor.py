@@ -140,8 +140,8 @@ class Vendor(Implementation):
         for name in self.datasets():
             staged = staging.stage(vms, self.config, name)
             spec.run_labels |= staged.labels(name)
-            if staged.is_partial:
-                not_comparable(spec, f"only a part of {name}")
+            if reason := staged.why_not_comparable(name):
+                not_comparable(spec, reason)
             return staged.folders
         if not self._submission.uses("data"):
             return [""] * len(vms)

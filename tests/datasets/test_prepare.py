@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from accelbench.workloads.data import kits19, tfrecord
+from accelbench.datasets import catalogue
+from accelbench.workloads.data import checksums, kits19, published, tfrecord
 from tests.datasets import made
 from tests.lab import peers
 
@@ -62,7 +63,8 @@ def test_a_tar_of_shards_ends_up_flat_and_writes_nowhere_else(pkb, name):
     packed["../escape"] = b"x"
     archive = made.tar(packed, "w:gz" if name.endswith("gz") else "w")
     _, dest = prepare(pkb, "imagenet", {name: archive})
-    assert {shard: (dest / shard).read_bytes() for shard in visible(dest)} == shards
+    assert visible(dest) == ["manifest.json", *sorted(shards)]
+    assert {shard: (dest / shard).read_bytes() for shard in shards} == shards
     assert visible(pkb.folder) == [ODD, f"{ODD}.out"]
     assert not (pkb.folder.parent / "train-00000-of-00003").exists()
 
@@ -160,8 +162,12 @@ def test_kits19_matches_the_reference_on_real_labels(pkb, corpus):
         assert (image.dtype, list(image.shape)) == (np.float32, answers["shape"])
         for *place, value in answers["voxels"]:
             assert image[0][tuple(place)] == pytest.approx(value, abs=0.01)
-    md5s = "".join(official[f"case_{number:05}_y.npy"] for number in range(kits19.CASES))
-    assert hashlib.sha256(md5s.encode()).hexdigest() == kits19._OFFICIAL_LABELS
+    assert facts["unofficial_cases"] == []
+    pinned = published.kits19()
+    assert {name: pinned[name] for name in official} == {n: f"md5:{m}" for n, m in official.items()}
+    assert pinned == {name: each.checksum for name, each in catalogue.kits19_checksums().items()}
+    for name in (f"{case}/segmentation.nii.gz" for case in expected):
+        assert checksums.of_file(corpus / "kits19" / name, "sha256") == pinned[name]
 
 
 def test_kits19_is_padded_split_and_marked_partial(pkb):
@@ -212,7 +218,7 @@ def test_coco_and_sentence_pairs(pkb):
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
             for name in names:
-                archive.writestr(name, name)
+                archive.writestr(name, made.picture(1) if name.endswith("jpg") else "{}")
         return content.getvalue()
 
     annotations = zipped("annotations/instances_val2017.json", "annotations/captions.json")

@@ -54,6 +54,7 @@ def test_faults_of_every_kind_are_outlasted_and_nothing_is_fetched_twice(pkb, gc
     (pkb.folder / "out/train-00001-of-00003").write_bytes(b"changed")
     (pkb.folder / "out/train-00002-of-00003").touch()
     assert "1 had to be fetched" in pkb(*fetch).stdout
+    assert [p.read_bytes() for p in pkb.folder.glob("out/.accelbench/changed/*/*")] == [b"changed"]
     assert held(pkb.folder / "out") == WITH_A_BIG_ONE
 
 

@@ -7,25 +7,30 @@ from pathlib import Path
 import yaml
 
 from ..data.kits19_split import CASES
-from ..data.reporting import DataError
+from ..data.reporting import DataError, shown
 
 _SCANS = "https://huggingface.co/datasets/neheller/KiTS-Challenge-Imaging/resolve/main/images"
-_LABELS = "https://raw.githubusercontent.com/neheller/kits19/master/data"
+_COMMIT = "456b293435b25303bbc7995f094f83a0afdff0eb"
+_LABELS = f"https://raw.githubusercontent.com/neheller/kits19/{_COMMIT}/data"
 _NAMES = [f"case_{number:05}" for number in range(CASES)]
 
 
 def download_data(data_dir: str, scans: str = _SCANS, labels: str = _LABELS) -> None:
     import requests
 
-    from ..data import download
+    from ..data import download, published
+
+    pinned = published.kits19() if labels == _LABELS else {}
 
     def entry(name: str, address: str) -> dict[str, object]:
         identity = {"Accept-Encoding": "identity"}
         reply = requests.head(address, headers=identity, allow_redirects=True, timeout=60)
         if not reply.ok:
-            raise DataError(f"Cannot read {address}: HTTP {reply.status_code}.")
+            raise DataError(f"Cannot read {shown(address)}: HTTP {reply.status_code}.")
         size, has_ranges = int(reply.headers["Content-Length"]), "Accept-Ranges" in reply.headers
-        return download.File(name, size, address, str(size), has_ranges=has_ranges)._asdict()
+        return download.File(
+            name, size, address, str(size), pinned.get(name), None, has_ranges
+        )._asdict()
 
     files = [entry(f"{n}/imaging.nii.gz", f"{scans}/{n}.nii.gz") for n in _NAMES]
     files += [

@@ -54,6 +54,7 @@ def extract(store: Store, path: str, rename: Callable[[str], str | None]) -> lis
                 raise DataError(f"{path} holds {name} twice: {names[name]} and {member.name}.")
             if not store.checksum(name, version) and (source := member.open()):
                 store.require_space(member.size)
+                store.withdraw_manifest()
                 store.commit(name, version, copy(source, store.partial(name, version)))
             progress.add(member.size)
     return list(names)

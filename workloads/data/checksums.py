@@ -24,6 +24,10 @@ def as_text(crc: int) -> str:
     return f"crc32c:{crc:08x}"
 
 
+def kind_of(checksum: str) -> str:
+    return checksum.partition(":")[0]
+
+
 def of_file(path: Path, kind: str = "crc32c") -> str:
     name, _, part_size = kind.partition("/")
     size = path.stat().st_size

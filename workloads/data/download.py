@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import checksums
 from .reporting import DataError, Progress, shown
-from .store import Store
+from .store import MANIFEST, Store
 
 SLICE_BYTES = 32 << 20
 
@@ -62,15 +62,17 @@ def stage(
 ) -> dict[str, Any]:
     """`prune` removes what earlier jobs put there and this one does not name.
 
-    Only with that, or with `replaces`, does a file take the place of one that we did not put there.
+    Only with `replaces` does a file take the place of one that we did not put there.
     """
     wanted = [File(**each) for each in files]
-    with Store.opened(dest, prune or replaces) as store:
+    with Store.opened(dest, prune, replaces) as store:
         if prune:
             store.prune(keep=[file.name for file in wanted])
         due, fetched = _due(store, wanted), 0
         store.drop_partials(keep=[store.partial(file.name, file.version) for file in due])
         if due := list(_not_in_place(store, due)):
+            if not replaces and all(file.name != MANIFEST for file in wanted):
+                store.withdraw_manifest()
             fetched = _fetch(store, due, access or {})
         unsummed = (file.name for file in wanted if not file.checksum)
         return {
@@ -81,7 +83,10 @@ def stage(
 
 
 def _due(store: Store, files: Sequence[File]) -> list[File]:
-    due = [file for file in files if not store.checksum(file.name, file.version)]
+    known = ((file, store.checksum(file.name, file.version)) for file in files)
+    due = [
+        file for file, checksum in known if not checksum or file.checksum not in (None, checksum)
+    ]
     for file in due:
         store.path(file.name)  # Refuses a name that leads outside.
     return due
@@ -139,7 +144,7 @@ def _fetch(store: Store, files: list[File], access: Mapping[str, Any]) -> int:
         for file, found in _checksums({f: store.partial(f.name, f.version) for f in unchecked}):
             wrong |= _settle(store, file, found)
         moved += needed
-        files = [file for file in files if not store.checksum(file.name, file.version)]
+        files = _due(store, files)
         if not files or not all(file.address for file in files):
             break
     if files:

@@ -1,8 +1,7 @@
 """KiTS19's scans, resampled, normalised and padded to the arrays that MLPerf's 3D-UNet reads."""
 
-import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 from numpy.typing import NDArray
 
-from . import checksums, workers
+from . import checksums, published, workers
 from .kits19_split import CASES, EVALUATION_CASES
 from .reporting import DataError, Progress
 from .store import MANIFEST, Store, version_of
@@ -25,8 +24,6 @@ _MOST_VOXELS = 2**31
 _WINDOW = (-79, 304)
 _MEAN, _DEVIATION = 101.0, 76.9
 _SLAB_VOXELS = 1 << 19
-# The SHA-256 of the md5s that the reference publishes for its 210 label files, joined in order.
-_OFFICIAL_LABELS = "8bfb274a3979beb7a45cffafbb17277ab8125d758ee123d0b47dc09b2ec89f08"
 _UNREADABLE: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -71,20 +68,21 @@ def preprocess(cases: Mapping[str, list[str]], dest: str, prune: bool) -> dict[s
             progress.add(sizes[case.name])
 
         held_out = [name for name in sorted(cases) if int(name[-5:]) in EVALUATION_CASES]
+        unofficial = _unofficial(store, cases)
         facts = {
             "partial": len(cases) < CASES,
             "cases": {"train": len(cases) - len(held_out), "evaluation": len(held_out)},
-            "labels_are_official": _are_official(store) if len(cases) == CASES else None,
+            "labels_are_official": not unofficial if len(cases) == CASES else None,
         }
         store.write_manifest("kits19", names, **facts, evaluation_cases=held_out)
-    return {"files": len(names), **facts}
+    return {"files": len(names), **facts, "unofficial_cases": unofficial}
 
 
-def _are_official(store: Store) -> bool:
-    paths = [store.path(f"case_{number:05}_y.npy") for number in range(CASES)]
-    found = dict(workers.each(partial(checksums.of_file, kind="md5"), paths))
-    md5s = "".join(found[path].removeprefix("md5:") for path in paths)
-    return hashlib.sha256(md5s.encode()).hexdigest() == _OFFICIAL_LABELS
+def _unofficial(store: Store, cases: Iterable[str]) -> list[str]:
+    """By their labels. The images are rounded differently from the reference's."""
+    official, paths = published.kits19(), [store.path(f"{case}_y.npy") for case in cases]
+    found = workers.each(partial(checksums.of_file, kind="md5"), paths)
+    return sorted(path.name[:10] for path, md5 in found if md5 != official[path.name])
 
 
 def _plan(store: Store, name: str, image: str, label: str) -> _Case:

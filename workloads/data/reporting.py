@@ -1,6 +1,7 @@
 """What a job tells the controller."""
 
 import json
+import re
 import time
 
 RESUMES = "Make room and try again: what is finished is kept."
@@ -13,8 +14,12 @@ class DataError(Exception):
 
 
 def shown(address: str) -> str:
-    """A web address's query may be a signature. In an object's name, `?` is only a character."""
-    return address.partition("?")[0] if address.startswith("http") else address
+    """Without a password, or a query that may be a signature. An object's name may hold `?`."""
+    return re.sub(r"(?<=://)[^/?]*@|\?.*", "", address) if address.startswith("http") else address
+
+
+def tell(notice: str) -> None:
+    say(notice=notice)
 
 
 def say(**message: object) -> None:

@@ -35,7 +35,7 @@ def pair(paths: Sequence[str], dest: str, prune: bool) -> dict[str, Any]:
             for name in names:
                 store.commit(name, version, checksums.of_file(store.partial(name, version)))
             for name in unpacked:
-                store.path(name).unlink()
+                store.remove(name)
         counts = {split: _count(store.path(f"{split}.de")) for split in ("train", "dev")}
         store.write_manifest("wmt", names, partial=False, pairs=counts)
     return {"files": len(names), "partial": False, "pairs": counts}

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from . import archives, checksums, tfrecord, workers
+from .checking import Memory
 from .reporting import DataError, Progress
 
 _SHARD = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
@@ -20,12 +21,16 @@ _ARRAY_TYPES = {"_x.npy": np.float32, "_y.npy": np.uint8}
 _CLASSES = 1000
 
 
-def verify(files: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def verify(files: Sequence[Mapping[str, Any]], memory: str) -> dict[str, Any]:
+    """It reads even what `memory` holds to be sound, and has it forget what is not."""
+    remembered = Memory(memory)
     progress = Progress("verifying", sum(file["size"] for file in files))
     problems, images = [], dict[str, int]()
     for file, (problem, count) in workers.each(_examine, files):
         progress.add(file["size"])
-        problems += [problem] if problem else []
+        if problem:
+            problems.append(problem)
+            remembered.forget(file["address"])
         if shard := _SHARD.match(os.path.basename(file["address"])):
             images[shard[1]] = images.get(shard[1], 0) + count
     paths = [file["address"] for file in files]

@@ -1,0 +1,77 @@
+"""Holds files to their checksums where they lie, and KiTS19's arrays to the official ones."""
+
+from collections.abc import Sequence
+
+from accelbench import errors
+from accelbench.datasets import catalogue, jobs, layouts
+from accelbench.datasets.inventory import IF_ON_PURPOSE, Inventory
+from accelbench.datasets.sources import MANIFEST
+from accelbench.remote.vm import Vm
+
+
+def memory(vm: Vm, found: Inventory) -> str:
+    """The file in which the machine remembers what it has read."""
+    return f"{vm.transport.cache_folder}/checked/{found.dataset.whole}.jsonl"
+
+
+def require_intact(vm: Vm, found: Inventory, *, travels: bool = False) -> None:
+    """For a source on that machine. If its disk `travels`, the disk itself remembers."""
+    if found.unlisted:  # The benchmark would read them too.
+        raise errors.Config.InvalidValue(
+            f"{found.source} has {layouts.some(found.unlisted)}, which its {MANIFEST} does not "
+            f"list. Move them away. {IF_ON_PURPOSE}."
+        )
+    required = {file.address: file.checksum for file in found.layout.files if file.checksum}
+    if not required:
+        return
+    corrupt = jobs.run(
+        vm,
+        "checking.check",
+        required=required,
+        compared={},
+        folder=found.source.location,
+        memory=None if travels else memory(vm, found),
+    )["corrupt"]
+    if corrupt:
+        names = sorted(file.name for file in found.layout.files if file.address in corrupt)
+        first = min(corrupt)
+        standard = f"its {MANIFEST}" if found.manifest else "the publisher's checksums"
+        remedy = "Download them again"
+        if found.manifest:
+            remedy = f"Restore them, or prepare the data again from its source. {IF_ON_PURPOSE}"
+        raise errors.Config.InvalidValue(
+            f"{found.source} is corrupt, by {standard}: {layouts.some(names)} (for the first, "
+            f"expected {required[first]}, got {corrupt[first]}). {remedy}."
+        )
+
+
+def unofficial_cases(
+    vm: Vm, found: Inventory, folder: str | None = None, *, travels: bool = False
+) -> list[str]:
+    """Those of KiTS19 that differ from MLPerf's. `folder` has a copy of the source's files.
+
+    Our resampling rounds differently from the reference's, so of our arrays only labels can match.
+    """
+    if found.dataset.name != "kits19" or found.layout.action:
+        return []
+    are_ours = "labels_are_official" in (found.manifest or ())
+    official = catalogue.kits19_checksums()
+    names = {
+        f"{folder}/{file.name}" if folder else file.address: file.name
+        for file in found.layout.files
+        if file.name in official and not (are_ours and file.name.endswith("_x.npy"))
+    }
+    different = jobs.run(
+        vm,
+        "checking.check",
+        required={},
+        compared={path: official[name].checksum for path, name in names.items()},
+        folder=folder or found.source.location,
+        memory=None if travels else memory(vm, found),
+    )["different"]
+    return sorted({names[path].rpartition("_")[0] for path in different})
+
+
+def describe(cases: Sequence[str], *, all_of_them: bool = False) -> str:
+    named = ", ".join(cases) if all_of_them else layouts.some(cases)
+    return f"KiTS19 differs from the official md5s in {named}"
