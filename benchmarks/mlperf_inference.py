@@ -29,7 +29,17 @@ mlperf_inference:
         AWS: {disk_size: 500, mount_point: /scratch}
         Azure: {disk_size: 500, mount_point: /scratch}
 """
-MAIN_METRICS = ("throughput", "latency", "streams", "accuracy", "mAP", "auc")
+MAIN_METRICS = (
+    "throughput",
+    "latency",
+    "streams",
+    "accuracy",
+    "mAP",
+    "auc",
+    "f1",
+    "mean_dice",
+    "rougeL",
+)
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,16 @@ _RESULTS = Table(
             "In accuracy mode: the one that the model is judged by",
         ),
         Metric(
+            "{f1|mean_dice|rouge1|rouge2|rougeL}",
+            "",
+            HIGHER,
+            "In accuracy mode, from NVIDIA's harness: those that the model is judged by",
+        ),
+        Metric(
             "Any other figure of an accuracy report",
             "",
             NEITHER,
-            "From NVIDIA's harness, such as `f1` or `mean_dice`",
+            "From NVIDIA's harness, such as `exact_match` or `CLIP_SCORE`",
             known_by="mlperf_inference_mode:accuracy",
         ),
     ),

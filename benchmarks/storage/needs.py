@@ -36,4 +36,6 @@ def of(plan: Plan) -> set[str]:
     names = _ALWAYS.union(*(each.get(plan[key], ()) for key, each in _FOR_SETTING.items()))
     if (plan.options.data_dir or "").startswith("s3://"):
         names.add("tensorflow_io")
+    if plan.options.trace:
+        names.add("dftracer_tracing")
     return names

@@ -85,8 +85,10 @@ class Database:
     def _create(self) -> None:
         with self.writing() as sql:
             if self._is_empty():  # Or else another process was quicker.
+                privacy.close(self.path)
                 for statement in _SCHEMA.split(";"):
                     sql.execute(statement)
+                mark_relabelled(sql, ())
                 sql.execute(f"PRAGMA application_id = {_APPLICATION}")
                 sql.execute(f"PRAGMA user_version = {VERSION}")
 

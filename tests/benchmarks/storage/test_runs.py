@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from accelbench.benchmarks.storage import needs, plan, settings
+from accelbench.benchmarks.storage import job, needs, plan, settings
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.workloads import DEFAULTS, STOCK
 from accelbench.packages import python_environment, user_python
@@ -34,6 +34,21 @@ READER = """
                 print(os.path.basename(filename), file=notes)
             time.sleep(1 if self._args.comm_size > 1 else 0)
             return super().open(filename)
+"""
+TRACED_THREADS = """
+import os, threading
+from dftracer.logger import dftracer
+
+def read():
+    descriptor = os.open(os.path.abspath("data/file"), os.O_RDONLY)
+    for _ in range(20_000):
+        os.pread(descriptor, 1, 0)
+
+tracer = dftracer.initialize_log(os.path.abspath("trace.pfw"), os.path.abspath("data"), 0)
+threads = [threading.Thread(target=read) for _ in range(8)]
+[thread.start() for thread in threads]
+[thread.join() for thread in threads]
+tracer.finalize()
 """
 
 
@@ -76,6 +91,14 @@ def test_with_no_flag_it_is_mini_and_the_samples_are_dlios_own(pkb):
         assert (sample["labels"]["scale"], sample["labels"]["comparable"]) == ("mini", "False")
         assert sample["labels"]["not_comparable_reason"]
     assert not list(output(pkb, "").glob("trace-*"))
+
+
+def test_the_tracer_survives_threads_that_read_at_once(pkb, environment):
+    pkb.write("data/file", "x")
+    variables = os.environ | job.environment(Options(), traces=True)
+    command = [environment / "bin/python", "-c", TRACED_THREADS]
+    subprocess.run(command, cwd=pkb.folder, env=variables, check=True)
+    assert (pkb.folder / "trace.pfw").read_text().count('"name":"pread64"') == 160_000
 
 
 def test_in_a_users_python_it_needs_only_what_is_declared(pkb, environment):

@@ -9,12 +9,18 @@ from accelbench.results import records, uploads
 from accelbench.results.history import bucket, location, shelf
 from accelbench.results.history.bucket_recorder import BucketRecorder
 from accelbench.results.history.model import UNFINISHED, Run
+from accelbench.results.history.store import History
 from accelbench.results.recorder import Recorder
 from tests.lab.gcp.server import LOSE_THE_REPLY, Gcp
 from tests.providers.gcp.test_dead_controller import L4, kill_in_run
 from tests.results.history import released
 from tests.results.history.made import sample
-from tests.results.history.test_migration import POINTS, points, released_samples
+from tests.results.history.test_migration import (
+    POINTS,
+    assert_only_what_was_hidden_is_open,
+    points,
+    released_samples,
+)
 
 PLACE = "gs://perf/history"
 FLAGS = Invocation(history_db=PLACE)
@@ -65,6 +71,17 @@ def test_the_last_releases_runs_give_points_and_its_caches_are_left_alone(cloud)
     with location.opened(FLAGS) as history:
         assert points(history) == POINTS
     assert (cloud.objects, cache.read_bytes()) == (stored, content)
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_last_releases_accepted_alerts_stay_so(cloud, tmp_path):
+    released.unpack_history(tmp_path / "nights.db", "nights")
+    with History(tmp_path / "nights.db") as old:
+        for note in old.notes():
+            shelf.Shelf(PLACE).write(*shelf.of_note(note))
+    shelf.Shelf(PLACE).write(*shelf.of_run(list(released.nights()), "IMPORTED"))
+    with location.opened(FLAGS) as history:
+        assert_only_what_was_hidden_is_open(history)
 
 
 def test_the_cache_is_only_a_cache(cloud):

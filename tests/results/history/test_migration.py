@@ -13,6 +13,7 @@ from accelbench.cli.main import main
 from accelbench.results.history import migration, results_files
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.store import History
+from accelbench.results.regressions.analysis import analyse
 from accelbench.results.report import latest, races
 from tests.results.history import released
 from tests.results.history.made import DAY, START
@@ -88,6 +89,20 @@ def test_new_runs_join_the_old_ones(source, replay, tmp_path, monkeypatch):
     with History(path) as history:
         found = points(history)
     assert {key: values[:-1] for key, values in found.items()} == POINTS
+
+
+def assert_only_what_was_hidden_is_open(history):
+    found = analyse(history, now=START + 20 * DAY)
+    assert [(alert.kind, alert.test) for alert in found.alerts] == [("regression", "loops")]
+    accepted = [s.series.test for each in found.assessments for s in each.steps if s.is_accepted]
+    assert accepted == ["disks", "disks", "early", "steady"]
+    assert sorted(each.nights for each in found.assessments) == [10, *[20] * 5]
+
+
+def test_accepted_alerts_stay_so_when_their_series_are_sorted_anew(path):
+    released.unpack_history(path, "nights")
+    with History(path) as history:
+        assert_only_what_was_hidden_is_open(history)
 
 
 def test_a_run_that_the_old_release_finishes_later_is_taken_up(path):

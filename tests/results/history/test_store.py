@@ -82,6 +82,28 @@ def test_a_small_setting_is_not_taken_for_a_measurement():
     assert found == {"rate": "0.00001"}
 
 
+@pytest.mark.parametrize(
+    ("key", "splits"),
+    [
+        *((key, True) for key in ("data_disk_0_type", "clients_data_disk_0_iops", "nic_type")),
+        *((key, True) for key in ("boot_disk_type", "gce_local_ssd_count", "config_name")),
+        *((key, False) for key in ("verdict", "status", "comparable", "not_comparable_reason")),
+    ],
+)
+def test_what_was_set_up_names_a_series_and_how_it_went_does_not(path, key, splits):
+    listed = {"series_keys": "verdict,status,comparable,not_comparable_reason", "main_metric": 1}
+    with History(path) as history:
+        for test, more in (("ours", listed), ("pkbs", {})):
+            history.add([sample(n, test=test, **{key: n}, **more) for n in range(2)])
+        assert len(values(history, tests=["ours"])) == 1 + splits
+        assert len(values(history, tests=["pkbs"])) == 1 + (splits and key != "config_name")
+
+
+@pytest.mark.parametrize("key", ["/dev/loop0", "vm_1_/dev/nvme1n1", "retry_packet_count", "rtt"])
+def test_pkbs_incidental_labels_split_nothing(key):
+    assert labels.identity({key: "66000000", "cloud": "GCP"}, "r") == {"cloud": "GCP"}
+
+
 TEXT = st.text(st.characters(codec="utf-8"), max_size=8)
 
 
