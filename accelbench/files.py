@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from accelbench import errors
 
 HEAD_BYTES = 1 << 20
 """How much of a file is read to tell what it is."""
+_LOCK_SECONDS = 300
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
 _STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -120,12 +122,25 @@ def _open_text(target: Path | int) -> TextIO:
     return open(target, "w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
+def _lock(file: BinaryIO, path: Path) -> None:
+    """With a limit, since a process that was stopped could hold the lock for ever."""
+    deadline, pause = time.monotonic() + _LOCK_SECONDS, 0.001
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        if time.monotonic() > deadline:
+            cause = f"another process has held its lock for {_LOCK_SECONDS} s"
+            raise OSError(errno.ETIMEDOUT, cause, str(path))
+        time.sleep(pause := min(pause * 2, 0.1))
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[BinaryIO]:
     """Yields the file, made if need be, to read and append to under an exclusive lock."""
     while True:
         with naming(path), path.open("a+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            _lock(file, path)
             # Whoever held the lock before us may have replaced the file.
             if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 yield file
@@ -140,7 +155,7 @@ def appending(path: Path, *, syncs: bool = True) -> Iterator[BinaryIO]:
     """
     if is_stream(path):
         with naming(path), open(_stream(path), "ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            _lock(file, path)
             yield file
             file.flush()
             fcntl.flock(file, fcntl.LOCK_UN)

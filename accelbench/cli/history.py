@@ -4,7 +4,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -86,21 +86,32 @@ def _export(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
         every = (each for run in runs for each in endings.with_ending(run, opened.samples(run)))
         return (each for each in every if each["sample_uri"] not in known)
 
-    if path := destinations.path_of(flags.json_path):
-        shape = records.collapsed if flags.collapse_labels else records.jsonable
-        if "w" in flags.json_write_mode:
-            with files.replacing(path) as replacement:
-                replacement.writelines(f"{json.dumps(shape(each))}\n" for each in samples(()))
-        else:
-            with files.appending(path) as file:
-                new = samples(_sample_uris(path))
-                file.writelines(f"{json.dumps(shape(each))}\n".encode() for each in new)
-    if path := destinations.path_of(flags.csv_path):
-        in_csv = csv_file.sample_uris(path)
-        csv_file.extend(path, lambda: map(csv_file.row_of, samples(in_csv)))
+    try:
+        if path := destinations.path_of(flags.json_path):
+            _export_json(path, samples, flags)
+        if path := destinations.path_of(flags.csv_path):
+            in_csv = csv_file.sample_uris(path)
+            csv_file.extend(path, lambda: map(csv_file.row_of, samples(in_csv)))
+    except BrokenPipeError:
+        pass  # A reader such as `head` has seen enough.
+    except OSError as error:
+        raise errors.Error(f"Cannot write {path}: {error.strerror}.") from None
     if flags.format == "json":
         return reports.as_json({"runs": len(runs)}), 0
     return f"Exported {len(runs):,} runs.", 0
+
+
+def _export_json(
+    path: Path, samples: Callable[[Container[str]], Iterator[Record]], flags: Invocation
+) -> None:
+    shape = records.collapsed if flags.collapse_labels else records.jsonable
+    if "w" in flags.json_write_mode:
+        with files.replacing(path) as replacement:
+            replacement.writelines(f"{json.dumps(shape(each))}\n" for each in samples(()))
+        return
+    with files.appending(path) as file:
+        new = samples(_sample_uris(path))
+        file.writelines(f"{json.dumps(shape(each))}\n".encode() for each in new)
 
 
 def _sample_uris(path: Path) -> set[str]:

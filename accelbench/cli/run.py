@@ -18,7 +18,7 @@ from accelbench.config.options import values_of
 from accelbench.config.specs import RunSpec
 from accelbench.results import uploads
 from accelbench.results.status import RunResult, Status
-from accelbench.runner import budget, data_checks, preflight
+from accelbench.runner import budget, data_checks, flag_labels, preflight
 from accelbench.runner.run_folder import RunFolder
 from accelbench.runner.suite import Suite
 
@@ -39,6 +39,7 @@ def plan(request: Request, run_uri: str, *, asks_benchmarks: bool = True) -> lis
     if stages.parse(request.invocation.run_stage)[0] in stages.GIVING_BACK:
         return runs
     preflight.validate(runs)
+    flag_labels.check_image(runs, request.catalog)
     if asks_benchmarks:
         for each in runs:
             request.catalog[each.name].check(each)

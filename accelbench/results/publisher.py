@@ -36,6 +36,7 @@ class Publisher:
         self._csv = CsvFile(csv_path) if csv_path else None
         self.recorder = Recorder(flags)
         self._incomplete: set[Path] = set()
+        self._takes_no_drafts: set[Path] = set()
 
     @property
     def results_path(self) -> Path:
@@ -57,8 +58,11 @@ class Publisher:
         """Keeps samples in the JSON files until the next `publish`, which reports any failure."""
         lines = self._lines(batch)
         for file in self._json_files:
-            with contextlib.suppress(OSError):
-                file.draft(lines)
+            try:
+                if file.path not in self._takes_no_drafts:
+                    file.draft(lines)
+            except OSError:  # It may have taken minutes, which the next sample must not wait again.
+                self._takes_no_drafts.add(file.path)
 
     def take_over_drafts(self, is_draft: Callable[[Record], bool]) -> list[Record]:
         """Those of a process that was killed. The next `publish` replaces them."""

@@ -30,8 +30,10 @@ def to_labels(metadata: Mapping[str, Any]) -> str:
     written as `|\\,|`, and a colon within a key as an underscore.
     """
     pairs = sorted((str(key).replace(":", "_"), str(value)) for key, value in metadata.items())
-    labels = (_WOULD_SPLIT.sub(r"|\\,", f"|{key}:{value}") + "|" for key, value in pairs)
-    return ",".join(labels)
+    labels = [f"|{key}:{value}" for key, value in pairs]
+    if "|," in "".join(labels):  # Seldom, and the search is far quicker than the pattern.
+        labels = [_WOULD_SPLIT.sub(r"|\\,", label) for label in labels]
+    return "|,".join(labels) + "|" if labels else ""
 
 
 def from_labels(labels: str) -> dict[str, str]:

@@ -217,8 +217,10 @@ class Attempt:
         )
         if self._context.is_resuming:
             measurement.resume()
-        else:
-            measurement.take()
+            return
+        if Stage.PROVISION not in self._stages:  # Which has seen to it.
+            self._limited(self._fleet.make_room)
+        measurement.take()
 
     def _cleanup(self, spec: BenchmarkSpec[object]) -> None:
         seconds = max(min(self._seconds_left(), self._allowance.seconds), GRACE_SECONDS)

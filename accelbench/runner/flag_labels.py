@@ -4,19 +4,22 @@ A command's flags reach all of its benchmarks, and each heeds only some. What is
 started for a workload, such as an image, a driver or the user's Python, labels its machine itself.
 """
 
+import logging
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.config.options import declared
 from accelbench.config.settings import Gpus, Software
 from accelbench.config.specs import RunSpec
 from accelbench.runner.catalog import Benchmark
 
+_log = logging.getLogger(__name__)
 _GPU_SETTINGS = ("gpu_clock_speeds", "gpu_power_limit", "nvidia_driver_persistence_mode")
 
 
@@ -42,6 +45,27 @@ def read_by_module(run: RunSpec, benchmark: Benchmark) -> dict[str, Any]:
     if benchmark.absl_flags is None or not given:
         return {}
     return _given(run, given & _words_near(Path(benchmark.module.__file__ or "")))
+
+
+def check_image(runs: Sequence[RunSpec], benchmarks: Mapping[str, Benchmark]) -> None:
+    """Refuses an image that nothing would run in. Beside other runs, it may be meant for those."""
+    given = [run for run in runs if run.software.container_image]
+    bare = [
+        run.name
+        for run in given
+        if benchmarks[run.name].absl_flags is not None
+        and "container_image" not in read_by_module(run, benchmarks[run.name])
+    ]
+    if not bare:
+        return
+    names = ", ".join(dict.fromkeys(bare))
+    problem = f"--container_image: the commands of {names} run on the machine itself"
+    if len(bare) == len(given):
+        raise errors.Config.InvalidValue(
+            f"{problem}. Leave the flag out, or have the module start "
+            "spec.config.software.container_image."
+        )
+    _log.warning("%s, and not in the image.", problem)
 
 
 def _given(run: RunSpec, names: Iterable[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from accelbench import errors, files
 from accelbench.config import secrets, stages
@@ -29,6 +30,7 @@ from accelbench.runner.run_folder import RunFolder
 from accelbench.runner.signals import Stopper
 
 _log = logging.getLogger(__name__)
+_WRITTEN = ("json_path", "csv_path", "completion_status_file")
 
 
 class Suite:
@@ -45,6 +47,8 @@ class Suite:
         stopper: Stopper | None = None,
     ) -> None:
         """With a `purse`, each run gets its allowance and its checks only when its turn comes."""
+        if stages.parse(flags.run_stage)[0] in stages.GIVING_BACK:
+            flags = _without_refused_files(flags)
         self._runs = runs
         self._purse = purse
         self._allowances = dict(allowances)
@@ -76,7 +80,7 @@ class Suite:
     def preflight(self) -> None:
         """Raises for every mistake that can be seen before anything is started."""
         context = self._context
-        destinations.check(context.flags, "json_path", "csv_path", "completion_status_file")
+        destinations.check(context.flags, *_WRITTEN)
         standing = context.folder.uids_with_machines()
         if Stage.PROVISION not in context.stages:
             for run in self._runs:
@@ -224,6 +228,18 @@ class Suite:
                 status.write(path, self._results.values())
             except OSError as error:
                 _log.error("Cannot write %s: %s.", path, error.strerror)
+
+
+def _without_refused_files(flags: Invocation) -> Invocation:
+    """No file may stand in the way of giving machines back. The run's folder has the same."""
+    refused: dict[str, Any] = {}
+    for flag in _WRITTEN:
+        try:
+            destinations.check(flags, flag)
+        except errors.Config.InvalidValue as error:
+            _log.error("%s The machines are given back all the same.", error)
+            refused[flag] = None
+    return replace(flags, **refused)
 
 
 def _attempt(run: RunSpec, context: Context, *, is_retry: bool = False) -> RunResult:

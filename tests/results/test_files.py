@@ -250,3 +250,9 @@ def test_a_file_that_was_rotated_under_a_draft_keeps_its_new_lines(tmp_path):
     file.path.write_bytes(b'{"other": 1}\n')
     file.add(b'{"final": 1}\n')
     assert read_json_lines(file.path) == [{"other": 1}, {"final": 1}]
+
+
+def test_the_wait_for_a_files_lock_has_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_LOCK_SECONDS", 0)
+    with files.locked(tmp_path / "r"), pytest.raises(OSError, match="held its lock"):
+        JsonFile(tmp_path / "r").add(b"{}\n")

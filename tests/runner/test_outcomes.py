@@ -247,3 +247,15 @@ def test_no_label_names_a_flag_that_had_no_effect(pkb):
     pkb(pkb.module()[0], heeding[0], "--benchmarks=probe,heeding,cluster_boot", *LOCAL, *flags)
     found = {(s["test"], key) for s in pkb.samples() for key in s["labels"].keys() & UNHEEDED}
     assert found == {("heeding", "scale")}
+
+
+def test_an_image_that_nothing_would_run_in_is_refused(pkb):
+    said = pkb.refusal(*pkb.module(), *LOCAL, "--container_image=some/image:1")
+    assert "probe run on the machine itself" in said
+
+
+def test_a_file_that_is_no_longer_ours_neither_blocks_teardown_nor_is_written(pkb):
+    pkb(*pkb.module(), *LOCAL, "--completion_status_file=mine", "--run_stage=provision")
+    mine = pkb.write("mine", "my notes")
+    assert "left as it is" in pkb("--run_stage=teardown").stderr
+    assert (mine.read_text(), pkb.local_machines()) == ("my notes", [])

@@ -93,9 +93,13 @@ class Endings:
 
     def _folder_of(self, run_id: str, run: _Evidence) -> Path:
         name = run_id.partition("-")[0]
-        if run.file.name.startswith(RESULTS_FILE) or not (name.isascii() and name.isalnum()):
+        if _is_a_folders_own(run.file):
             return run.file.parent
-        return self._runs_folder / name[:100]
+        return self._runs_folder / (name[:100] if name.isascii() and name.isalnum() else "-")
+
+
+def _is_a_folders_own(file: Path) -> bool:
+    return file.name.startswith(RESULTS_FILE)
 
 
 def _corrects(ending: _Ending, run: Run) -> bool:
@@ -114,8 +118,8 @@ class _Folder:
         states = {file.parent.name: _read(file) for file in path.glob("*/state.json")}
         self._states = {str(state.get("uuid")): (uid, state) for uid, state in states.items()}
         self._order = sorted(runs, key=lambda key: runs[key].time)
-        self._is_named = {key for key in runs if key[0].startswith(f"{path.name}-")}
-        self._holds = {key for key, run in runs.items() if run.file.parent == path}
+        self._name = path.name
+        self._holds = {key for key, run in runs.items() if _is_a_folders_own(run.file)}
 
     def ending(self, key: tuple[str, str], run: _Evidence) -> _Ending | None:
         """None if nothing speaks against the run."""
@@ -137,17 +141,19 @@ class _Folder:
 
     def _of_pkb(self, key: tuple[str, str]) -> _Ending | None:
         """Its lines name no run, so they are matched by their order where that is certain."""
-        kin = [each for each in self._order if each[1] == key[1]]
         lines = [
             line
             for line in self._lines.values()
             if line["name"] == key[1] and line["status"] is not Status.SKIPPED
         ]
-        if key not in self._holds | self._is_named:
+        if not lines or not (key in self._holds or key[0].startswith(f"{self._name}-")):
             return None
+        kin = [each for each in self._order if each[1] == key[1]]
         if len(lines) == len(kin):
             lines = [lines[kin.index(key)]]
-        if lines and all(line["status"] is Status.FAILED for line in lines):
+        elif key not in kin[-len(lines) :]:  # The status file is of the latest command.
+            return None
+        if all(line["status"] is Status.FAILED for line in lines):
             return _Ending(Status.FAILED, lines[0].get("status_detail"))
         return None
 
