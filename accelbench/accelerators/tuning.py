@@ -31,13 +31,13 @@ def apply(vm: Vm, flags: Gpus, used: Sequence[str] | None, save: Callable[[], No
     for change, undoing in changes:
         earlier = vm.gpu_changes_to_undo
         if undoing not in earlier:
-            vm.gpu_changes_to_undo = [*earlier, undoing]
+            _note(vm, [*earlier, undoing])
             save()
         answer = nvidia_smi.run(vm, *change, as_root=True)
         if answer.has_failed and answer.fault:
             raise answer.error(vm)
         if answer.has_failed or "not supported" in answer.said.lower():  # That may exit with 0.
-            vm.gpu_changes_to_undo = earlier
+            _note(vm, earlier)
             raise errors.Benchmarks.UnsupportedConfigError(
                 f"On {vm.name}, `nvidia-smi {' '.join(change)}` had no effect: {answer.said}"
             )
@@ -50,12 +50,18 @@ def restore(vm: Vm) -> None:
         for undoing in reversed(vm.gpu_changes_to_undo):
             if not nvidia_smi.run(vm, *undoing, as_root=True).has_failed:
                 left.remove(undoing)
-    vm.gpu_changes_to_undo = left
+    _note(vm, left)
     if failed := [["nvidia-smi", *undoing] for undoing in reversed(left)]:
         raise errors.Resource.CleanupError(
             f"The GPUs of {vm.name} keep the run's settings. As root there, run: "
             + "; ".join(map(" ".join, failed))
         )
+
+
+def _note(vm: Vm, undoings: list[list[str]]) -> None:
+    """On the machine too, for whoever finds that the run was killed."""
+    vm.gpu_changes_to_undo = undoings
+    vm.set_undo("GPU settings", *(vm.as_root(["nvidia-smi", *each]) for each in reversed(undoings)))
 
 
 def _changes(gpu: smi.Row, flags: Gpus, subject: str) -> Iterator[_Change]:

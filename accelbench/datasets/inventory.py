@@ -122,20 +122,16 @@ def take(dataset: DataSet, source: Source) -> Inventory:
     return Inventory(dataset, source, layout, manifest, _unlisted(dataset, files, listed))
 
 
-def is_our_manifest(content: Mapping[str, Any]) -> bool:
-    return (
-        isinstance(content.get("format"), int)
-        and "dataset" in content
-        and isinstance(content.get("files"), dict)
-    )
-
-
 def _is_sound(manifest: Mapping[str, Any]) -> bool:
-    return isinstance(manifest.get("images", {}), dict) and all(
-        isinstance(entry, dict)
-        and isinstance(entry.get("size"), int)
-        and _CHECKSUM.fullmatch(str(entry.get("checksum")))
-        for entry in manifest["files"].values()
+    return (
+        isinstance(manifest.get("format"), int)
+        and isinstance(manifest.get("images", {}), dict)
+        and all(
+            isinstance(entry, dict)
+            and isinstance(entry.get("size"), int)
+            and _CHECKSUM.fullmatch(str(entry.get("checksum")))
+            for entry in manifest["files"].values()
+        )
     )
 
 
@@ -147,23 +143,24 @@ def _unlisted(dataset: DataSet, files: Sequence[File], listed: Sequence[File]) -
 
 
 def _manifest(dataset: DataSet, source: Source, files: Sequence[File]) -> dict[str, Any] | None:
-    for file in files:
-        if file.name == MANIFEST and 0 < file.size <= MAX_MANIFEST_BYTES:
-            content = source.read(file, 0, file.size)
-            try:
-                manifest = dict(json.loads(content))
-            except (ValueError, TypeError, RecursionError):
-                if b'"dataset"' in content:
-                    raise Incomplete(_DAMAGED) from None
-                return None  # It is somebody else's.
-            if is_our_manifest(manifest) and manifest["dataset"] in (dataset.name, dataset.whole):
-                if manifest["format"] > _MANIFEST_FORMAT:
-                    raise Incomplete("was prepared by a newer accelbench")
-                if not _is_sound(manifest):
-                    raise Incomplete(_DAMAGED)
-                is_its_own = manifest["dataset"] == dataset.name
-                return manifest if is_its_own else _narrowed(manifest, dataset.name)
-    return None
+    file = next((each for each in files if each.name == MANIFEST), None)
+    if not file or file.size > MAX_MANIFEST_BYTES:
+        return None
+    content = source.read(file, 0, file.size) if file.size else b""
+    try:
+        manifest = dict(json.loads(content))
+    except (ValueError, TypeError, RecursionError):
+        if b'"dataset"' in content or not content.strip(b"\0"):  # As a failed copy leaves it.
+            raise Incomplete(_DAMAGED) from None
+        return None  # It is somebody else's.
+    is_ours = "format" in manifest and isinstance(manifest.get("files"), dict)
+    if not (is_ours and manifest.get("dataset") in (dataset.name, dataset.whole)):
+        return None
+    if isinstance(manifest["format"], int) and manifest["format"] > _MANIFEST_FORMAT:
+        raise Incomplete("was prepared by a newer accelbench")
+    if not _is_sound(manifest):
+        raise Incomplete(_DAMAGED)
+    return manifest if manifest["dataset"] == dataset.name else _narrowed(manifest, dataset.name)
 
 
 def _narrowed(manifest: dict[str, Any], part: str) -> dict[str, Any]:

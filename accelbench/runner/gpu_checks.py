@@ -1,6 +1,7 @@
 """The health of a run's GPUs before a call of Run, while it lasts, and after it."""
 
 import contextlib
+import copy
 import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ class GpuChecks:
         self._strictness = spec.config.gpus.health_check
         self._before: dict[Vm, health.Report] = {}
         self._samplers: Mapping[Vm, Sampler] = {}
+        self._progress: dict[str, Any] = {}
         self._is_over, self._stopping = threading.Event(), threading.Lock()
         self.warnings: list[str] = []
         self.fault: str | None = None
@@ -67,7 +69,7 @@ class GpuChecks:
         if self._strictness == "off" or not vms:
             yield
             return
-        self._samplers = samplers
+        self._samplers, self._progress = samplers, copy.deepcopy(self._spec.progress)
         if self._strictness != "warn":
             threading.Thread(target=self._keep_looking, args=[vms], daemon=True).start()
         try:
@@ -114,6 +116,8 @@ class GpuChecks:
             self._warn(fault)
         elif fault:
             self.fault = fault
+            self._spec.progress.clear()  # A retry makes this run of a set again.
+            self._spec.progress.update(self._progress)
             raise errors.Benchmarks.KnownIntermittentError(
                 f"{fault}. The measurement does not count. {_WAY_ROUND}"
             )

@@ -66,7 +66,7 @@ def checks(vm, used=None, count=None, **flags):
     """Those of a user's own benchmark, which are the most lenient."""
     placement = SimpleNamespace(gpu_count=count)
     config = SimpleNamespace(gpus=Gpus(telemetry_seconds=0.05, **flags), placement=placement)
-    spec = SimpleNamespace(config=config, accelerators_used=used, vms=[vm])
+    spec = SimpleNamespace(config=config, accelerators_used=used, vms=[vm], progress={"runs": [1]})
     return gpu_checks.GpuChecks(spec, is_shipped=False)
 
 
@@ -163,6 +163,14 @@ def test_an_nvidia_smi_that_hangs_is_a_fault(vm, set_gpus, monkeypatch):
         checks(vm).before(vm)
 
 
+def test_a_spoiled_run_does_not_count_towards_its_set(vm, set_gpus):
+    own = checks(vm)
+    set_gpus({"1": RESET})
+    with pytest.raises(Sick), own.during([vm], {}):
+        own._spec.progress["runs"].append(2)
+    assert own._spec.progress == {"runs": [1]}
+
+
 def test_a_driver_that_is_upgraded_under_a_run_does_not_spoil_it(vm, set_gpus):
     (own := checks(vm)).before(vm)
     with own.during([vm], {}):
@@ -222,3 +230,19 @@ def test_a_machine_that_did_not_answer_does_not_cost_its_group_the_labels(vm):
     run = SimpleNamespace(tpu_groups={}, reporting=SimpleNamespace(hostname_metadata=False))
     labels = machine_facts.labels({"default": [replace(vm, name="silent"), vm]}, run)
     assert (labels["num_cpus"], labels["vm_count"]) == (vm.num_cpus, 2)
+
+
+def test_a_run_whose_gpu_falls_sick_fails_and_gives_no_valid_sample(pkb, set_gpus, tmp_path):
+    state = json.dumps({"1": {ECC: "1"}})
+    body = f"""
+        def Run(spec):
+            with open("{tmp_path}/gpus.next", "w") as file:
+                file.write('{state}')
+            spec.vms[0].RemoteCommand("mv {tmp_path}/gpus.next {tmp_path}/gpus.json")
+            return [Sample("speed", 1, "")]
+    """
+    pkb(*pkb.module(body), "--cloud=Local", "--run_uri=r", status=1)
+    [status], [sample] = pkb.statuses(), pkb.samples("speed")
+    assert status["failed_substatus"] == "KNOWN_INTERMITTENT"
+    assert "during the run, GPU 1 has had 1 uncorrected ECC errors" in status["status_detail"]
+    assert sample["labels"]["valid"] == "False"

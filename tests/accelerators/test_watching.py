@@ -156,6 +156,17 @@ def test_settings_and_readings_outlast_the_controller(pkb, host, flags):
     assert settings(host) == {"Disabled, 700.00 W, 1980 MHz"}
 
 
+def test_the_sweep_puts_back_the_settings_of_a_killed_run(pkb, host, flags):
+    hangs = 'def Run(spec): spec.vms[0].RemoteCommand("touch /tmp/during; sleep 600")'
+    process = pkb.start(*flags, *pkb.module(hangs), *SETTINGS)
+    wait_until(host.path("/tmp/during").exists, seconds=60)
+    process.kill()
+    process.communicate()
+    assert settings(host) == {"Enabled, 500.00 W, 1500 MHz"}
+    wait_until(lambda: "removed" in pkb("sweep", "--delete", "--cloud=Local").stdout, seconds=60)
+    assert settings(host) == {"Disabled, 700.00 W, 1980 MHz"}
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [

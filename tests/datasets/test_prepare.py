@@ -91,8 +91,10 @@ def without(files, name):
         ("kits19", {"case_00007/imaging.nii.gz": b""}, "lacks case_00007/segmentation.nii.gz"),
         ("mnist", {"train-images-idx3-ubyte.gz": b"x"}, "lacks t10k-images-idx3-ubyte.gz"),
         ("wmt", {"a.de": b"1\n2\n", "a.en": b"1\n"}, "differ in length at line 2"),
+        ("wmt", {"a.de": b"", "a.en": b""}, "There is no pair of sentences"),
+        ("mnist", made.mnist() | {"manifest.json": b""}, "has a damaged manifest.json"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_is_wrong_is_named(pkb, name, files, message):
     assert message in prepare(pkb, name, files, status=1)

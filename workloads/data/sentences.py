@@ -37,6 +37,8 @@ def pair(paths: Sequence[str], dest: str, prune: bool) -> dict[str, Any]:
             for name in unpacked:
                 store.remove(name)
         counts = {split: _count(store.path(f"{split}.de")) for split in ("train", "dev")}
+        if not any(counts.values()):
+            raise DataError(f"There is no pair of sentences in {', '.join(paths)}.")
         store.write_manifest("wmt", names, partial=False, pairs=counts)
     return {"files": len(names), "partial": False, "pairs": counts}
 
