@@ -96,6 +96,10 @@ class Target:
             in_parallel(lambda vm: _require(vm, self.folder(vm), "--dlio_data_dir"), self._vms)
         if folder := self._options.checkpoint_dir:
             in_parallel(lambda vm: _require(vm, folder, "--dlio_checkpoint_dir"), self._vms)
+        for vm in self._vms:  # Cleanup may never be called.
+            own = [] if self.scheme else [self.folder(vm, self.own)]
+            own += [f"{folder}/{self.own}"] if folder else []
+            vm.set_undo("DLIO's files", ["rm", "-rf", *own], removes_files=True)
         return True if self.scheme or len(self._vms) == 1 else self._is_shared()
 
     def _is_shared(self) -> bool | None:

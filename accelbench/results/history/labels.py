@@ -83,8 +83,12 @@ def is_incidental(key: str) -> bool:
     return not (_is_hardware(key, True) or _is_steady(key))
 
 
-def equipment(labels: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in labels.items() if _EQUIPMENT.search(key)}
+def is_equipment(key: str) -> bool:
+    return bool(_EQUIPMENT.search(key))
+
+
+def is_outcome(key: str) -> bool:
+    return bool(_OUTCOME.fullmatch(key))
 
 
 @lru_cache(1 << 14)
@@ -140,13 +144,13 @@ def _is_hardware(key: str, is_rented: bool) -> bool:
 @lru_cache(1 << 14)
 def _is_set_up(key: str, is_listed: bool, is_rented: bool) -> bool:
     if is_listed:
-        return not _OUTCOME.fullmatch(key)
-    return _is_hardware(key, is_rented) or bool(_EQUIPMENT.search(key))
+        return not is_outcome(key)
+    return _is_hardware(key, is_rented) or is_equipment(key)
 
 
 @lru_cache(1 << 14)
 def _is_steady(key: str) -> bool:
-    varies = _PASSING.search(key) or _CONTEXT.search(key) or _OUTCOME.fullmatch(key)
+    varies = _PASSING.search(key) or _CONTEXT.search(key) or is_outcome(key)
     return bool(_WHAT_RAN.fullmatch(key)) or not varies
 
 

@@ -4,11 +4,10 @@ The schema's version stays as it is, so that release can go on using the file. T
 are not marked as relabelled, and are taken up when the file is next opened.
 """
 
+import functools
 import json
 import sqlite3
-from collections.abc import Callable, Iterable
 
-from accelbench.results import records
 from accelbench.results.history import labels as rules
 from accelbench.results.history import relabelling
 from accelbench.results.history.database import (
@@ -18,31 +17,28 @@ from accelbench.results.history.database import (
     has_marks,
     mark_relabelled,
 )
-from accelbench.results.history.model import UNFINISHED, Run
-from accelbench.results.history.writer import Writer
-from accelbench.results.records import Record
-
-_Reader = Callable[[Run], Iterable[Record]]
+from accelbench.results.history.model import UNFINISHED, Series
+from accelbench.results.history.writer import FACTS, Writer
 
 
-def migrate(database: Database, samples_of: _Reader) -> None:
+def migrate(database: Database) -> None:
     """A file that cannot be written is read through a migrated copy."""
     with database.explaining():
         if not _unmarked(database.connection):
             return
         try:
-            _migrate(database, samples_of)
+            _migrate(database)
         except HistoryError:
             if _due(database.connection):
                 with database.moving_to_a_copy():
-                    _migrate(database, samples_of)
+                    _migrate(database)
 
 
-def _migrate(database: Database, samples_of: _Reader) -> None:
+def _migrate(database: Database) -> None:
     with database.writing() as sql:  # Only now is it certain that no other process has done it.
-        writer = Writer(sql)
-        for number in _due(sql):
-            _relabel(sql, writer, number, samples_of)
+        sorter = _Sorter(sql)
+        for run in _due(sql):
+            sorter.sort(run)
         mark_relabelled(sql, _unmarked(sql))
 
 
@@ -69,15 +65,62 @@ def _due(sql: sqlite3.Connection) -> list[int]:
     return [run for (run,) in rows]
 
 
-def _relabel(sql: sqlite3.Connection, writer: Writer, number: int, samples_of: _Reader) -> None:
-    query = "SELECT uri, test, time, status, labels, context FROM runs WHERE id = ?"
-    uri, test, time, status, labels, context = sql.execute(query, (number,)).fetchone()
-    run = Run(uri, test, time, status, None, json.loads(labels), {})
-    samples = [records.collapsed(each) for each in samples_of(run)]
-    its_series = "SELECT series FROM samples WHERE run = ?1"
-    sql.execute(f"DELETE FROM points WHERE run = ?1 AND series IN ({its_series})", (number,))
-    sql.execute("DELETE FROM samples WHERE run = ?", (number,))
-    labels = json.dumps(relabelling.corrected_labels(test, "", run.labels))
-    sql.execute("UPDATE runs SET labels = ? WHERE id = ?", (labels, number))
-    writer.add(samples, status)
-    sql.execute("UPDATE runs SET context = ? WHERE id = ?", (context, number))
+class _Sorter:
+    """It reads only the labels that bear on a series, and so meets few different samples."""
+
+    def __init__(self, sql: sqlite3.Connection) -> None:
+        self._sql, self._writer = sql, Writer(sql)
+        self._place = functools.lru_cache(1 << 16)(self._new_place)
+
+    def sort(self, run: int) -> None:
+        sql = self._sql
+        test, text = sql.execute("SELECT test, labels FROM runs WHERE id = ?", (run,)).fetchone()
+        labels = json.loads(text)
+        bearing = frozenset(pair for pair in labels.items() if _bears_on_series(pair[0]))
+        query = "SELECT uri, series, extras, standing FROM samples WHERE run = ?"
+        samples = sql.execute(query, (run,)).fetchall()
+        sql.executemany(
+            "DELETE FROM points WHERE series = ? AND run = ?", {(each[1], run) for each in samples}
+        )
+        sql.executemany(
+            "UPDATE samples SET series = ?, extras = ?, standing = ? WHERE run = ? AND uri = ?",
+            [(*self._place(bearing, *place), run, uri) for uri, *place in samples],
+        )
+        text = json.dumps(relabelling.corrected_labels(test, "", labels))
+        sql.execute("UPDATE runs SET labels = ? WHERE id = ?", (text, run))
+        self._writer.update_points(run)
+
+    def _new_place(
+        self, of_run: frozenset[tuple[str, str]], series: int, extras: int, standing: int
+    ) -> tuple[int, int, int]:
+        query = "SELECT test, metric, unit, labels FROM series WHERE id = ?"
+        test, metric, unit, text = self._sql.execute(query, (series,)).fetchone()
+        query = "SELECT added, dropped FROM extras WHERE id = ?"
+        added, dropped = map(json.loads, self._sql.execute(query, (extras,)).fetchone())
+
+        given = {key: value for key, value in of_run if key not in dropped}
+        given |= {key: value for key, value in added.items() if _bears_on_series(key)}
+        labels = relabelling.corrected_labels(test, metric, given)
+        base = relabelling.corrected_labels(test, "", dict(of_run))
+        extras = self._writer.extras_id(
+            {k: v for k, v in added.items() if not _bears_on_series(k)}
+            | dict(labels.items() - base.items()),
+            {k for k in dropped if not _bears_on_series(k)}
+            | {k for k, _ in base.items() - labels.items()},
+        )
+        if metric in FACTS:
+            return series, extras, standing
+
+        if rules.SERIES_KEYS in labels:
+            identity = rules.identity(json.loads(text) | labels, "")
+        else:
+            identity = {k: v for k, v in json.loads(text).items() if not rules.is_incidental(k)}
+        if standing or (rules.is_invalid(given) and not rules.is_invalid(labels)):
+            standing = 1 + (labels.get("final") == "True")
+        sorted_anew = Series(test, metric, unit, identity, rules.is_main(labels))
+        return self._writer.series_id(sorted_anew), extras, standing
+
+
+@functools.lru_cache(1 << 14)
+def _bears_on_series(key: str) -> bool:
+    return key in relabelling.KEYS or rules.is_equipment(key) or rules.is_outcome(key)

@@ -12,6 +12,8 @@ from accelbench.results.records import Record
 
 VERSION = 2
 """Of these corrections and of the rules in `labels`. What was sorted by others is sorted anew."""
+KEYS = frozenset({SERIES_KEYS, MAIN, "scale", "converged", "final", "epoch", "train_epochs"})
+"""All that the corrections read or write."""
 _HAD_A_TARGET_WHEN_SHORT = ("mlperf", "mlperf_multiworkers", "mlcube")
 _HAVE_NO_SCALE = ("cluster_boot", "nccl", "device_query", "gpu_pcie_bandwidth")
 _HAVE_VARYING_LABELS = (name for t in metrics.TABLES if t.varying for name in t.benchmarks)

@@ -34,7 +34,7 @@ class History:
         self._database = Database(path)
         self.verify = self._database.verify
         try:
-            migration.migrate(self._database, self.samples)
+            migration.migrate(self._database)
         except BaseException:
             self._database.connection.close()
             raise

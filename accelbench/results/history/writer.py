@@ -6,7 +6,7 @@ import json
 import sqlite3
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ _RUN_FIELDS = ("product_name", "official", "owner")
 _FINAL = "|final:True|"
 """Marks the end of a curve, which stands for all of it."""
 _MOST_CACHED = 20_000
-_FACTS = ("lscpu", "proccpu", "proccpu_mapping", "cpu_vuln", "gcc_version", "glibc_version")
+FACTS = ("lscpu", "proccpu", "proccpu_mapping", "cpu_vuln", "gcc_version", "glibc_version")
 """Samples that only carry labels."""
 
 
@@ -70,11 +70,11 @@ class Writer:
             text, metric = record["labels"], record["metric"]
             labelled = run.seen.get(text)
             if labelled is None:
-                labelled = run.seen[text] = self._label(run, text, is_fact=metric in _FACTS)
-            standing = (labelled.is_valid and metric not in _FACTS) * (1 + (_FINAL in text))
+                labelled = run.seen[text] = self._label(run, text, is_fact=metric in FACTS)
+            standing = (labelled.is_valid and metric not in FACTS) * (1 + (_FINAL in text))
             if not record["value"] and "|event_type:" in text:
                 standing *= not rules.is_empty_event(record["value"], records.from_labels(text))
-            series = self._series_id(record, labelled)
+            series = self._series_of(record, labelled)
             sample = record["sample_uri"], series, record["timestamp"], record["value"]
             rows.append((run.id, *sample, standing, labelled.extras))
             if metric == "Run Failed":
@@ -88,7 +88,7 @@ class Writer:
                 "UPDATE runs SET time = min(time, ?), context = ? WHERE id = ?",
                 (min(row[3] for row in rows), json.dumps(run.context), run.id),
             )
-            self._update_points(run.id)
+            self.update_points(run.id)
         return added
 
     def _run(self, batch: list[Record], status: str) -> _Run:
@@ -137,20 +137,28 @@ class Writer:
         self, added: frozenset[str], gone: frozenset[str]
     ) -> tuple[int, dict[str, str]]:
         labels = dict(part.partition(":")[::2] for part in sorted(added))
-        texts = json.dumps(labels), json.dumps(sorted(part.partition(":")[0] for part in gone))
-        digest = hashlib.blake2b("".join(texts).encode(), digest_size=16).digest()
-        found = self._find_or_add("extras", "digest", digest, *texts)
+        found = self.extras_id(labels, (part.partition(":")[0] for part in gone))
         return self._extras.setdefault((added, gone), (found, labels))
 
-    def _series_id(self, record: Record, labelled: _Labelled) -> int:
+    def extras_id(self, added: Mapping[str, str], dropped: Iterable[str]) -> int:
+        texts = json.dumps(added, sort_keys=True), json.dumps(sorted(dropped))
+        digest = hashlib.blake2b("".join(texts).encode(), digest_size=16).digest()
+        return self._find_or_add("extras", "digest", digest, *texts)
+
+    def _series_of(self, record: Record, labelled: _Labelled) -> int:
         name = record["test"], record["metric"], record["unit"]
         key = *name, labelled.identity, labelled.is_main
         if (found := self._series.get(key)) is None:
-            series = Series(*name, dict(sorted(labelled.identity)))
-            row = series.key, *name, json.dumps(series.labels), labelled.is_main
-            found = self._series[key] = self._find_or_add("series", "key", *row)
-            if labelled.is_main:
-                self._sql.execute("UPDATE series SET is_main = 1 WHERE id = ?", (found,))
+            series = Series(*name, dict(labelled.identity), labelled.is_main)
+            found = self._series[key] = self.series_id(series)
+        return found
+
+    def series_id(self, series: Series) -> int:
+        name = series.key, series.test, series.metric, series.unit
+        labels = json.dumps(series.labels, sort_keys=True)
+        found = self._find_or_add("series", "key", *name, labels, series.is_main)
+        if series.is_main:
+            self._sql.execute("UPDATE series SET is_main = 1 WHERE id = ?", (found,))
         return found
 
     def _find_or_add(self, table: str, column: str, *values: Any) -> int:
@@ -160,7 +168,7 @@ class Writer:
         insert = f"INSERT INTO {table} VALUES (NULL{', ?' * len(values)})"
         return int(self._sql.execute(insert, values).lastrowid or 0)
 
-    def _update_points(self, run: int) -> None:
+    def update_points(self, run: int) -> None:
         by_standing: list[dict[int, list[float]]] = [defaultdict(list) for _ in range(3)]
         query = "SELECT standing, series, value FROM samples WHERE run = ? AND standing"
         for standing, series, value in self._sql.execute(query, (run,)):

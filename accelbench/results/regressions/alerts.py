@@ -58,7 +58,7 @@ class Accepted:
             for each in notes
             if _RULES not in each
             for run in history.find(each["run"])
-            if run.test == each["test"] and labels.equipment(run.labels)
+            if run.test == each["test"] and any(map(labels.is_equipment, run.labels))
         ]
 
     def covers(self, kind: str, series: Series, points: Iterable[Point]) -> bool:
@@ -78,8 +78,7 @@ def _was_one(run: Run, series: Series, point: Point) -> bool:
         return False
     theirs = labels.identity(run.labels, run.id)
     differing = causes.differences(theirs, series.labels)
-    equipment = labels.equipment({**theirs, **series.labels})
-    return bool(differing) and differing.keys() <= equipment.keys()
+    return bool(differing) and all(map(labels.is_equipment, differing))
 
 
 def subject(series: Series) -> str:

@@ -32,7 +32,10 @@ def _of_forks(recent: Sequence[Assessment]) -> Iterator[Notice]:
     for group in groups.values():
         group.sort(key=lambda fork: -abs(fork.change_percent))
         first = group[0]
-        sizes = [f"{each.series.metric} {each.change_percent:+.1f}%" for each in group]
+        largest: dict[str, float] = {}
+        for each in group:
+            largest.setdefault(each.series.metric, each.change_percent)
+        sizes = [f"{metric} {change:+.1f}%" for metric, change in largest.items()]
         yield Notice(
             "fork",
             first.series.test,

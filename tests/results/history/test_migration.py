@@ -77,6 +77,28 @@ def test_a_history_file_gains_its_points_and_loses_nothing(path):
         assert path.read_bytes() == migrated
 
 
+@pytest.mark.parametrize("name", ["history", "nights"])
+def test_a_migrated_file_holds_what_an_import_of_its_samples_would(path, tmp_path, name):
+    def content(history):
+        return {
+            (run.id, run.test): (
+                sorted(
+                    (s["metric"], s["value"], sorted(s["metadata"].items()))
+                    for s in history.samples(run)
+                ),
+                sorted(
+                    (series.key, series.is_main, value) for series, value in history.values(run)
+                ),
+            )
+            for run in history.runs()
+        }
+
+    released.unpack_history(path, name)
+    with History(path) as migrated, History(tmp_path / "new.db") as imported:
+        imported.add(released_samples() if name == "history" else released.nights())
+        assert content(migrated) == content(imported)
+
+
 @pytest.mark.parametrize("source", ["history", "results"])
 def test_new_runs_join_the_old_ones(source, replay, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
