@@ -106,6 +106,10 @@ def below(root: Path) -> Found:
         found.results |= here.results
         found.passed_over |= here.passed_over
         found.preparations |= here.preparations
+    captured = [path for path in found.results if path.name.endswith(("stdout", "stderr"))]
+    for path in captured if len(captured) < len(found.results) else ():
+        found.passed_over[path] = "it is a command's output, and the results have their own files"
+        del found.results[path]
     if not (found.results or found.passed_over):
         found.passed_over[root] = "it holds no MLPerf logs"
     return found

@@ -106,6 +106,7 @@ class TestKinds:
         save_set(tmp_path, [10, 11, 12, 13, 14], submission_division="open")
         save(tmp_path / "result_notes.txt", ["Ran on Tuesday."])
         save(tmp_path / "compliance_checker.log", training()[:5])
+        save(tmp_path / "machine/7.stdout", training(at=10**7)[:-1])
         save(tmp_path / "code/train.py", training(at=10**7))
         save(tmp_path / "plots/summary.json", [json.dumps({"plots": 3})])
         save(tmp_path / "state.json", [json.dumps({"said": DLIO_LOG})])
