@@ -35,7 +35,7 @@ _ENOUGH = 6.0
 _SUSPECT = 3.0
 _AGREEMENT = 4.0
 _DETECTABLE = 4.0
-_EARLY = 3.6
+_EARLY = 4.1
 """In standard errors of the difference between the first nights and those after them."""
 
 
@@ -124,7 +124,7 @@ def _split(nights: Nights, start: int, night: int) -> tuple[float, Shift] | None
     old, new = fmean(before), fmean(since)
     growth = new / old if old * new > 0 else 1  # Noise mostly grows with the level.
     squares = sum((growth * (v - old)) ** 2 for v in before) + sum((v - new) ** 2 for v in since)
-    doubt = 1 + 5 / freedom
+    doubt = 1 + 4 / (freedom - 1)
     noise = max((squares / freedom) ** 0.5 * doubt, abs(new) * FLOOR / 2, 1e-100)
     strength = sign * (new - old) / noise / (1 / len(before) + 1 / len(since)) ** 0.5
     return strength, Shift(start, nights.runs(start)[0], night, Level(0, old, noise), new)
