@@ -11,11 +11,17 @@ from typing import Any
 from accelbench import errors, progress
 from accelbench.datasets.access import access_to
 from accelbench.packages import python_environment
+from accelbench.remote.limits import Limit
 from accelbench.remote.vm import Vm
 
 __all__ = ["access_to", "run"]
 
 _log = logging.getLogger(__name__)
+_LIMIT = Limit(
+    stall_seconds=15 * 60,
+    works_alone=True,
+    advice="A disk or server has stopped answering. Try again: what is finished is kept.",
+)
 
 
 def run(vm: Vm, action: str, **arguments: Any) -> Any:
@@ -37,7 +43,7 @@ def run(vm: Vm, action: str, **arguments: Any) -> Any:
                 _log.info("%s", message["notice"])
 
     command = [*python, *python_environment.module(vm, "data"), path]
-    said, _ = vm.RobustRemoteCommand(command, on_line=read)
+    said, _ = vm.RobustRemoteCommand(command, on_line=read, limit=_LIMIT)
     if not outcome.keys() & {"result", "error"}:  # A very long line is not passed on whole.
         outcome = json.loads(said.splitlines()[-1])
     if "error" in outcome:

@@ -9,6 +9,7 @@ import re
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 
 from accelbench import errors
 from accelbench.config.settings import Software, Ssh
-from accelbench.datasets import catalogue, integrity, inventory, staging, tasks
+from accelbench.datasets import catalogue, integrity, inventory, jobs, staging, tasks
 from accelbench.datasets.sources import Folder, OnMachine
 from accelbench.remote.transport import Patience
 from accelbench.runner import data_checks, this_machine
@@ -117,6 +118,14 @@ def test_data_that_contradicts_its_manifest_is_not_provided(vm, tmp_path, is_on_
     made.write(folder, {FIRST: SHARDS[FIRST], "train-00000-of-00009": b"unchecked"})
     with pytest.raises(errors.BadInput, match="has train-00000-of-00009, which its manifest"):
         provide()
+
+
+def test_a_job_whose_worker_hangs_on_a_read_ends(vm, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "_LIMIT", replace(jobs._LIMIT, stall_seconds=0.4))
+    os.mkfifo(path := tmp_path / "never answers")
+    job = {"required": {str(path): "md5:0"}, "compared": {}, "folder": str(tmp_path)}
+    with pytest.raises(errors.VmUtil.IssueCommandTimeoutError, match="stopped answering"):
+        jobs.run(vm, "checking.check", **job, memory=None)
 
 
 def test_a_corrupt_folder_is_found_before_a_machine_is_rented(vm, tmp_path):

@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -97,17 +95,3 @@ def test_the_wait_for_another_job_has_a_limit(tmp_path, monkeypatch):
     first, second = (store.Store.opened(str(tmp_path)) for _ in range(2))
     with first, pytest.raises(DataError, match="Another job has held"), second:
         pass
-
-
-def test_a_job_whose_worker_hangs_on_a_read_ends(tmp_path):
-    os.mkfifo(path := tmp_path / "never answers")
-    arguments = {"required": {str(path): "md5:0"}, "compared": {}, "folder": "", "memory": "m"}
-    (tmp_path / "job").write_text(json.dumps({"action": "checking.check", "arguments": arguments}))
-    program = (
-        "from accelbench.workloads.data import __main__, stalls\n"
-        "stalls.LIMIT_SECONDS = 0.3\n"
-        "__main__.main()"
-    )
-    command = [sys.executable, "-c", program, "job"]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60).stdout
-    assert "stopped answering" in json.loads(said)["error"]

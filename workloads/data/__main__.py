@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 
-from . import reporting, stalls
+from . import reporting
 
 
 def main() -> None:
@@ -17,7 +17,6 @@ def main() -> None:
     os.unlink(sys.argv[1])  # Addresses in it may be signed.
     if parent := job.get("controller_pid"):
         threading.Thread(target=_end_with, args=[parent], daemon=True).start()
-    threading.Thread(target=_end_if_stalled, daemon=True).start()
     module, _, function = job["action"].partition(".")
     try:
         action = getattr(importlib.import_module(f"{__package__}.{module}"), function)
@@ -31,15 +30,6 @@ def main() -> None:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             cause = f"The disk is full: {cause} {reporting.RESUMES}"
         reporting.say(error=cause)
-
-
-def _end_if_stalled() -> None:
-    stalls.wait_for_one()
-    reporting.say(
-        error=f"No data has moved for {stalls.LIMIT_SECONDS / 60:g} minutes: a disk or server has "
-        "stopped answering. Try again once it does: what is finished is kept."
-    )
-    os._exit(0)  # The workers die with it.
 
 
 def _end_with(process: int) -> None:

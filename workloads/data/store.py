@@ -20,6 +20,7 @@ OWN_FOLDER = ".accelbench"
 
 _FORMAT = 1
 _LOCK_SECONDS = 3600.0
+_SECONDS_BETWEEN_NOTICES = 300
 _SPARE_BYTES = 1 << 20
 
 
@@ -227,12 +228,13 @@ def _holds(path: Path, partial: Path, checksum: str) -> bool:
 
 def _lock(ledger: BinaryIO, folder: str) -> None:
     """Waits for as long as the job that has it goes on writing to it."""
-    size, deadline = None, 0.0
+    size, deadline, next_word = None, 0.0, 0.0
     while True:
         try:
             fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if size is None:
+            if time.monotonic() > next_word:  # Or this job would be taken for one that hangs.
+                next_word = time.monotonic() + _SECONDS_BETWEEN_NOTICES
                 tell(f"Waiting for another job that writes to {folder}.")
             if size != (size := os.fstat(ledger.fileno()).st_size):
                 deadline = time.monotonic() + _LOCK_SECONDS
