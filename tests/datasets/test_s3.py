@@ -238,7 +238,7 @@ def test_data_is_prepared_from_one_prefix_into_another(pkb, s3, offline):
     shards = made.shards()
     s3.put("raw/all.tar", made.tar(shards))
     prepare = ["data", "prepare", "imagenet", "--source=s3://data/raw", "--dest=s3://data/tf"]
-    assert f"{len(shards)} had to be sent" in pkb(*prepare, offline).stdout
+    assert f"{len(shards) + 1} had to be sent" in pkb(*prepare, offline).stdout
     found = inventory.take(catalogue.named("imagenet"), source := sources.at("s3://data/tf"))
     source.require_readable(found.layout.files)
     files = [file for file in found.layout.files if file.name in shards]

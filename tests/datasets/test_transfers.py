@@ -14,6 +14,7 @@ from accelbench.config.settings import Software
 from accelbench.datasets import catalogue, inventory, transfer
 from accelbench.datasets.bucket import Bucket
 from tests.datasets import made
+from tests.datasets.test_integrity import ARRAYS
 from tests.lab.image import WHEELS
 from tests.lab.storage import DROP, FLIP
 from tests.lab.waiting import wait_until
@@ -190,3 +191,12 @@ def test_a_machine_gets_a_token_for_one_bucket_and_does_not_keep_it(
     ]
     assert rule["availableResource"].endswith("/buckets/data")
     assert rule["availablePermissions"] == ["inRole:roles/storage.objectViewer"]
+
+
+def test_a_ready_subset_reaches_a_bucket_with_a_manifest_and_its_folder_is_left_alone(
+    pkb, gcs, offline
+):
+    folder = made.write(pkb.folder / "arrays/sub", ARRAYS)
+    pkb("data", "prepare", "kits19", "--source=arrays", "--dest=gs://data/k", offline)
+    assert "a partial set" in pkb("data", "verify", "kits19", "--source=gs://data/k").stdout
+    assert (held(folder), list(folder.parent.iterdir())) == (ARRAYS, [folder])
