@@ -73,7 +73,7 @@ class Replay:
             (python_environment, "command", lambda *_: ["python"]),
             (gpus, "ours", lambda *_: _GPUS),
             (nvidia_driver, "ensure", lambda *_: None),
-            (staging, "stage", lambda vms, *_: staging.Staged(["/data"] * len(vms), False)),
+            (staging, "stage", lambda vms, *_: staging.Staged(["/data"] * len(vms), False, ())),
             (compliance, "has_rules", lambda *_: False),  # The official checker takes a second.
             (ranks, "run", self._ranks),
             (ranks, "prepare", lambda *_: None),

@@ -164,8 +164,9 @@ def _invalid(group: Sequence[Invalid]) -> Alert:
         else "it is labelled as invalid or not converged"
     )
     sentences = [
-        f"No valid {some([each.series.metric for each in group])} since run {last.run} on "
-        f"{date(last.time)}. Run {run.id} on {date(run.time)} did not count: {reason}."
+        f"Run {run.id} on {date(run.time)} did not count: {reason}.",
+        f"The last that counted for {some([each.series.metric for each in group])} was run "
+        f"{last.run} on {date(last.time)}.",
     ]
     if changes:
         sentences.append(f"Changed between them: {causes.in_words(changes)}.")
