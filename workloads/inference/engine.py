@@ -154,7 +154,12 @@ def _hardware(request: Request) -> str:
     if PROVIDERS[request.provider][0] not in (CUDA, TENSORRT):
         return str(cpu)
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    return str([cpu, subprocess.run(query, capture_output=True, text=True).stdout])
+    try:
+        return str([cpu, subprocess.run(query, capture_output=True, text=True, timeout=120).stdout])
+    except subprocess.TimeoutExpired:
+        raise DataError(
+            "nvidia-smi gave no answer in 120 s. Check the GPU and its driver."
+        ) from None
 
 
 def _threads(request: Request) -> int:

@@ -13,6 +13,7 @@ from accelbench.benchmarks.inference.nvidia import rounds
 from accelbench.benchmarks.inference.nvidia.plan import Plan
 from accelbench.benchmarks.vendors.description import digest
 from accelbench.packages import docker, git_checkout, nvidia_docker
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -97,6 +98,7 @@ class Workspace:
             vm.RemoteCommand(docker.command(vm, "tag", self._build_image(tag, user), image))
         self._note("build_image", started, was_cached=was_cached)
         docker.record_image(vm, image)
+        docker.remove_at_the_end(vm, self._label)
         self.places.container = [
             *(*_CONTAINER, f"--label={self._label}", f"--user={user.uid}:{user.gid}"),
             *nvidia_docker.run_arguments(vm, uuids),
@@ -122,21 +124,26 @@ class Workspace:
             if row.needs_buildx and not vm.TryRemoteCommand(buildx):
                 vm.InstallPackages("docker-buildx")
             _log.info("Building the image on %s. --container_image skips this.", vm.name)
-            self._job("build_docker", [*make, "build_docker"])
+            self._job("build_docker", [*make, "build_docker"], limit=limits.IMAGE)
         look_up = ["run", "--rm", "--network=none", "--entrypoint=id", plain, user.uid]
         if vm.TryRemoteCommand(docker.command(vm, *look_up)):  # Adding it twice fails.
             return plain
-        self._job("docker_add_user", [*make, "docker_add_user"])
+        self._job("docker_add_user", [*make, "docker_add_user"], limit=limits.IMAGE)
         return with_user
 
     def _in_container(self, target: str, *variables: str) -> list[str]:
         return docker.command(self.vm, "run", *self.places.container, "make", target, *variables)
 
     def _job(
-        self, target: str, command: Sequence[str], name: str | None = None, log: Path | None = None
+        self,
+        target: str,
+        command: Sequence[str],
+        name: str | None = None,
+        log: Path | None = None,
+        limit: limits.Limit | None = None,
     ) -> None:
         try:
-            self.vm.RobustRemoteCommand(command, name=name, stdout_path=log)
+            self.vm.RobustRemoteCommand(command, name=name, stdout_path=log, limit=limit)
         except errors.VirtualMachine.RemoteCommandError as error:
             # The message would show the start of our wrapper, and not which step it was.
             before, _, rest = str(error).partition("`")
