@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -13,7 +14,11 @@ _BUILD = """
 set -e
 mkdir -p "${0%/*}"
 exec 9>"$0.lock"
-flock 9
+until flock --wait 30 9; do
+    test $? = 1 || exit
+    test $SECONDS -lt 7200 || { echo "Another run has held $0.lock for two hours." >&2; exit 1; }
+    echo "Waiting for another run to build $0."
+done
 test -e "$0/ready" && test -e "$0/$1" && exit
 shift
 rm -rf "$0"
@@ -39,4 +44,4 @@ def is_ready(vm: Vm, folder: str, link: str = ".") -> bool:
 
 def build(vm: Vm, folder: str, command: Sequence[str], link: str = ".") -> None:
     """Does nothing if another run has built it meanwhile."""
-    vm.RobustRemoteCommand(["bash", "-c", _BUILD, folder, link, *command])
+    vm.RobustRemoteCommand(["bash", "-c", _BUILD, folder, link, *command], limit=limits.DOWNLOAD)

@@ -1,25 +1,30 @@
 """NVIDIA's apt repository, which holds the driver and the CUDA toolkit."""
 
 from accelbench import errors
-from accelbench.packages import os_packages
+from accelbench.packages import downloads, os_packages
 from accelbench.remote.vm import Vm
 
 SYSTEMS = ("ubuntu2204", "ubuntu2404", "debian12")
-_KEYRING = (
-    "https://developer.download.nvidia.com/compute/cuda/repos/{}/{}/cuda-keyring_1.1-1_all.deb"
-)
+_REPOSITORY = "https://developer.download.nvidia.com/compute/cuda/repos/{}/{}"
+FINGERPRINT = "EB693B3035CD5710E231E123A4B469963BF863CC"
 
 
 def Install(vm: Vm) -> None:
     require_known_system(vm, "NVIDIA's packages")
+    url = _REPOSITORY.format(vm.OS_TYPE, "sbsa" if vm.system.cpu_arch == "aarch64" else "x86_64")
+    # Only to get NVIDIA's own package, which names the repository as all its other users do.
+    source = downloads.AptSource(
+        "accelbench-cuda", f"{url}/", "/", f"{url}/3bf863cc.pub", FINGERPRINT
+    )
     if vm.TryRemoteCommand(["dpkg", "--status", "cuda-keyring"]):
+        if vm.TryRemoteCommand(["test", "-e", source.list_file]):  # Its run was killed.
+            source.remove(vm)
         return
-    vm.Install("curl")
-    url = _KEYRING.format(vm.OS_TYPE, "sbsa" if vm.system.cpu_arch == "aarch64" else "x86_64")
-    file = f"{vm.transport.folder}/cuda-keyring.deb"
-    vm.RemoteCommand(["curl", "-fsSL", "--retry", "5", "-o", file, url], timeout=300)
-    os_packages.when_unlocked(vm, ["dpkg", "--install", file])
-    os_packages.forget_lists(vm)
+    source.add(vm)
+    try:
+        os_packages.install(vm, ["cuda-keyring"])
+    finally:
+        source.remove(vm)
 
 
 def require_known_system(vm: Vm, what: str) -> None:

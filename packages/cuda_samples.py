@@ -6,8 +6,9 @@ They need only the driver. The suite is 4 MB, and goes into the user's cache wit
 from pathlib import Path
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.files import user_path
-from accelbench.packages import cached_folder, nvidia_driver
+from accelbench.packages import cached_folder, downloads, nvidia_driver
 from accelbench.remote.vm import Vm
 
 PROGRAMS = ("deviceQuery", "bandwidthTest")
@@ -28,10 +29,9 @@ type -P "$0"
 _DOWNLOAD = """
 set -e
 mkdir "$0" && cd "$0"
-curl -fsSL --retry 5 -o suite.tar.xz "$1"
-echo "$2  suite.tar.xz" | sha256sum --check --quiet
-python3 -I -c "$3" "${@:4}"
-chmod +x "${@:4}"
+"${@:3}"
+python3 -I -c "$1" $2
+chmod +x $2
 rm suite.tar.xz
 """
 # A small system has Python and no xz.
@@ -70,7 +70,8 @@ def ensure(vm: Vm, program: str, folder: str | None = None) -> str:
         vm.Install("curl")
 
     def download(target: str) -> list[str]:
-        return ["bash", "-c", _DOWNLOAD, target, SUITE_URL, SUITE_SHA256, _UNPACK, *PROGRAMS]
+        fetch = downloads.File(SUITE_URL, SUITE_SHA256).command("suite.tar.xz")
+        return ["bash", "-c", _DOWNLOAD, target, _UNPACK, " ".join(PROGRAMS), *fetch]
 
     try:
         return f"{cached_folder.ensure(vm, 'cuda-demo-suite', [SUITE_SHA256], download)}/{program}"
@@ -88,7 +89,7 @@ def run(vm: Vm, command: list[str], log: Path) -> str:
     stdout, stderr, code = vm.RemoteCommandWithReturnCode(command, ignore_failure=True)
     log.write_text(stdout + stderr)
     if code and "Result = FAIL" not in stdout:
-        said = " ".join((stderr or stdout).split())[-300:]
+        said = " ".join(secrets.hidden(stderr or stdout).split())[-300:]
         raise errors.Benchmarks.RunError(
             f"{command[0]} failed on {vm.name} with exit status {code}: {said}"
         )

@@ -4,25 +4,47 @@ import logging
 import shlex
 
 from accelbench import errors
-from accelbench.packages import nvidia_docker, nvidia_driver, os_packages
+from accelbench.packages import git_checkout, nvidia_docker, nvidia_driver, os_packages
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
 
-_VERSION = "4.1.2"
-_RELEASE = f"https://github.com/NVIDIA/enroot/releases/download/v{_VERSION}"
+REPOSITORY = "https://github.com/NVIDIA/enroot.git"
+COMMIT = "bd51f53b6fa954805ae3e1985c5dc7594ff66d05"  # v4.1.2
+_TO_BUILD = ("gcc", "make", "musl-tools", "linux-libc-dev")
+_TO_RUN = ("curl", "jq", "parallel", "squashfs-tools", "zstd", "pigz", "bsdextrautils")
+# As NVIDIA builds its packages, but with the system's musl in place of submodules. Without
+# ALLOW_SPECULATION, containers would run slower. Only `enroot bundle` is left out.
+_BUILD = """
+set -e
+cd "$0"
+mkdir -p deps/dist/linux/include
+ln -sfn /usr/include/{linux,asm-generic,"$(gcc -dumpmachine)"/asm} deps/dist/linux/include/
+make -C deps libbsd FORCE_GLIBC=1 CC=musl-gcc
+CPPFLAGS='-DALLOW_SPECULATION -DINHERIT_FDS' LDFLAGS=-static make "$@" all
+"""
+_MAKE_SETTINGS = (
+    *("--assume-old=deps", "FORCE_GLIBC=1", "CC=musl-gcc", "DEPS="),
+    *("prefix=", "exec_prefix=/usr", "datarootdir=/usr/share"),
+)
 # A Slurm job has no /run/user, and a home may be shared between nodes.
 _SETTINGS = """\
 ENROOT_RUNTIME_PATH /var/tmp/enroot-$(id -u)/runtime
 ENROOT_DATA_PATH /var/tmp/enroot-$(id -u)/data
 """
-# The hook lets MPI in a container reach Slurm.
+# The hook lets MPI in a container reach Slurm. Ubuntu 24.04 allows no user namespace to a program
+# without a profile.
 _CONFIGURE = """
 set -e
 umask 022
 mkdir -p /etc/enroot/enroot.conf.d /etc/enroot/hooks.d
 printf %s "$1" >/etc/enroot/enroot.conf.d/accelbench.conf
 ln -sf /usr/share/enroot/hooks.d/50-slurm-pmi.sh /etc/enroot/hooks.d/
+if [ -e /etc/apparmor.d/abi/4.0 ]; then
+    install -m 644 "$2/conf/apparmor.profile" /etc/apparmor.d/enroot
+    if aa-enabled --quiet; then apparmor_parser --replace /etc/apparmor.d/enroot; fi
+fi
 """
 # The file gets its name only once it is whole.
 _MAKE = """
@@ -50,14 +72,12 @@ def AptInstall(vm: Vm) -> None:
 def _install(vm: Vm) -> None:
     if not vm.may_use_root:
         raise errors.Setup.InvalidSetupError(f"--cloud={vm.cloud} uses no sudo to install Enroot.")
-    vm.Install("curl")
-    architecture = vm.RemoteCommand(["dpkg", "--print-architecture"])[0].strip()
-    name = f"enroot_{_VERSION}-1_{architecture}.deb"
-    file = f"{vm.transport.folder}/{name}"
-    download = ["curl", "-fsSL", "--retry", "5", "-o", file, f"{_RELEASE}/{name}"]
-    vm.RemoteCommand(download, timeout=300)
-    vm.RemoteCommand(vm.as_root(["sh", "-c", _CONFIGURE, "configure-enroot", _SETTINGS]))
-    os_packages.install(vm, ["--no-install-recommends", file])
+    os_packages.install(vm, ["--no-install-recommends", *_TO_BUILD, *_TO_RUN])
+    folder = f"{vm.transport.folder}/enroot"
+    git_checkout.fetch(vm, REPOSITORY, COMMIT, folder, ["."])
+    vm.RobustRemoteCommand(["bash", "-c", _BUILD, folder, *_MAKE_SETTINGS], limit=limits.INSTALL)
+    vm.RemoteCommand(vm.as_root(["sh", "-c", _CONFIGURE, "configure-enroot", _SETTINGS, folder]))
+    vm.RemoteCommand(vm.as_root(["make", "-C", folder, *_MAKE_SETTINGS, "install"]))
 
 
 def registry_address(image: str) -> str:
@@ -92,4 +112,6 @@ def copy(vm: Vm, source: Vm, file: str) -> None:
 
 
 def _make(vm: Vm, file: str, command: list[str]) -> None:
-    vm.RobustRemoteCommand(["bash", "-c", _MAKE, "make-image", file, *command])
+    vm.RobustRemoteCommand(
+        ["bash", "-c", _MAKE, "make-image", file, *command], limit=limits.TRANSFER
+    )

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.packages import os_packages
+from accelbench.packages import downloads, os_packages
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
 
 _REPOSITORY = "https://packages.cloud.google.com/apt"
-_KEY = "/usr/share/keyrings/gcsfuse.asc"
+FINGERPRINT = "35BAA0B33E9EB396F59CA838C0BA5CE6DC6315A3"
 _UNMOUNT = """
 if grep -qF "/${0##*/} " /proc/mounts; then
     fusermount3 -uz "$0" || fusermount -uz "$0" || umount -l "$0" || exit
@@ -22,11 +22,9 @@ test ! -d "$0" || rmdir "$0" || true # Machines that share it may still have it 
 def Install(vm: Vm) -> None:
     if _is_present(vm) or not vm.may_use_root or os_packages.manager(vm) != "apt-get":
         return
-    vm.Install("curl")
-    key = vm.RemoteCommand(["curl", "-fsSL", "--retry", "5", f"{_REPOSITORY}/doc/apt-key.gpg"])[0]
     release = vm.RemoteCommand('. /etc/os-release; printf %s "$VERSION_CODENAME"')[0]
-    source = f"deb [signed-by={_KEY}] {_REPOSITORY} gcsfuse-{release} main\n"
-    os_packages.add_source(vm, {_KEY: key, "/etc/apt/sources.list.d/gcsfuse.list": source})
+    suite, key = f"gcsfuse-{release} main", f"{_REPOSITORY}/doc/apt-key.gpg"
+    downloads.AptSource("gcsfuse", _REPOSITORY, suite, key, FINGERPRINT).add(vm)
     vm.InstallPackages("gcsfuse")
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from accelbench import errors
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 # The patterns file is written by hand, since `git sparse-checkout` differs between releases.
@@ -41,6 +42,7 @@ def check_commit(commit: str) -> None:
 
 def fetch(vm: Vm, url: str, commit: str, folder: str, paths: Sequence[str]) -> None:
     """Makes `folder` hold those files and folders. '.' is all. A later call may name more."""
+    check_commit(commit)
     if not vm.TryRemoteCommand("type -P git"):
         vm.InstallPackages("git")
     patterns = ["/*" if p == "." else "/" + re.sub(r"([\\*?\[ ])", r"\\\1", p) for p in paths]
@@ -48,6 +50,7 @@ def fetch(vm: Vm, url: str, commit: str, folder: str, paths: Sequence[str]) -> N
         vm.RobustRemoteCommand(
             ["bash", "-c", _FETCH, "git-checkout", url, commit, folder, *patterns],
             env={"GIT_TERMINAL_PROMPT": "0"},
+            limit=limits.DOWNLOAD,
         )
     except errors.VirtualMachine.RemoteCommandError as error:
         if type(error) is not errors.VirtualMachine.RemoteCommandError:

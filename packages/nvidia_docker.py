@@ -4,12 +4,25 @@ import re
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.packages import cuda_repository, docker, nccl_settings, nvidia_driver, os_packages
+from accelbench.packages import (
+    cuda_repository,
+    docker,
+    downloads,
+    nccl_settings,
+    nvidia_driver,
+    nvidia_smi,
+    os_packages,
+)
 from accelbench.remote.vm import Vm
 
 _SITE = "https://nvidia.github.io/libnvidia-container"
-_KEY_FILE = "/usr/share/keyrings/nvidia-container-toolkit.asc"
-_LIST_FILE = "/etc/apt/sources.list.d/nvidia-container-toolkit.list"
+TOOLKIT = downloads.AptSource(
+    name="nvidia-container-toolkit",
+    url=f"{_SITE}/stable/deb/$(ARCH)",
+    suite="/",
+    key_url=f"{_SITE}/gpgkey",
+    fingerprint="C95B321B61E88C1809C4F759DDCAE044F796ECB0",
+)
 _RETIRED_LISTS = [
     f"/etc/apt/sources.list.d/{name}.list" for name in ("nvidia-docker", "nvidia-container-runtime")
 ]
@@ -60,8 +73,7 @@ def _device_arguments(vm: Vm, uuids: Sequence[str]) -> list[str]:
 
 def _device_files(vm: Vm, uuids: Sequence[str]) -> list[str]:
     """Their numbers need not be the GPUs' positions. A MIG instance has none."""
-    query = ["nvidia-smi", "--query", f"--id={','.join(uuids)}"]
-    report = vm.RemoteCommand(query, ignore_failure=True)[0]
+    report = nvidia_smi.run(vm, "--query", f"--id={','.join(uuids)}").stdout
     return [f"/dev/nvidia{minor}" for minor in re.findall(r"Minor Number\s*: (\d+)", report)]
 
 
@@ -69,11 +81,5 @@ def install_toolkit(vm: Vm) -> None:
     cuda_repository.require_known_system(vm, "the NVIDIA Container Toolkit")
     # They name the same repository with another key, which stops apt altogether.
     vm.RemoteCommand(vm.as_root(["rm", "-f", *_RETIRED_LISTS]))
-    vm.Install("curl")
-    key, sources = (
-        vm.RemoteCommand(["curl", "-fsSL", "--retry", "5", f"{_SITE}/{path}"], timeout=300)[0]
-        for path in ("gpgkey", "stable/deb/nvidia-container-toolkit.list")
-    )
-    signed = sources.replace("deb https://", f"deb [signed-by={_KEY_FILE}] https://")
-    os_packages.add_source(vm, {_KEY_FILE: key, _LIST_FILE: signed})
+    TOOLKIT.add(vm)
     os_packages.install(vm, ["nvidia-container-toolkit"])

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.packages import driver_hold, driver_packages, nvlink_fabric
+from accelbench.packages import driver_hold, driver_packages, nvidia_smi, nvlink_fabric
 from accelbench.remote.system import PciDevice
 from accelbench.remote.vm import Vm
 
@@ -62,12 +62,12 @@ def has_device_files(vm: Vm) -> bool:
 
 
 def works(vm: Vm) -> bool:
-    return vm.TryRemoteCommand(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
+    return not nvidia_smi.run(vm, "--query-gpu=name", "--format=csv,noheader").has_failed
 
 
 def is_stale(vm: Vm) -> bool:
     """An upgrade beneath a loaded module leaves a driver that only needs a reboot."""
-    return "version mismatch" in "".join(vm.RemoteCommand("nvidia-smi", ignore_failure=True))
+    return "version mismatch" in nvidia_smi.run(vm).said
 
 
 def can_install(vm: Vm) -> bool:
@@ -132,16 +132,17 @@ def allotted(vm: Vm) -> list[str] | None:
 
 
 def _query(vm: Vm, field: str) -> list[str]:
-    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
-    stdout, stderr, code = vm.RemoteCommandWithReturnCode(command, ignore_failure=True)
-    if code or not stdout.strip():
-        cause = " ".join((stdout + stderr).split())
-        if vm.system.nvidia_smi == _SMI_OF_WSL and code == 127:
+    answer = nvidia_smi.run(vm, f"--query-gpu={field}", "--format=csv,noheader")
+    if answer.has_failed and answer.fault:
+        raise answer.error(vm)
+    if answer.has_failed or not answer.rows:
+        cause = answer.said
+        if vm.system.nvidia_smi == _SMI_OF_WSL and answer.status == 127:
             cause = f"{_SMI_OF_WSL} is not on the PATH."
         raise errors.Setup.InvalidSetupError(
             f"The NVIDIA driver on {vm.name} does not work: {cause}"
         )
-    return stdout.strip().splitlines()
+    return answer.rows
 
 
 def _make_work(vm: Vm, *, is_forced: bool) -> None:

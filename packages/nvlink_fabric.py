@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.packages import cuda_repository, driver_hold, os_packages
+from accelbench.packages import cuda_repository, driver_hold, nvidia_smi, os_packages
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -64,8 +64,9 @@ def wait(vm: Vm, indexes: Sequence[str], *, is_patient: bool = True) -> list[str
     problems = []
     for index, state, status in rows:
         if state in _JOINING:
+            waited = f" in {_JOINING_SECONDS} s" if is_patient else ""
             problems.append(
-                f"GPU {index} has not joined its NVLink fabric in {_JOINING_SECONDS} s: the state "
+                f"GPU {index} has not joined its NVLink fabric{waited}: the state "
                 f"is '{state}' (see `journalctl -u {_SERVICE}`)"
             )
         elif state == "Completed" and status != "Success":
@@ -75,9 +76,9 @@ def wait(vm: Vm, indexes: Sequence[str], *, is_patient: bool = True) -> list[str
 
 def _states(vm: Vm) -> list[list[str]]:
     """The state is N/A without a fabric, and before H100. Older drivers refuse the query."""
-    query = ["nvidia-smi", "--query-gpu=index,fabric.state,fabric.status", "--format=csv,noheader"]
-    answer, _ = vm.RemoteCommand(query, ignore_failure=True)
-    return [row for line in answer.splitlines() if len(row := line.split(", ")) == 3]
+    query = "--query-gpu=index,fabric.state,fabric.status"
+    answer = nvidia_smi.run(vm, query, "--format=csv,noheader")
+    return [row for line in answer.rows if len(row := line.split(", ")) == 3]
 
 
 def _has_bridges(vm: Vm) -> bool:

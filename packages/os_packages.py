@@ -5,6 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 
 from accelbench import errors
+from accelbench.remote import limits
+from accelbench.remote.limits import Limit
 from accelbench.remote.vm import Vm
 
 _LOCK_PATIENCE_SECONDS = 600
@@ -31,10 +33,12 @@ def install(vm: Vm, packages: Sequence[str]) -> None:
             f"sudo {tool} install {' '.join(packages)}"
         )
     if tool != "apt-get":
-        vm.RobustRemoteCommand(vm.as_root([tool, "-y", "install", *packages]))
+        command = vm.as_root([tool, "-y", "install", *packages])
+        vm.RobustRemoteCommand([*command, "--downloadonly"], limit=limits.DOWNLOAD)
+        vm.RobustRemoteCommand(command, limit=limits.INSTALL)
         return
     _update_once(vm)
-    apt_get(vm, "install", *packages)
+    _apt_install(vm, *packages)
 
 
 def install_offered(vm: Vm, names: Sequence[str], purpose: str) -> None:
@@ -49,7 +53,13 @@ def install_offered(vm: Vm, names: Sequence[str], purpose: str) -> None:
 
 def replace(vm: Vm, packages: Sequence[str]) -> None:
     """Has apt install them, even over a version that is newer or held."""
-    apt_get(vm, "install", "--allow-downgrades", "--allow-change-held-packages", *packages)
+    _apt_install(vm, "--allow-downgrades", "--allow-change-held-packages", *packages)
+
+
+def _apt_install(vm: Vm, *arguments: str) -> None:
+    """In two steps, because only a download is safe to cut short and start again."""
+    apt_get(vm, "install", "--download-only", *arguments, limit=limits.DOWNLOAD)
+    apt_get(vm, "install", *arguments)
 
 
 def add_source(vm: Vm, files: Mapping[str, str]) -> None:
@@ -100,25 +110,28 @@ def _update_once(vm: Vm) -> None:
 
 def update(vm: Vm) -> None:
     if vm.may_use_root and manager(vm) == "apt-get":
-        apt_get(vm, "update")
+        apt_get(vm, "update", limit=limits.INDEX)
         vm.installed_packages.add(_UPDATED)
 
 
-def apt_get(vm: Vm, *arguments: str) -> None:
-    when_unlocked(vm, [*_APT_GET, *arguments])
+def apt_get(vm: Vm, *arguments: str, limit: Limit = limits.INSTALL) -> None:
+    when_unlocked(vm, [*_APT_GET, *arguments], limit)
 
 
-def when_unlocked(vm: Vm, command: Sequence[str]) -> None:
+def when_unlocked(vm: Vm, command: Sequence[str], limit: Limit = limits.INSTALL) -> None:
     """Waits for the lock, which unattended upgrades hold for minutes after a boot."""
     deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
     while True:
         try:
-            vm.RobustRemoteCommand(vm.as_root(command))
+            vm.RobustRemoteCommand(vm.as_root(command), limit=limit)
             return
         except errors.VirtualMachine.RemoteCommandError as error:
             # apt's own DPkg::Lock::Timeout does not cover `update`.
-            if not _LOCK_IS_HELD.search(str(error)) or time.monotonic() > deadline:
+            if not _LOCK_IS_HELD.search(str(error)):
                 raise
+            if time.monotonic() > deadline:
+                waited = f"Waited {_LOCK_PATIENCE_SECONDS} s for another program to finish with apt"
+                raise errors.VmUtil.IssueCommandTimeoutError(f"{waited}. {error}") from None
         time.sleep(1)
 
 

@@ -10,12 +10,14 @@ from typing import NamedTuple
 from accelbench import errors
 from accelbench.files import absolute
 from accelbench.findings import Finding
-from accelbench.packages import cached_folder, micromamba, os_packages
+from accelbench.packages import cached_folder, micromamba, os_packages, python_checksums
 from accelbench.parallel import in_parallel
+from accelbench.remote import limits
 from accelbench.remote.system import key_values
 from accelbench.remote.vm import Vm
 
 BINDINGS_VERSION = "1.0.0"
+BINDINGS = f"pnetcdf=={BINDINGS_VERSION}"
 CONDA_PACKAGES = ("libpnetcdf=1.14.1=mpi_mpich*", "mpich=5.0")
 APT_PACKAGES = "libpnetcdf-dev pnetcdf-bin libopenmpi-dev openmpi-bin python3-dev"
 
@@ -43,12 +45,12 @@ _ASK_PYTHON = "import sysconfig as s; print(s.get_python_version(), s.get_path('
 # Not optimising saves most of a minute: the reading is done in the C library.
 _COMPILE = """
 set -e
-target=$1 python=$2 version=$3
+target=$1 python=$2 pins=$3
 shift 3
 mkdir -p "$target/source"
 cd "$target/source"
 pip() { "$python" -I -m pip --disable-pip-version-check --no-cache-dir --quiet "$@"; }
-pip download --no-deps --no-build-isolation "$@" "pnetcdf==$version"
+pip download --no-deps --no-build-isolation "$@" -r "$pins"
 tar -xf pnetcdf-*.tar.gz --strip-components=1 --no-same-owner
 sed -i '/def _put_varn(/s/, buftype=/, Datatype buftype=/' src/pnetcdf/_Variable.pyx
 CFLAGS='-O0 -g0 -w' pip install --no-deps --no-build-isolation --no-index --target "$target" .
@@ -79,7 +81,12 @@ def _library_in(said: str) -> Library | None:
 
 def diagnose_here(*, may_use_installed: bool) -> Iterator[Finding]:
     """Whether the controller has what `libraries` and `bindings` need when they have no root."""
-    said = subprocess.run(["bash", "-c", _PROBE], capture_output=True, text=True).stdout
+    probe, seconds = ["bash", "-c", _PROBE], limits.QUERY.seconds
+    try:
+        said = subprocess.run(probe, capture_output=True, text=True, timeout=seconds).stdout
+    except subprocess.TimeoutExpired:
+        yield Finding("PnetCDF", False, f"pnetcdf-config gave no answer in {seconds:g} s.")
+        return
     compiler = key_values(said, "=").get("compiler")
     remedy = "" if compiler else _GET_A_COMPILER
     yield Finding("C compiler", bool(compiler), compiler or "None is on the PATH.", remedy)
@@ -161,7 +168,8 @@ def bindings(vm: Vm, library: Library, environment: str) -> Bindings:
         variables = [f"CC={library.mpicc}", f"PNETCDF_DIR={library.prefix}"]
         variables += [f"{wrapper}_CC={library.compiler}" for wrapper in ("MPICH", "OMPI")]
         variables += [f"C_INCLUDE_PATH={_headers(vm, python)}"]
-        arguments = [folder, python, BINDINGS_VERSION, *_offline_source(vm)]
+        python_checksums.push(vm, [BINDINGS], pins := f"{vm.transport.folder}/pnetcdf.txt")
+        arguments = [folder, python, pins, *_offline_source(vm)]
         return ["env", *variables, "bash", "-c", _COMPILE, "compile-pnetcdf", *arguments]
 
     key = [*library, environment, BINDINGS_VERSION, _COMPILE]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from accelbench import errors
 from accelbench.files import absolute, user_path
-from accelbench.packages import cached_folder, user_python, uv
+from accelbench.packages import cached_folder, python_checksums, user_python, uv
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ if [[ $torch && $device = cpu ]]; then
     for folder in $PIP_FIND_LINKS; do set -- "$@" "--find-links=$folder"; done
     [[ $* || $UV_FIND_LINKS ]] || install install --no-deps --torch-backend=cpu "$torch" || true
 fi
+# Wheels that the user has put aside may be their own builds.
+if [[ $* || $UV_FIND_LINKS ]]; then export UV_NO_VERIFY_HASHES=1; fi
 install sync "$@" "$requirements"
 if [[ $torch ]]; then install install "$@" "$torch"; fi # A CUDA build pins its own libraries.
 """
@@ -104,7 +106,8 @@ def ensure(vm: Vm, workload: str, device: str) -> str:
 
     _log.info("Building the %s environment on %s. Later runs reuse it.", workload, vm.name)
     remote_pins = f"{vm.transport.folder}/{name}.txt"
-    vm.PushFile(pins, remote_pins)
+    of_another_index = ["torch"] if device == "cpu" else []
+    python_checksums.push(vm, pins.read_text().splitlines(), remote_pins, but=of_another_index)
     arguments = [uv.ensure(vm), environment, python, remote_pins, device]
     if vm.software.workload_wheels:
         wheels = absolute(vm.software.workload_wheels)

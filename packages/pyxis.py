@@ -1,6 +1,7 @@
 """Pyxis, the plug-in that gives `srun` its --container options."""
 
 from accelbench.packages import git_checkout, os_packages, slurm
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 REPOSITORY = "https://github.com/NVIDIA/pyxis.git"
@@ -28,7 +29,7 @@ def AptInstall(vm: Vm) -> None:
     os_packages.install(vm, ["--no-install-recommends", "gcc", "libc6-dev", "make", "libslurm-dev"])
     folder = f"{vm.transport.folder}/pyxis"
     git_checkout.fetch(vm, REPOSITORY, COMMIT, folder, ["."])
-    vm.RobustRemoteCommand(["make", "-C", folder])
+    vm.RobustRemoteCommand(["make", "-C", folder], limit=limits.INSTALL)
     vm.RemoteCommand(vm.as_root(["sh", "-c", _ENABLE, "enable-pyxis", folder, line]))
 
 

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.config.settings import LOCAL
 from accelbench.config.specs import RunSpec
 from accelbench.files import absolute
@@ -188,7 +189,7 @@ def _look_here(python: str, names: frozenset[str]) -> Found:
 
 def _judge(subject: str, names: Collection[str], stdout: str, stderr: str) -> Found:
     if not (answer := re.search(f"^{_MARK}(.*)", stdout, re.MULTILINE)):
-        last_words = stderr.strip().rpartition("\n")[2][:120] or "it gave no answer"
+        last_words = secrets.hidden(stderr).strip().rpartition("\n")[2][:120] or "it gave no answer"
         raise errors.Setup.InvalidConfigurationError(
             f"--workload_python: {subject} does not run as a Python: {last_words}"
         )
@@ -220,7 +221,7 @@ def _lack(name: str, facts: Mapping[str, Any]) -> str | None:
     if not facts:
         return f"{wanted} is missing"
     if "error" in facts:
-        return f"{wanted} fails to import: {facts['error'][:200]}"
+        return f"{wanted} fails to import: {secrets.hidden(facts['error'])[:200]}"
     if not (package.oldest and facts["version"]):
         return None
     has, oldest = _numbers(facts["version"]), _numbers(package.oldest)

@@ -4,6 +4,8 @@ import platform
 import threading
 
 from accelbench import errors
+from accelbench.packages import python_checksums
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _lock = threading.Lock()
@@ -42,5 +44,6 @@ def ensure(vm: Vm) -> str:
             "with. Install python3-pip there."
         )
     pip = ["python3", "-m", "pip", "install", "--upgrade"]
-    vm.RobustRemoteCommand([*pip, f"--target={folder}", f"uv=={version}"])
+    python_checksums.push(vm, [f"uv=={version}"], pins := f"{vm.transport.folder}/uv.txt")
+    vm.RobustRemoteCommand([*pip, f"--target={folder}", "-r", pins], limit=limits.DOWNLOAD)
     return path

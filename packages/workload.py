@@ -6,12 +6,14 @@ in that.
 """
 
 import hashlib
-import logging
 import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from accelbench import errors
+from accelbench.config.settings import LOCAL, SLURM
+from accelbench.config.specs import RunSpec
 from accelbench.packages import (
     docker,
     nvidia_docker,
@@ -21,8 +23,6 @@ from accelbench.packages import (
 )
 from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Accelerators, Vm
-
-_log = logging.getLogger(__name__)
 
 _DEVICES = {"gpu": "cuda", "tpu": "tpu"}
 _BEFORE_TURING = re.compile(r"\b(v100s?|p100|p40?|gtx 10\d0)\b", re.IGNORECASE)
@@ -54,6 +54,20 @@ def need_driver(vm: Vm) -> None:
         nvidia_driver.record(vm)
     elif vm.may_use_root:
         vm.Install("nvidia_driver")
+
+
+def check(run: RunSpec) -> None:
+    """What `install` would refuse, for a benchmark to ask before there are machines."""
+    for machine in run.machines:
+        if run.software.container_image and machine.cloud in (LOCAL, SLURM):
+            raise _no_docker(machine.cloud)
+
+
+def _no_docker(cloud: str) -> errors.Error:
+    return errors.Config.InvalidValue(
+        f"--container_image: with --cloud={cloud} the workload runs in no container. Leave the "
+        "flag out, or give a Python that has your packages with --workload_python."
+    )
 
 
 def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str] = ()) -> Program:
@@ -89,7 +103,7 @@ def install(vm: Vm, name: str, *, reads: str | None = None, writes: Sequence[str
         python = docker.command(vm, "run", *options, "--", workload_image.ensure(vm, name, device))
     else:
         if vm.software.container_image:
-            _log.warning("--container_image is not used: --cloud=%s has no Docker.", vm.cloud)
+            raise _no_docker(vm.cloud)
         if device == "tpu":
             vm.Install("tpu_tooling")
         elif platform == "gpu" and vm.software.workload_python:

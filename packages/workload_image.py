@@ -2,8 +2,10 @@
 
 import logging
 import os
+from pathlib import Path
 
-from accelbench.packages import docker, python_environment, uv
+from accelbench.packages import docker, python_checksums, python_environment, uv
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -20,7 +22,7 @@ _BUILD = """
 set -e
 context=$1 uv=$2 dockerfile=$3
 shift 3
-cp "$uv" "$context/uv"
+cp -f "$uv" "$context/uv"
 printf %s "$dockerfile" >"$context/Dockerfile"
 "$@" "$context"
 rm -r "$context"
@@ -39,21 +41,22 @@ def ensure(vm: Vm, workload: str, device: str) -> str:
             _log.info(
                 "Building the %s image on %s. --container_image skips this.", workload, vm.name
             )
-            _build(vm, str(pins), image)
+            _build(vm, pins, image)
     docker.record_image(vm, image)
     if not software.container_image:
         vm.labels["container_base_image"] = software.container_base_image
     return image
 
 
-def _build(vm: Vm, pins: str, image: str) -> None:
+def _build(vm: Vm, pins: Path, image: str) -> None:
     context, sources = f"{vm.transport.folder}/image-{os.urandom(4).hex()}", ""
-    vm.PushFile(pins, f"{context}/requirements.txt")
+    python_checksums.push(vm, pins.read_text().splitlines(), f"{context}/requirements.txt")
     if vm.software.workload_wheels:
         vm.PushFile(os.path.expanduser(vm.software.workload_wheels), f"{context}/wheels")
         sources = "--no-index --find-links=/build/wheels"
     dockerfile = _DOCKERFILE.format(base=vm.software.container_base_image, sources=sources)
     build = docker.command(vm, "build", "--network=host", f"--tag={image}")
     vm.RobustRemoteCommand(
-        ["bash", "-c", _BUILD, "build-image", context, uv.ensure(vm), dockerfile, *build]
+        ["bash", "-c", _BUILD, "build-image", context, uv.ensure(vm), dockerfile, *build],
+        limit=limits.IMAGE,
     )

@@ -5,6 +5,7 @@ import hashlib
 import time
 from collections.abc import Mapping
 
+from accelbench.config import secrets
 from accelbench.providers.base import Order
 
 EXPIRES = "accelbench-expires"
@@ -29,7 +30,7 @@ def labels(order: Order, expires: int) -> dict[str, str]:
     return {
         EXPIRES: str(expires),
         RUN_ID: order.run_id,
-        "owner": run.reporting.owner or getpass.getuser(),
+        "owner": secrets.hidden(run.reporting.owner) or getpass.getuser(),
         "benchmark": run.name,
         "benchmark_uid": run.uid,
         "create_time_utc": _utc(time.time()),

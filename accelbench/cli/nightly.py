@@ -12,7 +12,7 @@ from accelbench import errors, files
 from accelbench.cli import environment, night_summary, reports, run
 from accelbench.cli.console import Console
 from accelbench.cli.request import Request
-from accelbench.config import stages
+from accelbench.config import secrets, stages
 from accelbench.config.specs import RunSpec
 from accelbench.results import destinations, junit, lock, night, notify, uploads
 from accelbench.results.history import location
@@ -93,7 +93,7 @@ class _Nightly:
             self._note_problems([f"{subject}: {cause or repr(error)}"])
 
     def _note_problems(self, problems: Sequence[str]) -> None:
-        for problem in problems:
+        for problem in map(secrets.hidden, problems):
             if problem not in self.night.problems:
                 _log.error("%s", problem)
                 self.night.problems.append(problem)

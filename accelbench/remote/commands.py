@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.remote.limits import Limit
 from accelbench.remote.transport import Command, Outcome, Route
 
@@ -18,6 +19,7 @@ CommandLine: TypeAlias = str | Sequence[PathLike | int | float]
 """A string is run by bash. A list is run as it stands, with no shell to reinterpret it."""
 
 _LOGGED_CHARACTERS = 4000
+_SEARCHED_CHARACTERS = 100_000
 _SHOWN_LINES = 8
 
 
@@ -51,7 +53,7 @@ def judge(
 ) -> int:
     """Logs how the command ended. Returns its exit status, or raises."""
     # One NUL would make grep take the whole log for a binary file.
-    stdout, stderr = (text[-_LOGGED_CHARACTERS:].rstrip().replace("\0", "\\0") for text in said)
+    stdout, stderr = (_tail(text).rstrip().replace("\0", "\\0") for text in said)
     streams = [f"\n{n}: {t}" for n, t in (("stdout", stdout), ("stderr", stderr)) if t]
     _log.debug("%s: %s%s", name, outcome.stopped or f"exit {outcome.code}", "".join(streams))
     if outcome.code is not None and not outcome.stopped and (ignore_failure or not outcome.code):
@@ -93,6 +95,11 @@ def display(command: CommandLine) -> str:
     return command if isinstance(command, str) else shlex.join(map(str, command))
 
 
+def _tail(text: str) -> str:
+    """A secret that was cut in two could no longer be masked."""
+    return str(secrets.hidden(text[-_SEARCHED_CHARACTERS:])[-_LOGGED_CHARACTERS:])
+
+
 def _shorten(text: str, limit: int = 200) -> str:
-    text = " ".join(text.split())
+    text = " ".join(secrets.hidden(text).split())
     return text if len(text) <= limit else f"{text[:limit]}..."

@@ -30,6 +30,8 @@ DOWNLOAD = Limit(12 * _HOUR, 5 * _MINUTE, works_alone=True, tries=3, advice=_SOU
 """Fetching, and unpacking or building into a folder of its own."""
 INSTALL = Limit(2 * _HOUR, 15 * _MINUTE, works_alone=True)
 """Changing the system, which is not safe to cut short and repeat."""
+TRANSFER = Limit(stall_seconds=15 * _MINUTE, advice=_SOURCES)
+"""Moving or converting a data set or an image, of any size."""
 IMAGE = Limit(12 * _HOUR, 15 * _MINUTE, tries=3, advice=_SOURCES)
 """Pulling or building a container image, which the engine does."""
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
 
@@ -260,4 +261,5 @@ def _prefix(mpiexec: str) -> str:
 
 
 def _last_lines(text: str, count: int = _SHOWN_LINES) -> str:
-    return "".join(f"\n  {line[:300]}" for line in text.strip().splitlines()[-count:])
+    lines = secrets.hidden(text).strip().splitlines()[-count:]
+    return "".join(f"\n  {line[:300]}" for line in lines)

@@ -1,6 +1,7 @@
 """Authenticates an SSH connection: key files, then the agent's keys, then a password."""
 
 import contextlib
+import socket
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 
@@ -12,6 +13,19 @@ from accelbench import errors
 from accelbench.files import user_path
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_AGENT_SECONDS = 30
+
+
+class _Agent(paramiko.Agent):
+    """paramiko would wait for ever for one that hangs, as a forwarded agent may."""
+
+    def _connect(self, conn: socket.socket) -> None:
+        conn.settimeout(_AGENT_SECONDS)
+        try:
+            super()._connect(conn)  # type: ignore[misc]
+        except TimeoutError:
+            conn.close()
+            raise
 
 
 def log_in(
@@ -64,10 +78,13 @@ def _offer(attempt: Callable[[], list[str]]) -> list[str]:
 
 def _keys(key_files: Sequence[str], tried: list[str]) -> Generator[paramiko.PKey, None, None]:
     yield from _file_keys(key_files, tried)
-    with contextlib.suppress(paramiko.SSHException), contextlib.closing(paramiko.Agent()) as agent:
-        for key in agent.get_keys():
-            tried.append(f"ssh-agent key {key.fingerprint}")
-            yield key
+    try:
+        with contextlib.suppress(paramiko.SSHException), contextlib.closing(_Agent()) as agent:
+            for key in agent.get_keys():
+                tried.append(f"ssh-agent key {key.fingerprint}")
+                yield key
+    except TimeoutError:
+        tried.append(f"ssh-agent (it gave no answer in {_AGENT_SECONDS:g} s)")
     if not key_files:
         present = [name for name in _DEFAULT_KEYS if user_path(name).exists()]
         yield from _file_keys(present, tried)

@@ -89,7 +89,7 @@ class _Examination:
         for kind, tib in quotas.volume_tib(self._shape).items():
             needed = tib * self._count
             try:
-                code = quotas.VOLUME_CODES[kind]
+                code = hardware.VOLUME_TYPES[kind]
                 quota = region.read(
                     "service-quotas", "get_service_quota", ServiceCode="ebs", QuotaCode=code
                 )["Quota"]

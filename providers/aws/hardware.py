@@ -3,6 +3,16 @@
 import re
 from typing import NamedTuple
 
+VOLUME_TYPES = {
+    "gp3": "L-7A658B76",
+    "gp2": "L-D18FCD1D",
+    "io1": "L-FD252861",
+    "io2": "L-09BD8365",
+    "st1": "L-82ACEF56",
+    "sc1": "L-17AF77E8",
+    "standard": "L-9CF3C2EB",
+}
+"""Each with the code of its quota."""
 ZONE = re.compile(r"([a-z]{2,4}(?:-gov)?-[a-z]+-\d)([a-z]|-[a-z]+-\d[a-z])?")
 """A region, a zone of it, or a Local Zone."""
 REGION = re.compile(

@@ -77,7 +77,7 @@ class AwsProvider(base.Cloud):
     def price_line(self, section: str, name: str) -> str | None:
         is_known = {
             "hourly": name in hardware.GPU_TYPES or hardware.is_cpu_only(name),
-            "monthly": name in quotas.VOLUME_CODES,
+            "monthly": name in hardware.VOLUME_TYPES,
             "region": hardware.REGION.fullmatch(name),
         }
         return name if is_known.get(section) else None

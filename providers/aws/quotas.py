@@ -8,15 +8,6 @@ from accelbench.providers.aws import hardware
 from accelbench.providers.aws.shape import Shape
 from accelbench.providers.base import Quota
 
-VOLUME_CODES = {
-    "gp3": "L-7A658B76",
-    "gp2": "L-D18FCD1D",
-    "io1": "L-FD252861",
-    "io2": "L-09BD8365",
-    "st1": "L-82ACEF56",
-    "sc1": "L-17AF77E8",
-    "standard": "L-9CF3C2EB",
-}
 _STANDARD = "Standard (A, C, D, H, I, M, R, T, Z)"
 
 

@@ -24,7 +24,6 @@ _UBUNTUS = {"ubuntu2204": ("22.04", "gp2"), "ubuntu2404": ("24.04", "gp3")}
 _BOOT_DISK_GB = 100
 _GPU_BOOT_DISK_MB_PER_SECOND = 500  # Two cents an hour, so that no GPU waits for an install.
 _SYSTEM_GB = {False: 20, True: 80}  # The image and the workload's packages; the DLAMI is large.
-_VOLUME_TYPES = ("gp3", "gp2", "io1", "io2", "st1", "sc1", "standard")
 _FREE_WITH_GP3 = {"iops": 3000, "throughput": 125}
 _DEVICE_LETTERS = "fghijklmnopqrstuvwxyz"
 _NOT_ON_AWS = (
@@ -203,8 +202,8 @@ def _volumes(disks: list[DiskSpec]) -> tuple[tuple[DiskSpec, list[str]], ...]:
 
 def _volume(disk: DiskSpec) -> DiskSpec:
     kind = disk.disk_type or "gp3"
-    if kind not in _VOLUME_TYPES:
-        raise _Invalid(f"EBS has no disk type '{kind}'.{suggest(kind, _VOLUME_TYPES)}")
+    if kind not in hardware.VOLUME_TYPES:
+        raise _Invalid(f"EBS has no disk type '{kind}'.{suggest(kind, hardware.VOLUME_TYPES)}")
     if kind.startswith("io") and not disk.provisioned_iops:
         raise errors.Config.MissingOption(f"A disk of type {kind} needs provisioned_iops.")
     return replace(disk, disk_type=kind, disk_size=disk.disk_size or _BOOT_DISK_GB)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.config.checks import parse_metadata
 from accelbench.providers import claims
 from accelbench.providers.base import Order, Resource
@@ -28,7 +29,7 @@ def specifications(
         extra = parse_metadata([*order.run.reporting.metadata, *users])
     except ValueError as error:
         raise errors.Config.InvalidValue(f"vm_metadata: {error}") from None
-    for key, value in extra.items():
+    for key, value in secrets.hidden(extra).items():
         tags.setdefault(key[:127], value)
     listed = [{"Key": key, "Value": value[:256]} for key, value in tags.items()][:_MOST_TAGS]
     return [{"ResourceType": kind, "Tags": listed} for kind in kinds]

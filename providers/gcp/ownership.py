@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Mapping
 
+from accelbench.config import secrets
 from accelbench.config.checks import parse_metadata
 from accelbench.providers import claims
 from accelbench.providers.base import Order
@@ -24,7 +25,8 @@ def request_id(name: str | None = None) -> str:
 
 def labels(order: Order, expires: int) -> dict[str, str]:
     run, ours = order.run, claims.labels(order, expires)
-    users = {legal(key): value for key, value in parse_metadata(run.reporting.metadata).items()}
+    metadata = secrets.hidden(parse_metadata(run.reporting.metadata))
+    users = {legal(key): value for key, value in metadata.items()}
     extra = [(key, value) for key, value in users.items() if key[0].isalpha() and key not in ours]
     return {key: legal(value) for key, value in [*ours.items(), *extra][:_MAX_LABELS]}
 

@@ -62,17 +62,19 @@ class GcpProvider(base.Cloud):
 
     def check(self, runs: Sequence[RunSpec]) -> None:
         for run in runs:
-            options = _options(run)
-            for spec in _specs(run):
+            options, specs = _options(run), _specs(run)
+            shapes = [shape_of(run, spec) for spec in specs]
+            for spec, shape in zip(specs, shapes, strict=True):
                 connection.credentials(options.api_endpoint)
                 connection.project(spec.vm_spec.project, options.api_endpoint)
                 if options.use_iap and not shutil.which(options.gcloud_path):
                     raise errors.Setup.MissingExecutableError("--gcp_use_iap needs gcloud.")
                 if not run.placement.skip_firewall_rules:
                     access.source_ranges(run, spec)
-                for kind in ("firewall", _kind(shape_of(run, spec))):
+                for kind in ("firewall", _kind(shape)):
                     _api(kind)  # Imported now, and not while a machine is being billed.
-            _require_quota_to_wait(run)
+            if any(shape.model == "FLEX_START" for shape in shapes):
+                _require_quota_to_wait(run, specs[0].vm_spec.zone or shapes[0].default_zone)
         importlib.import_module("accelbench.remote.ssh")
 
     def default_zone(self, run: RunSpec, spec: MachineSpec) -> str:
@@ -267,15 +269,12 @@ def _published_keys(order: Order, machine: Machine) -> PublishedKeys:
     )
 
 
-def _require_quota_to_wait(run: RunSpec) -> None:
+def _require_quota_to_wait(run: RunSpec, first_zone: str) -> None:
     """Without quota, a flex-start request is not refused. It waits to the end."""
     specs, flags = _specs(run), run.placement
-    shapes = [shape_of(run, spec) for spec in specs]
-    if not any(shape.model == "FLEX_START" for shape in shapes):
-        return
     endpoint = _options(run).api_endpoint
     project, lacking = connection.project(specs[0].vm_spec.project, endpoint), []
-    zones = [specs[0].vm_spec.zone or shapes[0].default_zone, *flags.zone, *flags.failover_zones]
+    zones = [first_zone, *flags.zone, *flags.failover_zones]
     for zone in dict.fromkeys(zones):
         together = (spec for spec in specs if spec.vm_spec.zone == specs[0].vm_spec.zone)
         needs = base.Quota.totals(

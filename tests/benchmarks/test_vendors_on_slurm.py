@@ -112,24 +112,34 @@ def publish(pkb, hosts, log):
             apt.put(host, f"/srv/data/{name}", log.read_text())
 
 
-def offer_nvidias_programs(host, repository, pinned):
+def enroot_source(folder):
+    """It builds nothing, and installs the stand-in."""
+    makefile = """
+all:
+install:
+\tinstall -D enroot $(exec_prefix)/bin/enroot
+\tinstall -D /dev/null $(datarootdir)/enroot/hooks.d/50-slurm-pmi.sh
+"""
+    files = {"Makefile": makefile, "deps/Makefile": "libbsd:\n", "enroot": apt.stand_in("enroot")}
+    return commit(folder, files)
+
+
+def offer_nvidias_programs(host, folder, commits):
     """At the addresses where the real ones are."""
     apt.put(host, "/usr/local/bin/systemctl", (STAND_INS / "systemctl-for-slurm").read_text())
-    files = {
-        "/usr/bin/enroot": (STAND_INS / "enroot").read_text(),
-        "/usr/share/enroot/hooks.d/50-slurm-pmi.sh": "",
-    }
-    package = apt.offer(host, "enroot", files, "4.1.2-1", repository="/srv/enroot")
+    for name in ("musl-tools", "jq", "parallel", "squashfs-tools", "zstd", "pigz", "bsdextrautils"):
+        apt.offer(host, name)
     cli = {"/usr/bin/nvidia-container-cli": ""}
     apt.offer(host, "nvidia-container-toolkit", cli, "1.21", repository="/srv/container-toolkit")
-    release = "/srv/web/github.com/NVIDIA/enroot/releases/download/v4.1.2"
-    shutil.copytree(repository, host.path("/srv/pyxis"))
-    # No repository of ours can hold the pinned commit, so git is asked for another.
-    lend_git(host, f'"${{@/{pyxis.COMMIT}/{pinned}}}"')
-    host.run(f"""
-        mkdir -p {release}
-        cp {package} {release}/enroot_4.1.2-1_$(dpkg --print-architecture).deb
-        printf '[url "file:///srv/pyxis"]\\ninsteadOf = {pyxis.REPOSITORY}\\n' >>/etc/gitconfig
+    # No repository of ours can hold a pinned commit, so git is asked for another.
+    swaps = "".join(f"; s/{module.COMMIT}/{ours}/" for module, ours in commits.items())
+    lend_git(host, f"""$(printf '%s\\n' "$@" | sed '{swaps}')""")
+    for module in commits:
+        name = module.__name__.rpartition(".")[2]
+        shutil.copytree(folder / name, host.path(f"/srv/git/{name}"))
+        with host.path("/etc/gitconfig").open("a") as config:
+            config.write(f'[url "file:///srv/git/{name}"]\ninsteadOf = {module.REPOSITORY}\n')
+    host.run("""
         mknod -m 666 /dev/fuse c 10 229; ln -s /proc/mounts /etc/mtab
         for number in 0 1 2 3; do mknod -m 666 /dev/nvidia$number c 1 3; done
     """)
@@ -159,11 +169,14 @@ def test_two_hosts_become_a_cluster_once_and_no_job_is_left(pkb, lab, log):
     hosts = first, second = lab.start_hosts(2)
     makefile = "spank_pyxis.so: plugin.c\n\t$(CC) -shared -fPIC -o $@ $<\n"
     source = {"Makefile": makefile, "plugin.c": (STAND_INS / "spank_pyxis.c").read_text()}
-    pinned = commit(pkb.folder / "pyxis", source)
+    commits = {
+        pyxis: commit(pkb.folder / "pyxis", source),
+        enroot: enroot_source(pkb.folder / "enroot"),
+    }
     publish(pkb, hosts, log)
     for host in hosts:
         gpu_machine.equip(host, gpus=4, has_driver=True)
-        offer_nvidias_programs(host, pkb.folder / "pyxis", pinned)
+        offer_nvidias_programs(host, pkb.folder, commits)
     flags = [*OWN, *LORA, pkb.on_hosts(*(host.static_vm() for host in hosts), name="mlperf")]
 
     def start_and_hold(driver, *more):

@@ -1,6 +1,7 @@
 """Real apt repositories of small, locally made packages."""
 
 import shlex
+from pathlib import Path
 
 MAIN = "/srv/apt"
 
@@ -24,6 +25,21 @@ def offer(host, name, files=None, version="1.0", depends=None, repository=MAIN):
             >/etc/apt/sources.list.d/lab.list
     """)
     return f"{repository}/{deb}"
+
+
+def serve(host, repository, address, *, is_signed=False):
+    """Puts it at https://`address`. Only its maker could sign it, so apt may be told not to ask."""
+    put(host, "/usr/local/lib/apt-https", stand_in("apt-https"))
+    put(host, "/etc/apt/apt.conf.d/web", 'Dir::Bin::Methods::https "/usr/local/lib/apt-https";\n')
+    if not is_signed:
+        lax = "Acquire::AllowInsecureRepositories true;\nAPT::Get::AllowUnauthenticated true;\n"
+        put(host, "/etc/apt/apt.conf.d/unsigned", lax)
+    link = f"/srv/web/{address}"
+    host.run(f'mkdir -p "$(dirname {link})"; ln -sfn {repository} {link}')
+
+
+def stand_in(name):
+    return (Path(__file__).parent / "stand_ins" / name).read_text()
 
 
 def put(host, path, text):

@@ -128,18 +128,18 @@ def _stock_repositories(host, os_type):
         cuda(f"nvidia-driver-pinning-{version[:3]}", {"/etc/apt/preferences.d/nvidia": pin})
     cuda("cuda-toolkit-12-9", {"/usr/local/cuda-12.9/bin/nvcc": "#!/bin/sh\n"})
     source = {"/etc/apt/sources.list.d/cuda.list": f"deb [trusted=yes] file:{_CUDA} ./\n"}
-    keyring = apt.offer(host, "cuda-keyring", source, repository="/srv/keyring")
+    apt.offer(host, "cuda-keyring", source, repository="/srv/keyring")
     programs = {
         f"/usr/bin/{n}": _program(n) for n in ("nvidia-ctk", "nvidia-container-runtime-hook")
     }
     apt.offer(host, "nvidia-container-toolkit", programs, "1.20.0-1", repository=_TOOLKIT)
 
-    site = "/srv/web/nvidia.github.io/libnvidia-container"
-    apt.put(host, f"{site}/gpgkey", "-----BEGIN PGP PUBLIC KEY BLOCK-----\n")
-    sources = f"deb [trusted=yes] file:{_TOOLKIT} ./\n"
-    apt.put(host, f"{site}/stable/deb/nvidia-container-toolkit.list", sources)
-    folder = f"/srv/web/developer.download.nvidia.com/compute/cuda/repos/{os_type}/x86_64"
-    host.run(f"mkdir -p {folder}; cp {keyring} {folder}/cuda-keyring_1.1-1_all.deb")
+    site = "nvidia.github.io/libnvidia-container"
+    cuda_site = f"developer.download.nvidia.com/compute/cuda/repos/{os_type}/x86_64"
+    apt.serve(host, _TOOLKIT, f"{site}/stable/deb/amd64")
+    apt.serve(host, "/srv/keyring", cuda_site)
+    for key in (f"/srv/web/{site}/gpgkey", "/srv/keyring/3bf863cc.pub"):
+        apt.put(host, key, "-----BEGIN PGP PUBLIC KEY BLOCK-----\n")
 
 
 def offer_prebuilt(host, libraries=DRIVER):

@@ -25,7 +25,7 @@ class Answers:
     def __init__(self, *answers):
         self.left = list(answers)
 
-    def RemoteCommand(self, _):
+    def RemoteCommand(self, _, limit=None):
         if "error" in (answer := self.left.pop(0)).lower():
             raise errors.VirtualMachine.RemoteCommandError(answer)
         return answer, ""

@@ -75,7 +75,7 @@ def test_the_demo_suite_is_downloaded_once_if_its_checksum_is_right(
             archive.addfile(member, io.BytesIO(QUERY.encode()))
 
     with open_vm(tmp_path, gpu_host.static_vm()) as vm:
-        with pytest.raises(errors.Benchmarks.PrepareException, match="did NOT match"):
+        with pytest.raises(errors.Benchmarks.PrepareException, match="SHA-256 is"):
             cuda_samples.ensure(vm, "deviceQuery")
         digest = hashlib.sha256(served.read_bytes()).hexdigest()
         monkeypatch.setattr(cuda_samples, "SUITE_SHA256", digest)
