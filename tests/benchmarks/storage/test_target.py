@@ -154,3 +154,15 @@ class TestReport:
         values = {sample.metric: sample.value for sample in samples}
         assert "io_rate" not in values
         assert (values["checkpoint_time"], values["checkpoint_rate"]) == (2, 2)
+
+
+def test_a_runs_files_go_even_if_cleanup_is_never_called(tmp_path):
+    folders = {name: tmp_path / name for name in ("data_dir", "checkpoint_dir")}
+    with open_vm(tmp_path / "vm") as vm:
+        target = target_on([vm], **{name: str(path) for name, path in folders.items()})
+        for folder in folders.values():
+            (folder / target.own / "data").mkdir(parents=True)
+            (folder / "mine").touch()
+        target.open()
+        vm.transport.stop_all(tidy_up=True)
+    assert [each.name for folder in folders.values() for each in folder.iterdir()] == ["mine"] * 2
