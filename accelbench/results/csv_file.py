@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -133,9 +134,11 @@ def _cell(value: object) -> str:
     return text
 
 
+@lru_cache(1 << 12)
 def _name(column: str) -> str:
-    name = column.strip()
-    return name.lower() if name.lower() in records.FIELDS else name
+    """A heading such as `Sample URI` still names its field."""
+    field = column.strip().lower().replace(" ", "_")
+    return field if field in records.FIELDS else column.strip()
 
 
 def _in_pkbs_order(columns: Iterable[str]) -> tuple[str, ...]:
