@@ -4,7 +4,6 @@ import functools
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import median
 
 from accelbench import metrics
 from accelbench.config.invocation import Invocation
@@ -22,13 +21,12 @@ from accelbench.results.regressions import (
     silence,
 )
 from accelbench.results.regressions.detector import Shift
+from accelbench.results.regressions.forks import forks_by_night
 from accelbench.results.regressions.lineages import Lineage
 from accelbench.results.regressions.model import Analysis, Assessment, Fork, Step, Suspect
 from accelbench.results.regressions.nights import Nights, date
 from accelbench.results.regressions.silence import Rhythm
 from accelbench.results.regressions.validity import Rejections
-
-_COMPARED_NIGHTS = 5
 
 
 def analyse(history: History, *, now: float, ignoring: Collection[str] = ()) -> Analysis:
@@ -78,7 +76,7 @@ class _Look:
         direction = directions.higher_is_better(series.metric, series.unit)
         nights = Nights(lineage.points, direction)
         fit, rhythm = detector.fit(nights), silence.rhythm(nights.ends(silence.RECENT_NIGHTS))
-        forks = dict(self._forks(lineage, nights)) if len(lineage.members) > 1 else {}
+        forks = forks_by_night(lineage, nights, self._context)
         has_stopped = self._has_stopped(series, latest, rhythm, is_judged=bool(fit))
         steps, smallest = [], None
         if fit:
@@ -114,40 +112,6 @@ class _Look:
         if is_silent and not self._accepted.covers("silence", series, [last]):
             self.silences.append(alerts.Silence(series, last, rhythm))
         return is_overdue
-
-    def _forks(self, lineage: Lineage, nights: Nights) -> Iterator[tuple[int, Fork]]:
-        """Each after its first night."""
-        runs = nights.last_runs(0, len(nights))
-        each_night = list(map(lineage.series_of, runs))
-        starts = [n for n in range(1, len(runs)) if each_night[n] is not each_night[n - 1]]
-        for night, end in zip(starts, [*starts[1:], len(runs)], strict=False):
-            old, new = each_night[night - 1 : night + 1]
-            forked_by = {}
-            for key, pair in causes.differences(old.labels, new.labels).items():
-                # What the user did not choose may be known all the same, as the default image is.
-                was, now = (
-                    self._context(run.run, old.test).get(key) if value is None else value
-                    for run, value in zip(runs[night - 1 : night + 1], pair, strict=True)
-                )
-                if was != now:
-                    forked_by[key] = was, now
-            before = median(nights.values[max(0, night - _COMPARED_NIGHTS) : night])
-            after = median(nights.values[night : min(end, night + _COMPARED_NIGHTS)])
-            if forked_by:
-                yield (
-                    night,
-                    Fork(
-                        series=each_night[-1],
-                        replaced=old,
-                        date=date(runs[night].time),
-                        run=runs[night].run,
-                        forked_by=forked_by,
-                        nights=end - night,
-                        before=before,
-                        after=after,
-                        change_percent=detector.percent(before, after),
-                    ),
-                )
 
     def _suite_of(self, points: Sequence[Point]) -> str | None:
         if not self._suites:

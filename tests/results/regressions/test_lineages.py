@@ -239,3 +239,8 @@ def test_a_run_that_failed_for_another_reason_is_not_invalid(history):
     history.add(nights(range(19)))
     fail(history, [ours(19, 0, metric="lscpu")], "No capacity.")
     assert not look(history).alerts
+
+
+def test_choosing_the_image_that_ran_anyway_is_no_fork(history):
+    found = look(history, nights(range(18), own={"image": "a"}), nights((18, 19), image="a"))
+    assert (kinds(found), [each.nights for each in found.assessments]) == ([], [20])
