@@ -6,19 +6,20 @@ import logging
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from typing import Any
 
 from accelbench import errors, progress
 from accelbench.datasets.access import access_to
 from accelbench.packages import python_environment
-from accelbench.remote.limits import Limit
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
 __all__ = ["access_to", "run"]
 
 _log = logging.getLogger(__name__)
-_LIMIT = Limit(
-    stall_seconds=15 * 60,
+_LIMIT = replace(
+    limits.TRANSFER,
     works_alone=True,
     advice="A disk or server has stopped answering. Try again: what is finished is kept.",
 )

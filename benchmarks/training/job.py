@@ -51,6 +51,7 @@ class Job:
             raise errors.Config.InvalidValue(f"{config.name} needs machines, or one TPU slice.")
         ordered.refuse_other_accelerators(config)
         user_python.check(config, partial(self._needs_here, config))
+        workload.check(config)
         python_environment.check_wheels(config.software.workload_wheels)
         is_full = self.datasets(config) and config.software.scale != "mini"
         size = getattr(config.options, self.batch_option) or (self.full_batch if is_full else None)
