@@ -121,6 +121,7 @@ class _Nightly:
         for uri in dead:  # What they measured was never sent.
             with contextlib.suppress(errors.Setup.BadRunURIError):
                 left = RunFolder.existing(self._flags.temp_dir, uri)
+                left.hide_secrets()
                 self._note_problems(uploads.deliver(self._flags, left.path))
         self._judge()
         suspects = self.analysis.suspects if self.analysis and not self.stopper.stop else ()

@@ -9,6 +9,7 @@ import pytest
 
 from accelbench.remote.agent import killing
 from accelbench.runner import journal
+from tests.lab import gpu_machine
 from tests.lab.waiting import is_alive, wait_until
 from tests.machines import open_vm
 
@@ -205,6 +206,37 @@ def test_what_cannot_be_undone_bars_the_next_measurement(here):
     (here.pkb.folder / "clocks").unlink()
     assert "could not undo the clocks" in here.measure(status=1).stderr
     assert "the clocks" in here.sweep("--delete", status=1)["hosts"][0]["failure"]
+
+
+def test_a_container_and_a_job_of_roots_are_ended_too(pkb, host):
+    body = """
+        from accelbench.packages import docker
+        flags.DEFINE_string("hang", None, "")
+        def Run(spec):
+            vm = spec.vms[0]
+            if FLAGS.hang == "root":
+                vm.RobustRemoteCommand(vm.as_root(["sleep", "301"]))
+            elif FLAGS.hang:
+                vm.Install("docker")
+                parts = "usr/bin/sleep usr/lib/*/{libc.so,ld-}* usr/lib64 lib lib64"
+                vm.RemoteCommand(f"cd /; tar -c {parts} | sudo docker import - sleeper")
+                start = ["--network=none", "sleeper", "/usr/bin/sleep"]
+                vm.RemoteCommand(docker.command(vm, "run", "--detach", *start, "303"))
+                docker.remove_at_the_end(vm, "ours")
+                vm.RobustRemoteCommand(docker.command(vm, "run", "--label=ours", *start, "302"))
+    """
+    gpu_machine.equip(host, gpus=0)
+    flags = [*pkb.module(body), pkb.on_hosts(host.static_vm())]
+    for way, command in {"root": "sleep 301", "container": "/usr/bin/sleep 302"}.items():
+        killed = pkb.start(*flags, f"--hang={way}")
+        look = f"pgrep -xf '{command}' || true"
+        wait_until(lambda: killed.poll() is not None or host.run(look), 280)  # noqa: B023
+        killed.kill()
+        gpu_machine.skip_if_docker_did_not_start(said := killed.communicate()[1])
+        assert host.run(look), said
+        pkb(*flags)
+        assert not host.run(look)
+    assert host.run("pgrep -xf '/usr/bin/sleep 303'"), "That one is not the run's."
 
 
 def test_the_keys_between_hosts_are_revoked_by_whoever_clears_the_run(sshd, tmp_path):

@@ -84,7 +84,7 @@ def _describe(folder: str) -> dict[str, Any]:
         terms = wire.decode(lease.read())
         is_attached = not _try_lock(lease.fileno())
     processes = len(killing.find(None, _variable(folder)))
-    wanted = [job for job in _paths_in(f"{folder}/jobs") if jobs.is_wanted(job)]
+    running = {job: jobs.is_running(job) for job in _paths_in(f"{folder}/jobs")}
     return {
         "folder": folder,
         "is_here": bool(processes) or terms.get("host") == os.uname().nodename,
@@ -93,8 +93,8 @@ def _describe(folder: str) -> dict[str, Any]:
         "is_held": os.path.exists(f"{folder}/held"),
         "unattended_seconds": unattended_seconds,
         "lease_seconds": terms.get("seconds"),
-        "processes": processes,
-        "jobs": {os.path.basename(job): jobs.is_running(job) for job in wanted},
+        "processes": max(processes, sum(running.values())),  # One under sudo shows no variable.
+        "jobs": {os.path.basename(job): running[job] for job in filter(jobs.is_wanted, running)},
         "changes": [undo["change"] for undo in _undos(folder) if not undo["removes_files"]],
     }
 
@@ -108,7 +108,7 @@ def stop_jobs(folder: str, reason: str) -> None:
 def clear(folder: str, keeps_files: bool, may_sudo: bool) -> None:
     """Ends what still runs, and takes the run's changes back. What fails can be tried again."""
     survivors = killing.end_all(None, _variable(folder), may_sudo)
-    problems = _undo(folder, keeps_files)
+    problems = _undo(folder, keeps_files, may_sudo)
     if survivors:
         pids = ", ".join(str(each.pid) for each in sorted(survivors))
         problems.append(f"these processes do not end: {pids}")
@@ -118,7 +118,7 @@ def clear(folder: str, keeps_files: bool, may_sudo: bool) -> None:
         copying.remove_tree(folder, may_sudo)
 
 
-def _undo(folder: str, keeps_files: bool) -> list[str]:
+def _undo(folder: str, keeps_files: bool, may_sudo: bool) -> list[str]:
     problems = []
     with contextlib.suppress(FileNotFoundError), open(f"{folder}/undo/lock", "ab") as lock:
         deadline = time.monotonic() + _LOCK_SECONDS
@@ -129,7 +129,7 @@ def _undo(folder: str, keeps_files: bool) -> list[str]:
         for undo in _undos(folder):
             if undo["removes_files"] and keeps_files:
                 continue
-            failures = list(filter(None, map(_failure_of, undo["commands"])))
+            failures = [said for argv in undo["commands"] if (said := _failure_of(argv, may_sudo))]
             if failures:
                 problems.append(
                     f"could not undo {undo['change']} ({failures[0]}). If that needs no undoing "
@@ -140,9 +140,9 @@ def _undo(folder: str, keeps_files: bool) -> list[str]:
     return problems
 
 
-def _failure_of(argv: list[str]) -> str | None:
+def _failure_of(argv: list[str], may_sudo: bool) -> str | None:
     said = bytearray()
-    command = {"argv": argv, "env": {}, "timeout": _UNDO_SECONDS, "may_sudo": True}
+    command = {"argv": argv, "env": {}, "timeout": _UNDO_SECONDS, "may_sudo": may_sudo}
     outcome = process.run(command, lambda _, data: said.extend(data))
     if outcome["stopped"]:
         return f"it did not end within {_UNDO_SECONDS} s"
