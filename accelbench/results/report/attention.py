@@ -77,11 +77,13 @@ def collect(
     ]
     items += _suspects(analysis, by_key)
     is_any_judged = any(each.is_judged for each in analysis.assessments)
-    items += (
-        Item(each.kind, each.title, each.detail, by_key.get(each.series[0].key))
-        for each in analysis.notices
-        if each.kind == "fork" or is_any_judged  # Or else the headline says it of all.
-    )
+    for notice in analysis.notices:
+        if notice.kind == "fork":
+            items.append(
+                Item("fork", notice.title, notice.detail, by_key.get(notice.series[0].key))
+            )
+        elif is_any_judged:  # Or else the headline says it of all.
+            items.append(Item(notice.kind, notice.title, notice.detail))
     items += (item for night in last for item in _of_night(night))
     said = {item.detail for item in items}
     items += (Item("problem", "The history", each) for each in history_problems if each not in said)
