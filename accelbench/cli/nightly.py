@@ -58,9 +58,10 @@ def nightly(request: Request, console: Console) -> tuple[str, int]:
         ):
             work.carry_out()
         work.announce()
-    alerts = work.analysis.alerts if work.analysis else ()
+    alerts, notices = (found.alerts, found.notices) if (found := work.analysis) else ((), ())
     summary = night_summary.as_json if flags.format == "json" else night_summary.as_text
-    return summary(work.night, alerts, work.report), night_summary.exit_status(work.night, alerts)
+    text = summary(work.night, alerts, work.report, notices)
+    return text, night_summary.exit_status(work.night, alerts)
 
 
 class _Nightly:

@@ -47,6 +47,10 @@ def test_a_run_that_fails_or_is_refused_stops_no_other(pkb):
     assert "it cannot work" in (pkb.folder / "junit.xml").read_text()
 
 
+def test_a_first_night_says_that_it_cannot_judge(pkb):
+    assert "TOO FEW NIGHTS" in pkb(*suite(pkb, "fine")[:-1]).stdout
+
+
 def test_the_deadline_stops_the_run_in_hand_and_leaves_out_the_rest(pkb):
     slow, rest = outcomes(pkb(*suite(pkb, "slow", "fine"), "--deadline_minutes=0.1", status=1))
     assert "--deadline_minutes" in slow[1]

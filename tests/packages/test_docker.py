@@ -43,6 +43,16 @@ def test_a_pull_is_repeated_only_while_the_registry_is_in_trouble(monkeypatch):
             docker.pull(Answers(*answers), "image")
 
 
+@pytest.mark.parametrize("cloud", ["Local", "Slurm"])
+def test_an_image_is_refused_where_the_workload_would_not_run_in_it(cloud):
+    software = SimpleNamespace(container_image="image")
+    run = SimpleNamespace(machines=[SimpleNamespace(cloud=cloud)], software=software)
+    with pytest.raises(
+        errors.Config.InvalidValue, match=f"--container_image: with --cloud={cloud}"
+    ):
+        workload.check(run)
+
+
 def test_a_container_that_is_already_going_is_waited_for():
     docker.remove_containers(vm := Answers("c1\n", IN_PROGRESS, ""), "ours")
     assert not vm.left

@@ -149,7 +149,8 @@ def test_a_fabric_that_is_managed_from_outside_is_only_waited_for(host, connect,
     with monkeypatch.context() as patch:
         patch.setattr(nvlink_fabric, "_JOINING_SECONDS", 0)
         [problem] = nvlink_fabric.wait(vm, ["1"])
-    assert "GPU 1 has not joined its NVLink fabric" in problem
+    assert "GPU 1 has not joined its NVLink fabric in 0 s" in problem
+    assert "NVLink fabric: the state" in nvlink_fabric.wait(vm, ["1"], is_patient=False)[0]
     joins = SimpleNamespace(
         monotonic=time.monotonic, sleep=lambda _: host.path("/run/fabric-manager").touch()
     )
