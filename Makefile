@@ -94,6 +94,7 @@ pins: environment
 	{ cat $(INFERENCE)-cuda.txt; echo '$(TENSORRT)'; } > $(INFERENCE)-tensorrt.txt
 	for part in "" -prepare; do $(PIN) $(UPGRADE) $(DATA)$$part.in --constraints requirements.txt \
 	  -o $(DATA)$$part.txt || exit; done
+	$(BIN)/python -m tests.write_checksums
 
 environment:
 	@./pkb.py --version > /dev/null

@@ -20,7 +20,7 @@ from accelbench.benchmarks.storage.target import Target, clients, warn_if_locked
 from accelbench.benchmarks.storage.workloads import STOCK
 from accelbench.config.settings import LOCAL
 from accelbench.config.specs import RunSpec
-from accelbench.packages import page_cache, python_environment, user_python
+from accelbench.packages import page_cache, python_environment, user_python, workload
 from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
@@ -68,6 +68,7 @@ def CheckPrerequisites(config: RunSpec) -> None:
     accelerators = _most_accelerators(config)
     sizing.read(planned, accelerators, memory_bytes=0)
     refusals.check_disks(planned, accelerators, config.machines)
+    workload.refuse_image(config)
     user_python.check(config, lambda _: needs.of(planned))
     python_environment.check_wheels(config.software.workload_wheels)
     warn_if_locked_out(config)

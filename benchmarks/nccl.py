@@ -1,7 +1,6 @@
 """NCCL's collectives across the GPUs of one machine or many, with NVIDIA's nccl-tests."""
 
 import itertools
-import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.gpu_tools import machines, nccl_report
 from accelbench.benchmarks.gpu_tools.nccl_options import Options, bytes_in
 from accelbench.benchmarks.gpu_tools.nccl_tests import Result, parse
+from accelbench.benchmarks.training import ordered
 from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.packages import nccl_tests, nvidia_driver
@@ -19,8 +19,6 @@ from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
-
-_log = logging.getLogger(__name__)
 
 BENCHMARK_NAME = "nccl"
 BENCHMARK_CONFIG = """
@@ -37,6 +35,9 @@ MAIN_METRICS = ("avg_busbw_mean", "max_out_of_place_algbw_mean")
 
 _START_SECONDS, _WARM_UP_CALLS = 20, 5
 _SLOWEST_BYTES_PER_SECOND = 1e9  # TCP on one network card.
+_ONE_GPU = (
+    "With one GPU nothing is sent, so nccl would measure no link. Give it two GPUs, or --num_vms=2."
+)
 _PASSED_ON = ("minbytes", "maxbytes", "stepfactor", "ngpus", "nthreads", "iters")
 
 
@@ -49,6 +50,8 @@ def CheckPrerequisites(config: RunSpec) -> None:
         )
     if sum(machine.cloud == LOCAL for machine in config.machines) > 1:
         raise errors.Config.InvalidValue("Local machines would share their GPUs. Use --num_vms=1.")
+    if list(map(ordered.gpus_of, config.machines)) == [1]:
+        raise errors.Config.InvalidValue(_ONE_GPU)
     if options.tests_dir and options.install_tests:
         for operation in options.operations:
             nccl_tests.program_in(options.tests_dir, operation)
@@ -82,7 +85,7 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
                 f"and {vm.name} has {len(found)} for this run."
             )
     if needed * len(spec.vms) == 1:
-        _log.warning("With one GPU nothing is sent, so these numbers say nothing about a link.")
+        raise errors.Config.InvalidValue(_ONE_GPU)
     spec.gpus = [found[:needed] for found in available]
     spec.accelerators_used = list(dict.fromkeys(itertools.chain(*spec.gpus)))
 

@@ -80,6 +80,7 @@ def CheckPrerequisites(config: RunSpec) -> None:
             "would be idle."
         )
     inputs.check(config)
+    workload.refuse_image(config)
     user_python.check(config, lambda has_gpu: _needs(config, has_gpu and _wants_gpus(config), None))
     if wheels := config.software.workload_wheels:
         python_environment.check_wheels(wheels)

@@ -63,6 +63,15 @@ def check(run: RunSpec) -> None:
             raise _no_docker(machine.cloud)
 
 
+def refuse_image(run: RunSpec) -> None:
+    """For a workload that runs on the machine itself."""
+    if run.software.container_image:
+        raise errors.Config.InvalidValue(
+            f"--container_image: this workload of {run.name} runs in no container. Leave the flag "
+            "out, or give a Python that has your packages with --workload_python."
+        )
+
+
 def _no_docker(cloud: str) -> errors.Error:
     return errors.Config.InvalidValue(
         f"--container_image: with --cloud={cloud} the workload runs in no container. Leave the "

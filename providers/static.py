@@ -89,6 +89,6 @@ def _route(host: StaticHost, flags: Ssh) -> ssh.SshRoute:
         known_hosts=ssh.known_hosts_file(flags.known_hosts),
         connect_timeout=flags.connect_timeout,
         key_file=host.ssh_private_key or flags.private_key,
-        password=host.password,
+        password=host.password.reveal() if host.password else None,
         jump_hosts=jump_hosts or jump_hosts_in(flags.options),
     )

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from accelbench.config import secrets
+from accelbench.config.invocation import SECRET_VARIABLES
 from accelbench.runner import journal
 from tests.driver import ROOT, Pkb
 from tests.lab import caches, hosts, require, require_programs
@@ -52,7 +53,8 @@ def _own_home(tmp_path_factory, monkeypatch, worker_cache):
     monkeypatch.setattr(journal, "_place", None)  # A command that ran in this process sets it.
     monkeypatch.setattr(secrets, "_replacements", {})
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    monkeypatch.delenv("ACCELBENCH_WEBHOOK_URL", raising=False)
+    for name in SECRET_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +11,12 @@ from typing import Any
 from absl import flags as absl
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.config.flag_schema import FlagGroup, core_groups
 from accelbench.config.options import Option
+from accelbench.config.secrets import Secret
 from accelbench.config.tree import Node
 from accelbench.runner.catalog import import_file
-
-_SECRET_NAME = re.compile(
-    r"passw(or)?d|secret|credential|(api|access)_?key|(?<!bos_)(?<!eos_)(?<!pad_)token$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +26,11 @@ class _AbslOption(Option):
     def read(self, node: Node) -> Any:
         if node.value is None:
             return None
+        secrets.learn(node.value)
+        value = self._checked(node)
+        return Secret(value) if self.secret else value
+
+    def _checked(self, node: Node) -> Any:
         typed = node.origin.text if node.origin else None
         try:
             try:
@@ -105,6 +106,7 @@ def _defining_module(name: str) -> str:
 
 
 def _as_option(name: str, flag: Any) -> Option:
+    secrets.learn(flag.default)
     return _AbslOption(
         name=name,
         flag=flag,
@@ -112,9 +114,12 @@ def _as_option(name: str, flag: Any) -> Option:
         kind=bool if flag.boolean else str,
         help=flag.help or "",
         repeatable=isinstance(flag, absl.MultiFlag),
-        secret=flag.flag_type() == "string" and _SECRET_NAME.search(name) is not None,
+        secret=flag.flag_type() == "string" and secrets.is_name_of_one(name),
     )
 
 
 def _plain(value: Any) -> Any:
+    """As a module for PKB expects it."""
+    if isinstance(value, Secret):
+        return value.reveal()
     return list(value) if isinstance(value, tuple | list) else value

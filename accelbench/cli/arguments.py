@@ -9,7 +9,7 @@ from pathlib import Path
 from absl import flags as absl
 
 from accelbench import errors
-from accelbench.config import text_files
+from accelbench.config import secrets, text_files
 from accelbench.config.flag_schema import Flags, FlagSchema
 from accelbench.config.options import Option
 from accelbench.config.tree import Node
@@ -47,6 +47,7 @@ def expand_flagfiles(argv: Sequence[str]) -> list[str]:
 def _expanded(words: Iterator[str], opened: list[Path], within: tuple[Path, ...]) -> Iterator[str]:
     for word in words:
         match = _FLAG.fullmatch(word)
+        secrets.learn(match["value"] if match else word)
         if not (match and match["name"] == "flagfile"):
             yield word
             continue

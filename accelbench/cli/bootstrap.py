@@ -10,6 +10,7 @@ _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file_
 _VENV = os.path.join(_ROOT, ".venv")
 _PYTHON = os.path.join(_VENV, "bin", "python")
 _PINS = os.path.join(_ROOT, "requirements.txt")
+_STEP_SECONDS = 3600
 _STAMP = os.path.join(_VENV, "built-from")
 _SOURCE_FOLDERS = ("", "benchmarks", "packages", "providers")
 
@@ -48,20 +49,32 @@ def _is_current() -> bool:
     return os.path.exists(_PYTHON) and _read(_STAMP) == _wanted_stamp()
 
 
-def _build_once() -> None:
+def _take(lock: int) -> None:
     import fcntl
+    import time
 
+    deadline = time.monotonic() + 2 * _STEP_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.1)
+    sys.exit(f"Another launch has held {_VENV}.lock for {2 * _STEP_SECONDS} s. End that one.")
+
+
+def _build_once() -> None:
     with open(f"{_VENV}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        _take(lock.fileno())
         if _is_current():  # Another launch built it while we waited.
             return
         state = "out of date" if os.path.exists(_VENV) else "missing"
         print(
             f".venv is {state}. Building it from requirements.txt ...", file=sys.stderr, flush=True
         )
+        wanted = _wanted_stamp()  # Now, since a `git pull` may come during the build.
         _build()
         with open(_STAMP, "w", encoding="utf-8", errors="surrogateescape") as stamp:
-            stamp.write(_wanted_stamp())
+            stamp.write(wanted)
         print(".venv is ready.", file=sys.stderr, flush=True)
 
 
@@ -105,8 +118,16 @@ def _failure(command: list[str]) -> str | None:
     """The last lines that the command printed, if it failed."""
     import subprocess
 
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_STEP_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return f"`{' '.join(command)}` did not end within {_STEP_SECONDS} s."
     last_lines = "\n".join((done.stdout + done.stderr).splitlines()[-10:])
     return (last_lines or f"{command[0]} failed") if done.returncode else None

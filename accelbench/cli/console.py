@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from accelbench.config import secrets
 from accelbench.progress import Progress
 from accelbench.runner.context import current_run
 
@@ -25,7 +26,7 @@ class Console(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self.is_live = sys.stderr is not None and sys.stderr.isatty()
+        self.is_live = sys.stderr.isatty()
         self._started = time.monotonic()
         self._bar: LiveBar | None = None
         self._last_plain = (Progress("", 0, 0, ""), 0.0)
@@ -46,11 +47,11 @@ class Console(logging.Handler):
                 minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
                 prefix = f"{minutes:3}:{seconds:02} {run.uid}  "
             if progress := getattr(record, "progress", None):
-                self._show_progress(prefix, progress)
+                self._show_progress(prefix, Progress(*secrets.hidden(list(progress))))
                 return
             if hasattr(record, "stage"):
                 self.end_bar()
-            text = _PREFIXES.get(record.levelno, "") + record.getMessage()
+            text = _PREFIXES.get(record.levelno, "") + secrets.hidden(record.getMessage())
             self._write(
                 prefix, text, "bold" if hasattr(record, "stage") else _STYLES.get(record.levelno)
             )
@@ -123,6 +124,9 @@ class _LogFile(logging.FileHandler):
         run = current_run()
         record.run = f"{run.uid}: " if run else ""
         super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        return str(secrets.hidden(super().format(record)))
 
     def handleError(self, record: logging.LogRecord) -> None:
         if not isinstance(sys.exception(), OSError):  # A full disk is reported by what it stops.

@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 
 import accelbench
 from accelbench import errors
+from accelbench.cli import surroundings
+from accelbench.config import secrets
 
 if TYPE_CHECKING:
     from accelbench.cli.console import Console
     from accelbench.cli.request import Request
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_WITH_SECRET_FLAGS = {"resume", "nightly", "schedule", "data", "doctor"}
+"""Beside a plain run. Not `sweep`, which would fail on a flag of a module that it lacks."""
 _Subcommand = Callable[[], tuple[str, int]]
 """Returns what to print, and the exit status."""
 
@@ -28,46 +32,61 @@ def command() -> int:
     at exit, takes a good part of a short run.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    surroundings.open_closed_streams()
+    surroundings.name_the_user()
+    sys.excepthook = _show_bug
     status = main()
     gc.freeze()
     return status
+
+
+def _show_bug(_kind: object, error: BaseException, _traceback: object) -> None:
+    import traceback
+
+    _complain("".join(traceback.format_exception(error)).rstrip())
+
+
+def _complain(text: str) -> None:
+    with contextlib.suppress(OSError):  # The exit status still tells.
+        print(secrets.hidden(text), file=sys.stderr, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         output, status = _dispatch(sys.argv[1:] if argv is None else argv)
     except errors.Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(f"error: {error}")
         return 1
     except OSError as error:
-        if not _says_disk_is_full(error):
+        if not error.strerror:
             raise
+        where = f"{error.filename}: " if error.filename else ""
+        _complain(f"error: {_why_full(error) or f'{where}{error.strerror}.'}")
         return 1
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        _complain("Interrupted.")
         return 1
+    output = secrets.hidden(output)
     try:
         print(output.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
     except OSError as error:  # A reader or a terminal that went away is no failure.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or exiting flushes again.
         error.filename = "standard output"
-        if _says_disk_is_full(error):
+        if message := _why_full(error):
+            _complain(f"error: {message}")
             return status or 1
     return status
 
 
-def _says_disk_is_full(error: OSError) -> bool:
-    from accelbench import files
+def _why_full(error: OSError) -> str | None:
+    from accelbench import files  # --version does without it.
 
-    if message := files.why_full(error):
-        with contextlib.suppress(OSError):
-            print(f"error: {message}", file=sys.stderr)
-    return bool(message)
+    return files.why_full(error)
 
 
 def _dispatch(argv: Sequence[str]) -> tuple[str, int]:
     # Each import waits until it is needed, so that --version and --help answer at once.
-    from accelbench.cli import arguments, help
+    from accelbench.cli import arguments, environment, help
     from accelbench.config.flag_schema import FlagSchema
 
     argv = arguments.expand_flagfiles(argv)
@@ -81,6 +100,10 @@ def _dispatch(argv: Sequence[str]) -> tuple[str, int]:
     if parsed.positionals[:1] == ["resume"]:
         argv = [*argv, *(f"--run_uri={word}" for word in parsed.positionals[1:2])]
         argv.append("--run_stage=run,cleanup,teardown")
+    surroundings.require_folders()
+    environment.learn_secrets()
+    if {*parsed.positionals[:1]} <= _WITH_SECRET_FLAGS:
+        argv = [*environment.secret_flags(), *argv]
     return _serve(argv)
 
 
@@ -99,9 +122,9 @@ def _serve(argv: Sequence[str]) -> tuple[str, int]:
                 pattern = "" if name == "helpfull" else texts[-1]
                 return help.matching(asked.schema.groups(), pattern, markdown="md" in name), 0
         journal.keep_in(asked.invocation.history_bucket)
-        if asked.parsed.positionals[:1] in (["nightly"], ["schedule"]):  # They need the address.
+        if asked.parsed.positionals[:1] in (["nightly"], ["schedule"]):  # They need them.
             return _subcommand(asked, argv, console)
-        with environment.without_webhook():
+        with environment.without_secrets():
             return _subcommand(asked, argv, console)
 
 

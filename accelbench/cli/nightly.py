@@ -52,7 +52,7 @@ def nightly(request: Request, console: Console) -> tuple[str, int]:
     with work.stopper.listening():  # Whenever a signal comes, the night is reported and announced.
         with (
             work.noting_failure("The night did not run"),
-            environment.without_webhook(),
+            environment.without_secrets(),
             lock.held(flags, work.night.suite, flags.deadline_minutes * 60 + _AFTERMATH_SECONDS),
             run.working_in(work.folder, request, console),
         ):

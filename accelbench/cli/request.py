@@ -12,11 +12,12 @@ from accelbench import errors, providers
 from accelbench.cli import arguments
 from accelbench.cli.absl_bridge import AbslBridge
 from accelbench.cli.help import INFORMATION_FLAGS
-from accelbench.config import stages, text_files, user_config
+from accelbench.config import secrets, stages, text_files, user_config
 from accelbench.config.flag_schema import FlagGroup, Flags, FlagSchema, values
 from accelbench.config.invocation import Invocation
 from accelbench.config.options import build, declared
 from accelbench.config.plan import Planner
+from accelbench.config.tree import Node
 from accelbench.files import absolute, user_path
 from accelbench.runner.catalog import Catalog
 from accelbench.runner.run_folder import Launch, RunFolder
@@ -38,6 +39,8 @@ class Request:
     schema: FlagSchema
     catalog: Catalog
     bridge: AbslBridge
+    suite: Node
+    """The config file, with what it imports and the overrides."""
     planner: Planner
     earlier_run: RunFolder | None
     """The run that a later stage goes on with."""
@@ -80,16 +83,18 @@ def read(argv: Sequence[str]) -> Request:
         schema.pass_over(name, node)
     typed = parsed.typed | {name: early[name] for name in _PATH_FLAGS if name in early}
     command_line = arguments.check(remembered, schema) | arguments.check(typed, schema)
-    if stages.Stage.RUN in stages.parse(invocation.run_stage):
-        for name in set(withheld) - typed.keys():
+    if not set(stages.parse(invocation.run_stage)) <= set(stages.GIVING_BACK):
+        for name in sorted(set(withheld) - typed.keys()):
             raise errors.Config.MissingOption(f"Give --{name} again: secrets are not remembered.")
     if earlier_run:  # A later stage may pick some of the runs, but teardown must reach them all.
         typed = {name: texts for name, texts in typed.items() if name not in _CHOOSE_RUNS}
     given = {k: v for k, v in (remembered | typed).items() if k not in _NOT_REMEMBERED}
-    kept = {name: texts for name, texts in given.items() if not _is_secret(name, texts, schema)}
-    launch = Launch(kept, os.getcwd(), sorted({*withheld, *given.keys() - kept.keys()}))
-    planner = Planner(schema, catalog, user, command_line)
-    return Request(parsed, schema, catalog, bridge, planner, earlier_run, launch)
+    # Giving machines back takes no secret, but the rest of an address may decide what was made.
+    kept = secrets.hidden({k: v for k, v in given.items() if not is_secret(k, v, schema)})
+    withheld = sorted({*withheld, *(name for name in given if kept.get(name) != given[name])})
+    launch = Launch(kept, os.getcwd(), withheld)
+    planner = Planner(schema, catalog, catalog.users_own, user, command_line)
+    return Request(parsed, schema, catalog, bridge, user.root, planner, earlier_run, launch)
 
 
 def _return_to(folder: str) -> str:
@@ -118,10 +123,11 @@ def _check_still_there(flags: arguments.Typed, remembered: Collection[str], run_
                 )
 
 
-def _is_secret(name: str, texts: list[str], schema: FlagSchema) -> bool:
+def is_secret(name: str, texts: Sequence[str], schema: FlagSchema) -> bool:
+    """Whether the flag's value is a secret as a whole, or sets one."""
     if name == "config_override":
         keys = re.findall(r"(\w+) *[=:]", " ".join(texts))
-        return "password" in keys or any(_is_secret(key, [], schema) for key in keys)
+        return "password" in keys or any(is_secret(key, [], schema) for key in keys)
     option = schema.find(name)
     return option is not None and option.secret
 

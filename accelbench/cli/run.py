@@ -12,8 +12,8 @@ from accelbench.cli import plan_report, reports
 from accelbench.cli.console import Console
 from accelbench.cli.plan_report import Plan
 from accelbench.cli.request import Request
-from accelbench.config import selection, stages
-from accelbench.config.invocation import DEFAULT_TEMP_DIR
+from accelbench.config import stages
+from accelbench.config.invocation import default_temp_dir
 from accelbench.config.options import values_of
 from accelbench.config.specs import RunSpec
 from accelbench.results import uploads
@@ -55,7 +55,6 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
         )
     folder = request.earlier_run or RunFolder(flags.temp_dir, flags.run_uri or os.urandom(4).hex())
     runs = plan(request, folder.run_uri)
-    _warn_of_unchosen_modules(request, runs)
     egress, provisions = {}, stages.Stage.PROVISION in stages.parse(flags.run_stage)
     if provisions and not flags.dry_run:
         egress = data_checks.survey(runs, request.catalog, flags)
@@ -91,15 +90,6 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
     return summary, int(has_failed or bool(problems))
 
 
-def _warn_of_unchosen_modules(request: Request, runs: list[RunSpec]) -> None:
-    own = [name for name in request.catalog.users_own if name not in {each.name for each in runs}]
-    is_default = [each.label for each in runs] == [selection.DEFAULT_BENCHMARK]
-    if own and is_default and request.invocation.benchmarks is None:
-        _log.warning(
-            "This runs %s, the default. For your own, add --benchmarks=%s.", runs[0].name, own[0]
-        )
-
-
 @contextlib.contextmanager
 def working_in(folder: RunFolder, request: Request, console: Console) -> Iterator[None]:
     flags = request.invocation
@@ -117,7 +107,7 @@ def _summary(results: list[RunResult], suite: Suite, folder: RunFolder, temp_dir
     lines.append(f"Log:     {folder.path / _LOG_FILE}")
     if folder.uids_with_machines():
         words = [f"--run_uri={folder.run_uri}", "--run_stage=cleanup,teardown"]
-        if temp_dir != DEFAULT_TEMP_DIR:
+        if temp_dir != default_temp_dir():
             words.append(f"--temp_dir={folder.path.parent.parent}")
         lines.append(f"The machines are still held. To give them back: pkb {shlex.join(words)}")
     return "\n".join(lines)

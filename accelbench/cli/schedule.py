@@ -6,19 +6,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from accelbench import errors, files
-from accelbench.cli import reports, run
-from accelbench.cli.request import Request
-from accelbench.config.invocation import WEBHOOK_VARIABLE
+from accelbench.cli import arguments, environment, reports, run
+from accelbench.cli.request import Request, is_secret
+from accelbench.config import secrets
+from accelbench.config.flag_schema import FlagSchema
+from accelbench.config.invocation import SECRET_FLAGS_VARIABLE, SECRET_VARIABLES, WEBHOOK_VARIABLE
 from accelbench.config.spelling import suggest
+from accelbench.config.tree import Node
 from accelbench.schedule.plan import Plan
 from accelbench.schedule.render import render
 from accelbench.schedule.targets import TARGETS
 
 _OUR_OWN = (
     *("schedule_time", "schedule_dir", "schedule_source", "schedule_region"),
-    *("dry_run", "format", "webhook_url"),
+    *("dry_run", "format"),
 )
 _HOSTED = ("github", "cloudrun")
+_OUR_FILE = files.Kind.marked("a file of `pkb schedule`", rb"accelbench|COPY \. /suite")
+_WAY_OUT = f"Export {SECRET_FLAGS_VARIABLE}='--NAME=VALUE ...' instead, which is kept apart."
+_COMMITTED = f"this holds a secret, and the suite would be committed. {_WAY_OUT}"
 
 
 def schedule(words: Sequence[str], request: Request) -> tuple[str, int]:
@@ -53,7 +59,7 @@ def schedule(words: Sequence[str], request: Request) -> tuple[str, int]:
 
 
 def _plan(request: Request, target: str) -> Plan:
-    flags, typed = request.invocation, request.parsed.typed
+    flags = request.invocation
     if not flags.benchmark_config_file:
         raise errors.Config.MissingOption(
             "pkb schedule needs a suite: --benchmark_config_file=nightly/local.yaml is one to try."
@@ -62,24 +68,55 @@ def _plan(request: Request, target: str) -> Plan:
         raise errors.Config.InvalidValue(
             "pkb schedule takes no --run_uri or --run_stage: each night is a whole run of its own."
         )
-    for name in sorted({*request.launch.withheld} - {"webhook_url"}):
-        raise errors.Config.InvalidValue(
-            f"--{name} holds a secret, which a schedule's files and the process list would show."
-        )
-    if flags.webhook_url and "webhook_url" not in typed and target in _HOSTED:
-        raise errors.Config.InvalidValue(
-            f"The suite holds webhook_url, and would be committed. Export {WEBHOOK_VARIABLE}."
-        )
+    runs = run.plan(request, "schedule", asks_benchmarks=target not in _HOSTED)
+    if target in _HOSTED:
+        _refuse_secrets_in(request.suite, request.schema)
+    variables = {name for name in SECRET_VARIABLES if os.environ.get(name)}
+    if request.parsed.typed.get("webhook_url", [""])[-1]:
+        variables.add(WEBHOOK_VARIABLE)
     return Plan(
         flags=flags,
-        runs=run.plan(request, "schedule", asks_benchmarks=target not in _HOSTED),
-        typed={name: texts for name, texts in typed.items() if name not in _OUR_OWN},
-        has_webhook=bool(typed.get("webhook_url", [""])[-1] or os.environ.get(WEBHOOK_VARIABLE)),
+        runs=runs,
+        typed=_passed_on(request),
+        secret_variables=sorted(variables),
         folder=files.user_path(flags.schedule_dir).absolute(),
     )
 
 
+def _passed_on(request: Request) -> arguments.Typed:
+    """The command line's flags. Those of the secret variable stand before them."""
+    in_variable = arguments.parse(environment.secret_flags(), request.schema, {}).typed
+    typed = {}
+    for name, texts in request.parsed.typed.items():
+        if name == "webhook_url" or not (own := texts[len(in_variable.get(name, ())) :]):
+            continue
+        if is_secret(name, own, request.schema) or secrets.are_in(own):
+            raise errors.Config.InvalidValue(
+                f"--{name} holds a secret, which a schedule's files and the process list "
+                f"would show. {_WAY_OUT}"
+            )
+        if name not in _OUR_OWN:
+            typed[name] = own
+    return typed
+
+
+def _refuse_secrets_in(node: Node, schema: FlagSchema) -> None:
+    """A hosted runner gets the suite from the repository."""
+    if isinstance(node.value, Mapping):
+        for key, entry in node.entries():
+            if entry.value and (key == "password" or ((o := schema.find(key)) and o.secret)):
+                raise entry.invalid(_COMMITTED)
+            _refuse_secrets_in(entry, schema)
+    elif isinstance(node.value, list):
+        for item in node.items():
+            _refuse_secrets_in(item, schema)
+    elif secrets.are_in(node.value):
+        raise node.invalid(_COMMITTED)
+
+
 def _write(folder: Path, texts: Mapping[str, str]) -> None:
+    for name in texts:
+        files.refuse_foreign("schedule_dir", folder / name, _OUR_FILE)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():

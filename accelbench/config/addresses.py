@@ -26,4 +26,4 @@ def parse_table(name: str) -> tuple[str | None, str, str]:
 
 def without_secrets(address: str) -> str:
     """A web address without its password and its query, which may be a signature."""
-    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", address)
+    return re.sub(r"(?<=://)[^/?]*@|\?.*", "", address)

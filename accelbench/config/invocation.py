@@ -7,11 +7,20 @@ from accelbench.config import stages
 from accelbench.config.addresses import check_webhook, parse_bucket, parse_table
 from accelbench.config.checks import check_positive, spelt
 from accelbench.config.options import option
+from accelbench.config.secrets import Secret
 
-DEFAULT_TEMP_DIR = "/tmp/perfkitbenchmarker"
 WEBHOOK_VARIABLE = "ACCELBENCH_WEBHOOK_URL"
+SECRET_FLAGS_VARIABLE = "ACCELBENCH_SECRET_FLAGS"
+SECRET_VARIABLES = (WEBHOOK_VARIABLE, SECRET_FLAGS_VARIABLE)
 
 _LOG_LEVELS = ("debug", "info", "warning", "error")
+
+
+def default_temp_dir() -> str:
+    """Not under /tmp, which a reboot empties: it holds the only logs, and what `resume` needs."""
+    import platformdirs  # --help does without it.
+
+    return platformdirs.user_data_dir("accelbench")
 
 
 def _check_run_uri(run_uri: str) -> None:
@@ -41,7 +50,7 @@ class Invocation:
     benchmarks: tuple[str, ...] | None = option(
         None,
         "What to run: benchmarks, or named configs. Default: the config file's `benchmarks` "
-        "list, or else cluster_boot.",
+        "list, or else those of --benchmark_modules, or else cluster_boot.",
     )
     benchmark_config_file: str | None = option(None, "A YAML config in PKB's format.")
     config_override: tuple[str, ...] = option(
@@ -124,12 +133,11 @@ class Invocation:
     report_path: str | None = option(None, "Where the HTML report goes. Default: report.html.")
     summary_path: str | None = option(None, "Also writes the report's summary, as Markdown.")
     junit_path: str | None = option(None, "With `pkb nightly`: also writes JUnit XML.")
-    webhook_url: str | None = option(
+    webhook_url: Secret | None = option(
         None,
         f"With `pkb nightly`: where to post the outcome. Default: ${WEBHOOK_VARIABLE}, which "
         "keeps it out of the process list.",
         check=check_webhook,
-        secret=True,
     )
     webhook_style: str = option("slack", "What the webhook is sent.", choices=("slack", "json"))
     schedule_time: str = option(
@@ -152,9 +160,15 @@ class Invocation:
         check=spelt(r"[a-z]+-[a-z]+[0-9]+", "a region, such as us-central1"),
     )
     completion_status_file: str | None = option(None, "A second place for the status file.")
-    temp_dir: str = option(DEFAULT_TEMP_DIR, "Holds runs/RUN_URI, with results and logs.")
+    temp_dir: str = option(
+        "", "Holds runs/RUN_URI, with results and logs. Default: XDG_DATA_HOME/accelbench."
+    )
     log_level: str = option("info", "How much the console shows.", choices=_LOG_LEVELS)
     file_log_level: str = option("debug", "How much pkb.log holds.", choices=_LOG_LEVELS)
+
+    def __post_init__(self) -> None:
+        if not self.temp_dir:
+            object.__setattr__(self, "temp_dir", default_temp_dir())
 
     @property
     def history_bucket(self) -> str | None:

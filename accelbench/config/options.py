@@ -7,7 +7,8 @@ Flags, the checks on YAML, help and the reference page all come from that declar
         PREFIX = "bandwidth_"
         mode: str = option("quick", "How many sizes to try.", choices=("quick", "range"))
 
-gives `--bandwidth_mode`. A field may be a bool, int, float or str, a tuple of them, or None.
+gives `--bandwidth_mode`. A field may be a bool, int, float or str, a tuple of them, a `Secret`,
+or None.
 """
 
 import dataclasses
@@ -19,6 +20,8 @@ from dataclasses import MISSING, dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+from accelbench.config import secrets
+from accelbench.config.secrets import Secret
 from accelbench.config.spelling import suggest
 from accelbench.config.tree import Node, describe
 
@@ -41,7 +44,6 @@ def option(
     commas: bool = True,
     repeatable: bool = False,
     check: Callable[[Any], object] | None = None,
-    secret: bool = False,
 ) -> Any:
     """Declares a field.
 
@@ -51,7 +53,6 @@ def option(
         commas: Whether a comma separates the items of a list, or is part of one.
         repeatable: Whether repeating the flag adds to a list, or replaces it.
         check: Raises ValueError, with the reason, for a bad value.
-        secret: Keeps the value out of messages.
     """
     details = {
         "help": help,
@@ -62,9 +63,8 @@ def option(
         "commas": commas,
         "repeatable": repeatable,
         "check": check,
-        "secret": secret,
     }
-    return dataclasses.field(default=default, repr=not secret, metadata={"option": details})
+    return dataclasses.field(default=default, metadata={"option": details})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,13 +88,14 @@ class Option:
         """The checked value, from what YAML holds or from the text of a command line."""
         if node.value is None and self.is_optional:
             return None
+        secrets.learn(node.value)
         value = self._list(node) if self.is_list else self._item(node)
         try:
             if self.check:
                 self.check(value)
         except ValueError as error:
             raise node.invalid(str(error)) from None
-        return value
+        return Secret(str(value)) if self.secret else value
 
     def _list(self, node: Node) -> tuple[Any, ...]:
         values = []
@@ -159,7 +160,7 @@ def _declared(cls: type) -> dict[str, Option]:
             hint = typing.get_args(hint)[0]
         is_list = typing.get_origin(hint) is tuple
         kind = typing.get_args(hint)[0] if is_list else hint
-        if kind not in _EXPECTED:
+        if kind not in _EXPECTED and hint is not Secret:
             raise TypeError(f"The option {cls.__name__}.{field.name} cannot be a {kind}.")
         details = dict(field.metadata.get("option", {}))
         name = details.pop("name", None) or getattr(cls, "PREFIX", "") + field.name
@@ -167,7 +168,8 @@ def _declared(cls: type) -> dict[str, Option]:
             name=name,
             field=field.name,
             default=field.default,
-            kind=kind,
+            kind=str if hint is Secret else kind,
+            secret=hint is Secret,
             is_list=is_list,
             is_optional=is_optional,
             **details,

@@ -6,12 +6,12 @@ From low to high: a flag's default, `flags` in BENCHMARK_CONFIG, top-level `flag
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, Protocol
 
 from accelbench import errors
-from accelbench.config import matrix, selection, settings, static_hosts
+from accelbench.config import matrix, secrets, selection, settings, static_hosts
 from accelbench.config.flag_schema import Flags, FlagSchema, values
 from accelbench.config.groups import GPU_FLAGS, HARDWARE_FLAGS, GroupReader
 from accelbench.config.invocation import Invocation
@@ -43,11 +43,13 @@ class Planner:
         self,
         schema: FlagSchema,
         benchmarks: Mapping[str, Benchmark],
+        users_own: Sequence[str],
         user: UserConfig,
         command_line: Flags,
     ) -> None:
         self._schema = schema
         self._benchmarks = benchmarks
+        self._users_own = users_own
         self._user = user
         top_level = schema.read(user.root.child("flags").entries())
         for name in ("benchmark_config_file", "config_override"):
@@ -64,7 +66,9 @@ class Planner:
         self._hosts_dealt = 0
 
     def runs(self) -> list[RunSpec]:
-        choices = selection.choose(self.invocation.benchmarks, self._user, self._benchmarks)
+        choices = selection.choose(
+            self.invocation.benchmarks, self._user, self._benchmarks, self._users_own
+        )
         for block in selection.benchmark_blocks(self._user, self._benchmarks):
             block.allow_keys([*_KEYS, *matrix.KEYS])
         copies = self.invocation.num_benchmark_copies
@@ -109,7 +113,6 @@ class Planner:
             )
 
         chosen = values(flags)
-        secrets = frozenset(n for n in flags if (o := self._schema.find(n)) and o.secret)
         reader = GroupReader(chosen, self._pool(chosen.get("static_vm_file")))
         run = RunSpec(
             name=choice.benchmark,
@@ -125,8 +128,7 @@ class Planner:
             data=build(settings.Data, chosen),
             reporting=build(settings.Reporting, chosen),
             ssh=build(settings.Ssh, chosen),
-            matrix_point={k: v for k, v in values(point.on_axes).items() if k not in secrets},
-            secret_flags=secrets,
+            matrix_point={k: v for k, v in values(point.on_axes).items() if not secrets.are_in(v)},
             gpus=build(settings.Gpus, chosen),
         )
         self._hosts_dealt += len(run.machines)

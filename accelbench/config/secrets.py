@@ -19,11 +19,11 @@ from urllib.parse import unquote
 
 MASK = "(secret)"
 
-_WORDS = r"passw(?:or)?d|passphrase|secret|(?:api|access|secret|account|license)[-_]?key"
+_WORDS = r"passw(?:or)?d|passphrase|secret|(?:api|access|secret|account|license|ngc)[-_]?key"
 _TOKEN = r"(?<!bos_)(?<!eos_)(?<!pad_)(?<!unk_)(?<!per_)token"
 _NAME = re.compile(rf"{_WORDS}|credential|{_TOKEN}$", re.IGNORECASE)
 _ASSIGNMENT = re.compile(
-    rf"""(?P<before>(?:(?i:{_WORDS}|{_TOKEN}|authorization)|_KEY|_PAT)["']?(?:=|:\ *)
+    rf"""(?P<before>(?:(?i:{_WORDS}|{_TOKEN}|authorization)|_PAT)["']?(?:=|:\ *)
                     ["']?(?:(?:Bearer|Basic)\ )?)
          (?P<secret>(?<=")[^"]+|(?<=')[^']+|[^\s"',;&}}]+)""",
     re.VERBOSE,
@@ -52,7 +52,7 @@ class Secret:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        _know(text.strip())
+        learn_whole(text)
 
     def reveal(self) -> str:
         return self._text
@@ -80,17 +80,20 @@ def is_name_of_one(name: str) -> bool:
     return _NAME.search(name) is not None
 
 
-def learn(text: str) -> None:
-    """Comes to know the secrets in a text that the user gave."""
-    for before, secret, after in _found_in(text):
-        if secret and not _NO_SECRET.fullmatch(secret):
-            _know(secret, before, after)
+def learn(value: object) -> None:
+    """Comes to know the secrets in what the user gave: text, or maps and lists of it."""
+    if isinstance(value, str):
+        for before, secret, after in _found_in(value):
+            if secret and not _NO_SECRET.fullmatch(secret):
+                _know(secret, before, after)
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            learn(item)
 
 
-def learn_environment() -> None:
-    """A program that inherits a token may print it."""
-    for name, value in os.environ.items():
-        learn(f"{name}={value}")
+def learn_whole(text: str) -> None:
+    """For a text that the user says is a secret."""
+    _know(text.strip())
 
 
 def _found_in(text: str) -> Iterator[tuple[str, str, str]]:
@@ -111,18 +114,19 @@ def _found_in(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _know(secret: str, before: str = "", after: str = "") -> None:
-    if not _ORDINARY.fullmatch(secret):
-        before = after = ""
-    elif not before:
-        return
+    is_distinct = not _ORDINARY.fullmatch(secret)
     for form in _spellings(secret):
-        _replacements[f"{before}{form}{after}"] = f"{before}{MASK}{after}"
+        if is_distinct and not _ORDINARY.fullmatch(form):
+            _replacements[form] = MASK
+        elif before:
+            _replacements[f"{before}{form}{after}"] = f"{before}{MASK}{after}"
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as addresses, shells, JSON and Python's messages spell it."""
+    """As it is, and as names, addresses, shells, JSON and Python's messages spell it."""
     quoted = shlex.quote(f" {secret}")[2:-1]
-    forms = {secret, unquote(secret), quoted, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+    forms = {secret, secret.lower(), unquote(secret), quoted}
+    forms |= {json.dumps(secret)[1:-1], repr(secret)[1:-1]}
     return set(filter(None, forms))
 
 

@@ -11,7 +11,7 @@ from accelbench.config.tree import Node
 from accelbench.config.user_config import UserConfig
 
 _log = logging.getLogger(__name__)
-DEFAULT_BENCHMARK = "cluster_boot"
+_DEFAULT = "cluster_boot"
 _SECTIONS = ("flags", "benchmarks")
 _NAME = Option(name="name")
 
@@ -23,13 +23,16 @@ class Choice(NamedTuple):
 
 
 def choose(
-    asked_for: Sequence[str] | None, user: UserConfig, available: Collection[str]
+    asked_for: Sequence[str] | None,
+    user: UserConfig,
+    available: Collection[str],
+    users_own: Sequence[str],
 ) -> list[Choice]:
     root = user.root
     if asked_for is None and root.child("benchmarks").items():
         choices = [_listed(entry, root, available) for entry in root.child("benchmarks").items()]
     else:
-        labels = dict.fromkeys([DEFAULT_BENCHMARK] if asked_for is None else asked_for)
+        labels = dict.fromkeys((users_own or [_DEFAULT]) if asked_for is None else asked_for)
         flag = Node(None, "--benchmarks")
         if not labels:
             raise flag.invalid("name at least one benchmark. `pkb list` shows them.")

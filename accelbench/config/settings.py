@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from accelbench.config import addresses, invocation
 from accelbench.config.checks import check_absolute, check_positive, parse_metadata
 from accelbench.config.options import option
 from accelbench.config.ssh_address import SshAddress, jump_hosts_in
@@ -170,8 +169,8 @@ class Gpus:
 
     health_check: str | None = option(
         None,
-        "What a wrong GPU count, another process or an uncorrected ECC error does. Default: fail, "
-        "or warn for your own benchmarks.",
+        "What a sick, missing or busy GPU does. Default: fail, but for your own benchmarks a busy "
+        "one only warns.",
         choices=("fail", "warn", "off"),
     )
     persistence_mode: bool | None = option(
@@ -265,7 +264,9 @@ class Reporting:
         "Samples that time the run or its stages.",
         choices=("none", "end_to_end_runtime", "runtimes", "timestamps"),
     )
-    create_failed_run_samples: bool = option(False, "Adds `Run Failed` after a failure.")
+    create_failed_run_samples: bool = option(
+        False, "Adds `Run Failed` to a failed run that has no other samples, too."
+    )
     create_started_run_sample: bool = option(False, "Adds `Run Started`.")
     record_lscpu: bool = option(True, "Adds an `lscpu` sample for each machine.")
     record_proccpu: bool = option(True, "Adds `proccpu` and `proccpu_mapping`.")
@@ -310,9 +311,3 @@ class Ssh:
 
 
 RUN_SETTINGS = (Machines, Lifecycle, Software, Gpus, Data, Reporting, Ssh)
-
-# Users' programs import these from here.
-Invocation = invocation.Invocation
-DEFAULT_TEMP_DIR, WEBHOOK_VARIABLE = invocation.DEFAULT_TEMP_DIR, invocation.WEBHOOK_VARIABLE
-parse_bucket, parse_table = addresses.parse_bucket, addresses.parse_table
-check_webhook, without_secrets = addresses.check_webhook, addresses.without_secrets

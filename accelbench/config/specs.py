@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from accelbench.config import settings
-from accelbench.config.addresses import without_secrets
+from accelbench.config import secrets, settings
 from accelbench.config.options import option
+from accelbench.config.secrets import Secret
 from accelbench.config.ssh_address import SshAddress
 
 
@@ -73,7 +73,7 @@ class StaticHost:
     ssh_private_key: str | None = None
     ssh_port: int | None = option(None, minimum=1, maximum=65535)
     jump_host: str | None = option(None, check=SshAddress.parse_chain)
-    password: str | None = option(None, secret=True)
+    password: Secret | None = None
     internal_ip: str | None = None
     internal_ips: tuple[str, ...] = ()
     os_type: str | None = None
@@ -161,11 +161,6 @@ class VmGroupSpec:
         return replace(self, machines=tuple(bare))
 
 
-def _unsigned(name: str, value: Any) -> Any:
-    is_address = name.endswith("_data_dir") and str(value).startswith("http")
-    return without_secrets(value) if is_address else value
-
-
 @dataclass(frozen=True)
 class RunSpec:
     """One run of one benchmark. A benchmark sees it as `spec.config`."""
@@ -189,7 +184,6 @@ class RunSpec:
     ssh: settings.Ssh
     matrix_point: Mapping[str, Any]
     """The run's value on each axis of its matrix and zip."""
-    secret_flags: frozenset[str]
     datasets: Mapping[str, str | None] = field(default_factory=dict)
     """Those that the benchmark will stage, each with its location. None is its publisher."""
     gpus: settings.Gpus = field(default_factory=settings.Gpus)
@@ -206,10 +200,7 @@ class RunSpec:
     @property
     def shown_flags(self) -> dict[str, Any]:
         """`flags`, fit for a file or the console."""
-        return {
-            name: "(secret)" if name in self.secret_flags else _unsigned(name, value)
-            for name, value in self.flags.items()
-        }
+        return dict(secrets.hidden(self.flags))
 
     @property
     def machines(self) -> list[MachineSpec]:

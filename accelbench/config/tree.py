@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.config.spelling import suggest
 
 
@@ -68,7 +69,8 @@ def describe(value: object) -> str:
         return "a map"
     if isinstance(value, list | tuple):
         return "a list"
-    return "nothing" if value is None else repr(value)[:80]
+    secrets.learn(value)  # Cut short, it could not be found later.
+    return "nothing" if value is None else repr(secrets.hidden(value))[:80]
 
 
 class Node(NamedTuple):

@@ -107,7 +107,8 @@ _TIMING = Table(
             "Run {Started|Failed}",
             "seconds",
             NEITHER,
-            "In Unix time, with `--create_started_run_sample` and `--create_failed_run_samples`",
+            "In Unix time. The first needs `--create_started_run_sample`. A failed run with no "
+            "other samples gets the second only with `--create_failed_run_samples`",
         ),
     ),
 )

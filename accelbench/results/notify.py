@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from accelbench.config.addresses import check_webhook
 from accelbench.config.invocation import WEBHOOK_VARIABLE, Invocation
+from accelbench.config.secrets import Secret
 from accelbench.results.night import LEFT_OUT, Entry, Night
 from accelbench.results.records import jsonable
 from accelbench.results.regressions.model import Alert, Analysis, Notice
@@ -34,7 +35,7 @@ class _News(NamedTuple):
 
 def send(flags: Invocation, night: Night, analysis: Analysis | None) -> list[str]:
     """Returns the problems. A quiet night is told too, so that no message means no night."""
-    address = (flags.webhook_url or os.environ.get(WEBHOOK_VARIABLE, "")).strip()
+    address = (flags.webhook_url or Secret(os.environ.get(WEBHOOK_VARIABLE, ""))).reveal().strip()
     try:
         check_webhook(address)
     except ValueError as error:

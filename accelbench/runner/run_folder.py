@@ -13,7 +13,6 @@ from typing import Any
 
 from accelbench import errors, files
 from accelbench.config import secrets
-from accelbench.config.invocation import DEFAULT_TEMP_DIR
 
 _log = logging.getLogger(__name__)
 FORMAT = 1
@@ -81,7 +80,6 @@ class RunFolder:
     def __init__(self, temp_dir: str, run_uri: str) -> None:
         self.run_uri = run_uri
         self.path = _runs(temp_dir) / run_uri
-        self._is_shared = temp_dir == DEFAULT_TEMP_DIR
 
     @classmethod
     def existing(cls, temp_dir: str, run_uri: str | None) -> "RunFolder":
@@ -122,11 +120,6 @@ class RunFolder:
             pass
 
     def _make(self) -> None:
-        if self._is_shared:  # Every user of the machine has the same default, as with /tmp.
-            for folder in (self.path.parent.parent, self.path.parent):
-                with contextlib.suppress(FileExistsError):
-                    folder.mkdir()
-                    folder.chmod(0o1777)
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.path.stat().st_uid != os.getuid():
             raise errors.Setup.BadRunURIError(f"{self.path} belongs to another user.")

@@ -29,7 +29,8 @@ class Plan:
     runs: Sequence[RunSpec]
     typed: Mapping[str, Sequence[str]]
     """The flags to pass on to `pkb nightly`, none of them secret."""
-    has_webhook: bool
+    secret_variables: Sequence[str]
+    """Their names. Installing copies each from the user's shell to the scheduler's own store."""
     folder: Path
     """Where the files go."""
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from accelbench import errors
-from accelbench.config.invocation import WEBHOOK_VARIABLE
+from accelbench.config.invocation import SECRET_FLAGS_VARIABLE, SECRET_VARIABLES, WEBHOOK_VARIABLE
 from accelbench.schedule import plan as plans
 from accelbench.schedule import quoting
 from accelbench.schedule.targets import Schedule
@@ -45,7 +45,8 @@ def render(target: str, schedule: Schedule) -> tuple[dict[str, str], str]:
         "sweep_minute": (minute + 37) % 60,  # Clear of the sweep that begins the night.
         "grace_minutes": plans.GRACE_MINUTES,
         "sweep_minutes": plans.SWEEP_MINUTES,
-        "webhook": WEBHOOK_VARIABLE,
+        "secret_variables": SECRET_VARIABLES,
+        "secret_names": {WEBHOOK_VARIABLE: "webhook", SECRET_FLAGS_VARIABLE: "flags"},
     }
     texts = {
         name: environment.get_template(f"{template}.j2").render(given)

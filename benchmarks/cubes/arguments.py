@@ -1,10 +1,14 @@
 """The words that follow `docker`, as MLCube's contract has them. These are pure functions."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from accelbench.benchmarks.cubes.definition import FILE, Cube, Docker, Parameter, Task
+from accelbench.config import secrets
+
+_VARIABLE = re.compile(r"(?:--env=|-e=?)(.+)")
 
 
 class Place(NamedTuple):
@@ -72,6 +76,24 @@ def run(
         name = f"/{posixpath.basename(place.of(each))}" if each.kind == FILE else ""
         words.append(f"--{each.name}={mounts[place.mounted_for(each)]}{name}")
     return words
+
+
+def apart_from_secrets(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words without the variables that hold a secret, and each of those as NAME=VALUE."""
+    rest: list[str] = []
+    assignments = []
+    for word in words:
+        joined = _VARIABLE.fullmatch(word)
+        if not secrets.are_in(word):
+            rest.append(word)
+        elif rest[-1:] in (["-e"], ["--env"]):
+            rest.pop()
+            assignments.append(word)
+        elif joined:
+            assignments.append(joined[1])
+        else:
+            rest.append(word)
+    return rest, assignments
 
 
 def _with_gpus(own: Sequence[str], all_gpus: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ from accelbench.benchmarks.cubes import arguments
 from accelbench.benchmarks.cubes.arguments import Place, outermost
 from accelbench.benchmarks.cubes.definition import DIRECTORY, FILE, Cube, Task
 from accelbench.benchmarks.cubes.sources import input_problem
+from accelbench.config import secrets
 from accelbench.packages import docker, nvidia_docker
 from accelbench.packages.devices import accelerators_of
 from accelbench.remote import limits
@@ -137,7 +138,8 @@ class Engine:
             vm.RemoteCommand(self._privileged(make_folders))
         gpus = nvidia_docker.run_arguments(vm) if cube.accelerator_count else []
         docker.remove_at_the_end(vm, self._label)
-        command = docker.command(vm, *arguments.run(cube, task, place, self._label, gpus))
+        words = arguments.run(cube, task, place, self._label, gpus)
+        command = docker.command(vm, *self._with_secrets_in_a_file(words, f"{record}/secrets"))
         stdout_path = logs / "stdout.log"
         stdout, stderr = vm.RobustRemoteCommand(
             ["bash", "-c", _TIMED, task.name, record, *command], stdout_path=stdout_path, name=job
@@ -148,12 +150,21 @@ class Engine:
         vm.PullFile(f"{logs}/", f"{record}/outputs")
         if status:
             meaning = f" ({_MEANINGS[status]})" if status in _MEANINGS else ""
-            last_words = (stderr.strip() or stdout).splitlines()[-_SHOWN_LINES:]
+            last_words = secrets.hidden(stderr.strip() or stdout).splitlines()[-_SHOWN_LINES:]
             raise errors.Benchmarks.RunError(
                 f"The task '{task.name}' failed with exit status {status}{meaning}. See {logs}"
                 + "".join(f"\n  {line[:300]}" for line in last_words)
             )
         return Finished(nanoseconds / 1e9, stdout_path, logs / "outputs")
+
+    def _with_secrets_in_a_file(self, words: Sequence[str], path: str) -> list[str]:
+        """Every user of the machine can read a command line."""
+        (verb, *rest), assignments = arguments.apart_from_secrets(words)
+        if not assignments:
+            return [verb, *rest]
+        write = ["sh", "-c", 'umask 077; printenv TEXT >"$0"', path]
+        self._vm.RemoteCommand(write, env={"TEXT": "\n".join(assignments)})
+        return [verb, f"--env-file={path}", *rest]
 
     def _gather(self, record: str, outputs: Sequence[str], job: str) -> None:
         """As a job, so that a resumed run does not take a later task's logs for this one's."""

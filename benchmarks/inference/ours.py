@@ -111,11 +111,7 @@ class Ours:
         ):
             raise errors.Config.InvalidValue(reason)
         user_python.check(config, self._needs_here)
-        if config.software.container_image:  # It may be meant for another benchmark of the run.
-            _log.warning(
-                "%s does not use --container_image. Only --mlperf_implementation=nvidia has one.",
-                config.name,
-            )
+        workload.refuse_image(config)
         python_environment.check_wheels(config.software.workload_wheels)
         if "://" not in (self._location or ""):  # A dry run uses no network.
             self.other_data()

@@ -69,6 +69,7 @@ def accuracy(
     if is_judged and (benchmark := inference_rules.benchmark_in([model])):
         rules = benchmark.rules(round_name)
         if missed := [*quality.breaches(rules, found), *quality.omissions(rules, found)]:
+            yield Sample("valid", False, "")
             raise errors.Benchmarks.RunError(f"The quality target is missed: {' '.join(missed)}")
 
 

@@ -14,7 +14,7 @@ def way_out(config: RunSpec) -> str:
     own = "describe a submission in a YAML file, and give that as --mlperf_implementation"
     submissions = description.read(description.locate("nvidia"))
     if not any(each.benchmark == model for each in submissions):
-        return f"No shipped implementation has {model}. To run it, {own}."
+        return f"No shipped implementation has that model. To run it, {own}."
     if config.tpu_groups:
         return (
             f"No shipped implementation trains {model} on a TPU. Use a machine with GPUs and "

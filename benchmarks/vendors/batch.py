@@ -38,6 +38,8 @@ scancel --name="$0" || exit
 while [ -n "$(squeue --noheader --name="$0")" ]; do sleep 0.2; done
 """
 _CANCEL_SECONDS = 120
+_OF_A_JOB = re.compile(r"pyxis_(\d+[._].*|.*_\d+)")
+"""A container with a job's number in its name, which no later job would use."""
 # A script finds its folder from the job's Command, which in a held allocation is not the script.
 _SCONTROL = """#!/bin/bash
 if [ "$1 $2" != "show job" ]; then exec {scontrol} "$@"; fi
@@ -79,7 +81,20 @@ class BatchWorkspace(Workspace):
             scontrol = self.vm.RemoteCommand("type -P scontrol")[0].strip()
             quoted = {"scontrol": shlex.quote(scontrol), "script": shlex.quote(self._script)}
             self._write_tool("scontrol", _SCONTROL.format(**quoted))
-            return
+        else:
+            self._form_cluster()
+        if self.vm.TryRemoteCommand(["grep", "-q", "enroot remove", self._script]):
+            in_parallel(self._require_no_containers, self._vms)
+
+    def _require_no_containers(self, vm: Vm) -> None:
+        listed = vm.RemoteCommand(["enroot", "list"], ignore_failure=True)[0].split()
+        if names := [name for name in listed if not _OF_A_JOB.fullmatch(name)]:
+            raise errors.Setup.InvalidSetupError(
+                f"{self._submission} removes every Enroot container of yours, and {vm.name} has "
+                f"{', '.join(names)}. Save them with `enroot export`, and remove them yourself."
+            )
+
+    def _form_cluster(self) -> None:
         check_paths(self._submission, "its code", [vm.transport.cache_folder for vm in self._vms])
         if self._submission.accelerator == "gpu":
             in_parallel(self._require_every_gpu, self._vms)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from accelbench import errors
 from accelbench.benchmarks.vendors import description
+from accelbench.config import secrets
 from accelbench.config.options import option
 
 OURS = "ours"
@@ -61,4 +62,6 @@ class Options:
                     f"--mlperf_env: {name} is not set here. Export it, or give {name}=VALUE."
                 )
             found[name] = value if has_value else os.environ[name]
+            if not has_value:
+                secrets.learn_whole(found[name])
         return found

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from accelbench.config.checks import check_ranges, check_url
+from accelbench.config.checks import check_ranges, check_url, spelt
 from accelbench.config.options import option
 
 
@@ -34,7 +34,12 @@ class Options:
     boot_disk_type: str | None = option(
         None, "Default: the balanced kind that the machine takes.", name="gce_boot_disk_type"
     )
-    min_cpu_platform: str | None = option(None, "Such as skylake.", name="gcp_min_cpu_platform")
+    min_cpu_platform: str | None = option(
+        None,
+        "Such as skylake.",
+        name="gcp_min_cpu_platform",
+        check=spelt(r"[A-Za-z0-9 ]*", "a name, such as skylake or Intel Ice Lake"),
+    )
     network: str | None = option(
         None, "An existing network, by name or path. Default: default.", name="gce_network_name"
     )

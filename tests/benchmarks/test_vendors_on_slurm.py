@@ -269,6 +269,11 @@ def test_in_a_held_allocation_without_root(pkb, cluster, log):
     assert "this cluster's srun has no --container-image" in said
 
     give_pyxis(cluster.nodes, pkb.folder / "pyxis")
+    cluster.nodes[1].run("mkdir -p /tmp/containers/thesis; chmod -R 777 /tmp/containers")
+    said = another(pkb, "in-the-way")(*flags, image, status=1).stderr
+    assert "has thesis. Save them" in said
+    cluster.nodes[1].run("rmdir /tmp/containers/thesis")
+
     said = pkb(*flags, image).stderr
     [sample] = pkb.samples("time_to_train")
     assert sample["value"] == seconds_of(log)
@@ -278,6 +283,6 @@ def test_in_a_held_allocation_without_root(pkb, cluster, log):
     output = (pkb.run_folder / "mlperf0/launch_0/host0/stdout").read_text()
     for node in cluster.nodes:
         assert output.count(f"rank on {node.name}: seed 1, PMI-2, GPUs 0,1\n") == 2
-    assert len(cluster.jobs("all")) == 3  # One allocation for each run, and no other job.
+    assert len(cluster.jobs("all")) == 4  # One allocation for each run, and no other job.
     assert not cluster.jobs()
     assert not list(cluster.home.rglob("submission-*"))

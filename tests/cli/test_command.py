@@ -116,3 +116,8 @@ class TestDocs:
         pkb.write("disk_write.py", re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
         pkb(*re.search(r"\./pkb\.py (--benchmark_modules.*)", guide)[1].split())
         assert pkb.values("write_rate")[0] > 0
+
+
+def test_your_own_module_runs_without_being_named_again(pkb):
+    pkb(pkb.module()[0], "--cloud=Local")
+    assert [line["name"] for line in pkb.statuses()] == ["probe"]

@@ -40,7 +40,7 @@ def server():
 
 
 def test_credentials_reach_the_server_and_nothing_else(pkb, server):
-    address = f"http://me:an%40hunter2@127.0.0.1:{server.server_port}/a.tgz?sig=hunter3"
+    address = f"http://me:an@hunter2@127.0.0.1:{server.server_port}/a.tgz?sig=hunter3"
     command = ["data", "prepare", "wmt", f"--source={address}", "--dest=out"]
     refused = pkb(*command, status=1)
     assert f"http://127.0.0.1:{server.server_port}/a.tgz: HTTP 403" in refused.stderr

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from accelbench.config.invocation import Invocation
+from accelbench.config.secrets import Secret
 from accelbench.results import junit, notify
 from accelbench.results.history.model import Point, Series
 from accelbench.results.night import Entry, Night
@@ -54,7 +55,9 @@ def pauses(monkeypatch, caplog):
 
 
 def send(address, night=NIGHT, analysis=ANALYSIS, **flags):
-    problems = notify.send(Invocation(webhook_url=address, **flags), night, analysis)
+    problems = notify.send(
+        Invocation(webhook_url=address and Secret(address), **flags), night, analysis
+    )
     assert TOKEN not in "".join(problems)
     return problems
 

@@ -132,6 +132,50 @@ def test_the_installed_crontab_runs_a_night_and_a_sweep_in_a_bare_environment(si
     assert (holder.name, holder.stat().st_mode & 0o777) == ("accelbench-suite.env", 0o600)
 
 
+def test_secret_flags_reach_the_night_and_no_file_but_the_private_one(site, monkeypatch):
+    token = f"{TOKEN} {ODD}"
+    monkeypatch.setenv("ACCELBENCH_SECRET_FLAGS", shlex.quote(f"--probe_text={token}"))
+    site.pkb.module("""
+        flags.DEFINE_string("probe_text", None, "")
+        def Prepare(spec): note(FLAGS.probe_text); note(os.environ.get("ACCELBENCH_SECRET_FLAGS"))
+        """)
+    site.program("crontab", "#!/bin/sh\ncat > /dev/null")
+    site.suite(["probe"], cloud="Local")
+    flags = ["--benchmark_modules=probe.py", f"--temp_dir={site.pkb.temp_dir}"]
+    site.shell(site.pkb("schedule", "cron", *nightly(*flags)[1:]).stdout)
+    monkeypatch.delenv("ACCELBENCH_SECRET_FLAGS")
+    for job in ("nightly", "sweep"):
+        subprocess.run(["sh", site.out / "accelbench-suite.sh", job], check=True)
+
+    assert site.pkb.notes()[:2] == [token, "None"]
+    (site.pkb.folder / "notes").unlink()
+    everything = [path for top in (Path.home(), site.pkb.folder) for path in top.rglob("*")]
+    [holder] = [p for p in everything if p.is_file() and TOKEN.encode() in p.read_bytes()]
+    assert holder.name == "accelbench-suite.env"
+
+
+def test_a_hosted_runner_gets_secret_flags_from_its_own_store(site, monkeypatch):
+    monkeypatch.setenv("ACCELBENCH_SECRET_FLAGS", flag := f"--metadata=key:{TOKEN}")
+    site.shell(site.schedule("github", *HOSTED, "--metadata=team:ml"))
+    assert site.calls("gh")[-1] == [["secret", "set", "ACCELBENCH_SECRET_FLAGS"], f"{flag}\n"]
+    assert "ACCELBENCH_SECRET_FLAGS: ${{ secrets.ACCELBENCH_SECRET_FLAGS }}" in site.read(".yml")
+    assert "--metadata=team:ml" in site.read(".yml")
+
+    site.schedule("cloudrun", *HOSTED)
+    assert "{name: accelbench-suite-flags, key: latest}" in site.read(".job.yaml")
+
+
+@pytest.mark.parametrize(
+    "words", [["cron"], ["systemd"], ["github", *HOSTED], ["cloudrun", *HOSTED]]
+)
+def test_it_replaces_only_its_own_files(site, words):
+    site.schedule(*words)
+    site.schedule(*words)
+    (mine := min(site.out.iterdir())).write_text("FROM mine\n")
+    assert "left as it is" in site.schedule(*words, status=1)
+    assert mine.read_text() == "FROM mine\n"
+
+
 def test_cron_is_told_of_a_failure_and_one_sweep_does_not_stop_the_next(site, monkeypatch):
     site.suite([{"cluster_boot": {"flags": {"project": name}}} for name in ("one", "two")])
     site.program("python", '#!/bin/sh\necho "$@"; exit 3')
@@ -270,6 +314,8 @@ def test_suites_with_like_names_get_schedules_of_their_own(site):
         (["systemd", "--metadata=a:b\nc"], "line break"),
         (["cron", f"--webhook_url={TOKEN}"], "must be an address"),
         (["cron", f"--config_override=flags.webhook_url={SECRET}"], "holds a secret"),
+        (["cron", f"--imagenet_data_dir=https://a:{TOKEN}@data.invalid/a"], "SECRET_FLAGS"),
+        (["github", *HOSTED, f"--mlperf_env=HF_TOKEN={TOKEN}"], "SECRET_FLAGS"),
         (["github", HOSTED[1]], "--history_db=gs://"),
         (["cloudrun", HOSTED[1], "--history_db=h.db"], "--history_db=gs://"),
         (["github", HOSTED[0]], "--schedule_source"),
@@ -287,7 +333,11 @@ def test_refusals(site, words, cause):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [({"project": "lab-project", "webhook_url": SECRET}, "would be committed"), ({}, "--project")],
+    [
+        ({"project": "lab-project", "webhook_url": SECRET}, "would be committed"),
+        ({"project": "lab-project", "mlperf_env": ["A=1", "HF_TOKEN=a"]}, "mlperf_env[1]: this"),
+        ({}, "--project"),
+    ],
 )
 def test_suites_that_a_hosted_runner_cannot_take(site, flags, cause):
     site.suite(**flags)

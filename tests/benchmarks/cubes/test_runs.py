@@ -212,7 +212,7 @@ def test_in_a_real_engine_on_a_gpu_host(pkb, host):
         """
         set -e; umask 077
         case $1 in
-        get) cp /run.txt "${2#*=}/rows" ;;
+        get) test "$HF_TOKEN" = Zq7-t0ken; cp /run.txt "${2#*=}/rows" ;;
         train) if touch "${2#*=}/x"; then exit 1; fi; tee "${3#*=}/train.log" <"${2#*=}/rows" ;;
         hang) trap '' TERM; sleep 987 ;;
         esac
@@ -227,6 +227,7 @@ def test_in_a_real_engine_on_a_gpu_host(pkb, host):
     }
     cube = write_cube(pkb.folder / "code/cube", tasks, 1, build_context="..", build_strategy="auto")
     flags = ["--benchmarks=mlcube", cube, pkb.on_hosts(host.static_vm(), name="mlcube")]
+    flags += ["--mlcube_run_args=-e", "--mlcube_run_args=HF_TOKEN=Zq7-t0ken"]
 
     def assert_nothing_is_left():
         assert not host.run("docker ps --all --quiet; find /home -name 'mlcube*'")
@@ -243,6 +244,8 @@ def test_in_a_real_engine_on_a_gpu_host(pkb, host):
 
     process = pkb.start(*flags, "--mlcube_tasks=hang")
     wait_until(lambda: host.has_process("sleep 987"), 100)
+    assert host.has_process("docker run")
+    assert not host.has_process("Zq7-t0ken")
     process.terminate()
     process.communicate(timeout=100)
     assert not host.has_process("sleep 987")

@@ -132,6 +132,7 @@ def test_ranks_that_a_machine_cannot_run_are_refused(pkb, lab, built):
         ("--cloud=Local --nccl_minbytes=0", "a size above 0"),
         ("--cloud=Local --nccl_extra_params=NCCL_IB_HCA=a,b", "a value with commas"),
         ("--cloud=Local --nccl_tests_dir=.", "lacks all_reduce_perf"),
+        ("--project=p --machine_type=a2-highgpu-1g --dry_run", "would measure no link"),
         ("--project=p --dry_run", "A new machine has no nccl-tests"),
     ],
 )

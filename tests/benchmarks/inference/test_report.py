@@ -75,8 +75,10 @@ def test_accuracy_under_the_target_fails_only_where_it_is_judged(tmp_path):
 def test_accuracy_is_held_to_its_rounds_target(tmp_path, model, round_name, written, cause):
     samples = report.accuracy(logs.save(tmp_path / "accuracy.txt", [written]), model, round_name)
     if cause:
+        given = []
         with pytest.raises(errors.Benchmarks.RunError, match=cause):
-            list(samples)
+            given.extend(samples)
+        assert [each.value for each in given if each.metric == "valid"] == [0] * bool(given)
     else:
         assert list(samples)[-1].metric in ("f1", "mean_dice")
 
