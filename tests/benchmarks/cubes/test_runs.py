@@ -244,8 +244,8 @@ def test_in_a_real_engine_on_a_gpu_host(pkb, host):
 
     process = pkb.start(*flags, "--mlcube_tasks=hang")
     wait_until(lambda: host.has_process("sleep 987"), 100)
-    assert host.has_process("docker run")
-    assert not host.has_process("Zq7-t0ken")
+    assert "docker run" in (processes := host.run("ps -ww -eo args"))
+    assert "Zq7-t0ken" not in processes
     process.terminate()
     process.communicate(timeout=100)
     assert not host.has_process("sleep 987")
