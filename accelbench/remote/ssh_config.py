@@ -4,8 +4,9 @@ import glob
 import logging
 import re
 import shlex
+import subprocess
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import paramiko
 
@@ -22,6 +23,37 @@ _EVERY_HOST, _NO_HOST = "Host *", "Host !*"
 _BARE_CRITERIA = ("all", "canonical", "final")
 _CRITERIA = (*_BARE_CRITERIA, "exec", "host", "originalhost", "user", "localuser")
 _DEEPEST_INCLUDE = 16
+_EXEC_SECONDS = 120
+"""Long enough for a command that has the user sign in."""
+
+
+class _Config(paramiko.SSHConfig):
+    """paramiko would wait for ever for the command of a `Match exec`, and give it our stdin."""
+
+    def _does_match(
+        self, criteria: list[Any], host: str, canonical: bool, final: bool, options: Any
+    ) -> bool:
+        base: Any = super()
+
+        def holds(criterion: dict[str, Any]) -> bool:
+            if criterion["type"] != "exec":
+                return bool(base._does_match([criterion], host, canonical, final, options))
+            command = base._tokenize(options, host, "match-exec", criterion["param"])
+            return _succeeds(command, host) != bool(criterion["negate"])
+
+        return bool(criteria) and all(map(holds, criteria))
+
+
+def _succeeds(command: str, host: str) -> bool:
+    nothing = subprocess.DEVNULL
+    try:
+        argv = ["bash", "-c", command]
+        return not subprocess.call(argv, stdin=nothing, stdout=nothing, timeout=_EXEC_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise errors.VirtualMachine.UnreachableError(
+            f"Cannot reach {host}: `Match exec {command}` in {_FOLDER}/config did not end within "
+            f"{_EXEC_SECONDS:g} s."
+        ) from None
 
 
 class Settings(NamedTuple):
@@ -71,7 +103,7 @@ def _resolve(lines: list[str], host: str) -> paramiko.SSHConfigDict:
 
 
 def _match(lines: list[str], host: str) -> paramiko.SSHConfigDict:
-    return paramiko.SSHConfig.from_text("\n".join(lines)).lookup(host)
+    return _Config.from_text("\n".join(lines)).lookup(host)
 
 
 def _extend(lines: list[str], path: Path, host: str, block: str, depth: int = 0) -> list[str]:

@@ -31,6 +31,8 @@ def write(name, text):
         "Host gpu\n Include {folder}/more/a {folder}/absent\n User after",
         "Host gpu # The big one\n Port 2222 # Moved\n HostName=127.0.0.3\n User u",
         "Match Host other\n Port 1\nMatch OriginalHost gpu\n User u",
+        'Match exec false\n Port 1\nMatch host gpu !exec "test %h = other"\n User u',
+        'Match host other exec true\n Port 1\nMatch exec "test %h = gpu"\n User u',
         "CanonicalizeHostname yes\nHost gpu\n HostName 127.0.0.3\n User u",
     ],
 )
@@ -53,6 +55,13 @@ def test_a_proxy_command_is_told_the_port_and_user_that_were_given():
 def test_a_bad_setting_is_named(line):
     write("config", line)
     with pytest.raises(errors.Config.InvalidValue, match=r"config, for gpu: .*(twenty|a b)"):
+        ssh_config.look_up(SshAddress("gpu"))
+
+
+def test_a_match_command_that_hangs_is_named(monkeypatch):
+    monkeypatch.setattr(ssh_config, "_EXEC_SECONDS", 0.1)
+    write("config", 'Match exec "sleep 600"\n Port 1')
+    with pytest.raises(errors.VirtualMachine.UnreachableError, match="sleep 600"):
         ssh_config.look_up(SshAddress("gpu"))
 
 
