@@ -29,7 +29,7 @@ def secret_flags() -> list[str]:
                 f"{SECRET_FLAGS_VARIABLE} must hold only flags of the form --NAME=VALUE. "
                 "Put quotes around a value that has spaces."
             )
-        secrets.learn_whole(value)
+        secrets.learn_flag(name.removeprefix("--"), value)
     return words
 
 

@@ -91,6 +91,7 @@ def read(argv: Sequence[str]) -> Request:
     given = {k: v for k, v in (remembered | typed).items() if k not in _NOT_REMEMBERED}
     # Giving machines back takes no secret, but the rest of an address may decide what was made.
     kept = secrets.hidden({k: v for k, v in given.items() if not is_secret(k, v, schema)})
+    kept = {k: rest for k, v in kept.items() if (rest := [t for t in v if t != secrets.MASK])}
     withheld = sorted({*withheld, *(name for name in given if kept.get(name) != given[name])})
     launch = Launch(kept, os.getcwd(), withheld)
     planner = Planner(schema, catalog, catalog.users_own, user, command_line)

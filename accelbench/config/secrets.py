@@ -28,10 +28,21 @@ _ASSIGNMENT = re.compile(
          (?P<secret>(?<=")[^"]+|(?<=')[^']+|[^\s"',;&}}]+)""",
     re.VERBOSE,
 )
+_WHOLE_ASSIGNMENT = re.compile(rf"(?P<before>\w*(?i:{_WORDS}|{_TOKEN})=)(?P<secret>[^\s,\"']+)")
+"""With no shell or YAML around it, `&`, `;` and `}` are part of the password."""
+_PAIR = re.compile(r"(?:[\w-]+\.)*(?P<name>[\w-]+)[=:](?!//)(?P<value>.+)", re.DOTALL)
 _OPTION = re.compile(rf"(?P<before>--[\w-]{{0,40}}(?i:{_WORDS}|{_TOKEN}) +)(?P<secret>[^\s-]\S*)")
-_NO_SECRET = re.compile(rf"\$.*|true|false|none|null|[\d.]{{1,5}}|{re.escape(MASK)}", re.IGNORECASE)
+_NO_SECRET = re.compile(
+    rf"\$(?:[({{].*|[a-z_]\w*)|true|false|none|null|[\d.]{{1,5}}|{re.escape(MASK)}", re.IGNORECASE
+)
 """A variable's name, a switch or a count, as in MAX_TOKEN=128."""
-_LOGIN = re.compile(r"(?P<scheme>\w{0,8})://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]*))?@")
+_LOGIN = re.compile(
+    r"""(?P<scheme>\w{0,8})://(?P<user>[^\s/:@\[]*)
+        (?::(?P<password>[^\s/]*|(?!\d*/)[^\s:@,]{1,100}))?@(?!sha256:)""",
+    re.VERBOSE,
+)
+"""An AWS key may hold a slash. A port before a path, and a tag before a digest, are no password."""
+_SHORTEST_TOKEN = 20
 _QUERY = re.compile(r"\?(?P<query>[\w.-]+=[^\s#\"']*)")
 _SIGNING = re.compile(r"(?:sig|signature|token|key|secret|password|credential|auth|code)$", re.I)
 _ISSUED = re.compile(
@@ -83,6 +94,8 @@ def is_name_of_one(name: str) -> bool:
 def learn(value: object) -> None:
     """Comes to know the secrets in what the user gave: text, or maps and lists of it."""
     if isinstance(value, str):
+        for user in _lone_users(value):
+            _know(user, "/", "@", is_doubtful=_is_like_a_name(user))
         for before, secret, after in _found_in(value):
             if secret and not _NO_SECRET.fullmatch(secret):
                 _know(secret, before, after)
@@ -96,13 +109,38 @@ def learn_whole(text: str) -> None:
     _know(text.strip())
 
 
+def learn_flag(name: str, value: str) -> None:
+    """For a flag that the user says holds a secret. Its items and labels go their own ways."""
+    learn(value)
+    is_located = are_in(value)  # Then the rest, as in MODEL=llama2-70b, may well be in a result.
+    for item in {value, *value.split(",")}:
+        _know(item.strip(), f"{name}=")
+        if not is_located and "," not in item and (pair := _PAIR.fullmatch(item)):
+            _know(pair["value"], f"{pair['name']}=")
+
+
+def _lone_users(text: str) -> Iterator[str]:
+    """Git hosts take a token in the user's place."""
+    for login in _LOGIN.finditer(text):
+        is_alone = login["password"] in (None, "", "x-oauth-basic")
+        if (
+            is_alone
+            and login["scheme"].startswith("http")
+            and not _NO_SECRET.fullmatch(login["user"])
+        ):
+            yield login["user"]
+
+
+def _is_like_a_name(user: str) -> bool:
+    """Such as `first.last`, which is in the paths of that user's files too."""
+    return len(user) < _SHORTEST_TOKEN or not any(map(str.isdigit, user))
+
+
 def _found_in(text: str) -> Iterator[tuple[str, str, str]]:
     """Each secret, between the texts that show it to be one."""
     for login in _LOGIN.finditer(text):
         if login["password"]:
             yield f"{login['user']}:", login["password"], "@"
-        if login["scheme"].startswith("http") and login["password"] in (None, "", "x-oauth-basic"):
-            yield "/", login["user"], "@"  # Git hosts take a token in the user's place.
     for address in _QUERY.finditer(text):
         pairs = [pair.partition("=") for pair in address["query"].split("&")]
         if signing := [(name, value) for name, _, value in pairs if _SIGNING.search(name)]:
@@ -110,11 +148,13 @@ def _found_in(text: str) -> Iterator[tuple[str, str, str]]:
             yield from ((f"{name}=", value, "") for name, value in signing)
     for pattern in (_ASSIGNMENT, _OPTION):
         yield from ((each["before"], each["secret"], "") for each in pattern.finditer(text))
+    if whole := _WHOLE_ASSIGNMENT.fullmatch(text):
+        yield whole["before"], whole["secret"], ""
     yield from (("", token, "") for token in _ISSUED.findall(text))
 
 
-def _know(secret: str, before: str = "", after: str = "") -> None:
-    is_distinct = not _ORDINARY.fullmatch(secret)
+def _know(secret: str, before: str = "", after: str = "", *, is_doubtful: bool = False) -> None:
+    is_distinct = not (is_doubtful or _ORDINARY.fullmatch(secret))
     for form in _spellings(secret):
         if is_distinct and not _ORDINARY.fullmatch(form):
             _replacements[form] = MASK
@@ -145,10 +185,21 @@ def hidden(value: Any) -> Any:
         text, count = pattern.subn(lambda found: _replacements[found[0]], str(value))
         return text if count else value
     if isinstance(value, Mapping):
-        return {hidden(key): hidden(item) for key, item in value.items()}
+        return {hidden(key): _hidden_beside(key, item) for key, item in value.items()}
     if type(value) is tuple:
         return tuple(map(hidden, value))
     return list(map(hidden, value)) if isinstance(value, list) else value
+
+
+def _hidden_beside(name: object, value: Any) -> Any:
+    """A short secret is known only with its name, which in a map is its key."""
+    if type(value) in (list, tuple):
+        return type(value)(_hidden_beside(name, item) for item in value)
+    if isinstance(value, str) and _replacements and _ORDINARY.fullmatch(value):
+        for named in (f"{name}=", f"{name}:"):
+            if hidden(named + value) == named + MASK:
+                return MASK
+    return hidden(value)
 
 
 def are_in(value: object) -> bool:

@@ -96,6 +96,7 @@ class Fleet:
         self._gone: dict[str, errors.Error] = {}
         self._claim: host_journal.Claim | None = None
         self._may_have_strays = False
+        self.is_torn_down = False
 
     @property
     def groups(self) -> dict[str, list[Vm]]:
@@ -304,6 +305,8 @@ class Fleet:
             self._close_connections()
             self._leave_hosts(State.ABANDONED)
         self._state.machines = {}
+        self._state.attributes = {}  # A module may have kept a secret there.
+        self.is_torn_down = True
 
     def disconnect(self) -> None:
         """Machines that were not torn down stay held, for a later stage."""

@@ -205,5 +205,5 @@ def _note_removal(entry: Entry, *, is_whole: bool) -> None:
         if state.uuid == entry.run_id:
             state.is_prepared, state.open_run_number = False, None
             if is_whole and not state.resources:
-                state.machines = {}
+                state.machines, state.attributes = {}, {}
             folder.save_state(path.name, state)

@@ -119,6 +119,32 @@ def test_a_token_that_a_job_inherits_and_prints_is_not_kept(leaks, pkb, monkeypa
     assert "*" * 13 in (pkb.run_folder / "probe0/said").read_text()
 
 
+@pytest.mark.parametrize(
+    "flag",
+    [
+        f"--probe_text={MARK}",
+        f"--probe_list=A={MARK}-E5,B={MARK}-F6",
+        f"--metadata=pin:{MARK}",
+        f"--config_override=flags.probe_text={MARK}-G7",
+    ],
+)
+def test_nothing_in_the_secret_variable_is_kept(leaks, pkb, monkeypatch, flag):
+    monkeypatch.setenv("ACCELBENCH_SECRET_FLAGS", flag)
+    module = pkb.module("""
+        flags.DEFINE_string("probe_text", None, "")
+        flags.DEFINE_list("probe_list", None, "")
+        """)
+    assert not leaks(*module, "--cloud=Local", *QUIET, f"--temp_dir={pkb.temp_dir}")
+    assert "Cleanup" in pkb.notes()
+
+
+def test_a_later_stage_does_not_take_the_mask_for_a_value(pkb):
+    secret = {"env": os.environ | {"ACCELBENCH_SECRET_FLAGS": "--ssh_connect_timeout=12.34567"}}
+    pkb(*pkb.module(), "--cloud=Local", "--run_stage=provision", **secret)
+    pkb("--run_stage=prepare", **secret)
+    pkb("--run_stage=cleanup,teardown")
+
+
 def test_an_address_is_asked_for_again_but_not_to_give_machines_back(pkb):
     module = pkb.module("""
         flags.DEFINE_string("probe_text", None, "")

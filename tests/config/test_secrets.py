@@ -31,6 +31,9 @@ def test_a_secret_cannot_be_printed_or_stored():
         ("https://t0ken@host/a.git", "https://(secret)@host/a.git"),
         ("https://host/a.tar?se=2027&sig=ab%2B", "https://host/a.tar?(secret)"),
         ("https://host/a?X-Amz-Date=1&X-Amz-Signature=f0", "https://host/a?(secret)"),
+        ("s3://AKIA:ab/c+d@bucket/a", "s3://AKIA:(secret)@bucket/a"),
+        ("DB_PASSWORD=a&b;c}d", "DB_PASSWORD=(secret)"),
+        ("DB_PASSWORD=$2b$12", "DB_PASSWORD=(secret)"),
         ("HF_TOKEN=abc", "HF_TOKEN=(secret)"),
         ("NGC_KEY=abc", "NGC_KEY=(secret)"),
         ("-e WANDB_API_KEY=abc -v /a:/b", "-e WANDB_API_KEY=(secret) -v /a:/b"),
@@ -56,6 +59,8 @@ def test_secrets_are_found_inside_text(text, shown):
         *("ssh://git@host/a.git", "https://ci/job?id=3", "bob@host:22", "MAX_TOKEN=128"),
         *("eos_token=</s>", "HF_TOKEN=$HF_TOKEN", "HF_TOKEN", "HF_TOKEN_FILE=/run/token"),
         *("flags.ssh_private_key=key.pem", "registry/secret_model:v1", "image@sha256:0f"),
+        *("docker://python:3.12-slim@sha256:0f", "https://host:8443/a@b", "TOKEN=${A}"),
+        *("https://[::1]:80/a@b", "https://$USER@host/"),
         *("GOOGLE_APPLICATION_CREDENTIALS=/a/b.json", "USE_TOKEN=true", "--token --fast"),
     ],
 )
@@ -70,6 +75,23 @@ def test_a_password_that_is_a_plain_word_spoils_no_result():
     labels = {"model": "resnet50", "benchmark": "benchmark"}
     assert secrets.hidden(labels) == labels
     assert secrets.hidden("https://bob:resnet50@other/") == "https://bob:(secret)@other/"
+
+
+def test_a_name_in_an_address_spoils_no_path_but_a_token_there_is_hidden_anywhere():
+    token = "0f" * 20
+    secrets.learn(["https://first.last@host/a.git", f"https://{token}@host/a.git"])
+    assert secrets.hidden(f"/home/first.last/{token}") == "/home/first.last/(secret)"
+
+
+def test_a_short_secret_is_hidden_under_its_own_key():
+    secrets.learn("team:ml,api_token:abc")
+    labels = {"api_token": "abc", "model": "abc"}
+    assert secrets.hidden(labels) == {"api_token": "(secret)", "model": "abc"}
+
+
+def test_a_secret_flag_spoils_no_result_with_what_stands_beside_its_token():
+    secrets.learn_flag("mlperf_env", f"HF_TOKEN={PLANTED},MODEL=llama2-70b")
+    assert secrets.hidden(f"llama2-70b {PLANTED}") == "llama2-70b (secret)"
 
 
 def test_maps_lists_and_paths_are_searched():
