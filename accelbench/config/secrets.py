@@ -122,13 +122,9 @@ def learn_flag(name: str, value: str) -> None:
 def _lone_users(text: str) -> Iterator[str]:
     """Git hosts take a token in the user's place."""
     for login in _LOGIN.finditer(text):
-        is_alone = login["password"] in (None, "", "x-oauth-basic")
-        if (
-            is_alone
-            and login["scheme"].startswith("http")
-            and not _NO_SECRET.fullmatch(login["user"])
-        ):
-            yield login["user"]
+        user, is_alone = login["user"], login["password"] in (None, "", "x-oauth-basic")
+        if is_alone and login["scheme"].startswith("http") and not _NO_SECRET.fullmatch(user):
+            yield user
 
 
 def _is_like_a_name(user: str) -> bool:

@@ -153,7 +153,8 @@ class Fleet:
                 route = provider.route(self._run, slot.spec)
                 hosts.append(Host.of(order.cloud, route, provider.folder(order, slot.name)))
         if hosts:
-            entry = host_journal.Entry(self._state.uuid, str(self._orders[0].folder), tuple(hosts))
+            folder, can_resume = str(self._orders[0].folder), self._services.can_resume
+            entry = host_journal.Entry(self._state.uuid, folder, tuple(hosts), can_resume)
             self._claim = host_journal.Claim(entry)
             self._claim.take()
 

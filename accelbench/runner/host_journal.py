@@ -53,6 +53,8 @@ class Entry:
     run_folder: str | None
     """TEMP_DIR/runs/RUN_URI/UID, on the controller. A subcommand's work has none."""
     hosts: tuple[Host, ...]
+    can_resume: bool = False
+    """Its benchmark can rejoin a job and report the result."""
     state: State = State.WORKING
 
     @property

@@ -148,11 +148,15 @@ def _rejoinable_jobs(survey: Survey, leftover: Leftover) -> list[bool]:
     return [
         is_running
         for each in survey.leftovers
-        if each.run_id == leftover.run_id
-        and not (each.entry and each.entry.state is State.ABANDONED)
+        if each.run_id == leftover.run_id and _may_be_resumed(each.entry)
         for is_running in each.footprint.rejoinable_jobs.values()
         if is_running or each.footprint.unattended_seconds < RESULT_DAYS * 86400
     ]
+
+
+def _may_be_resumed(entry: Entry | None) -> bool:
+    """Without an entry, only the run's own controller knows."""
+    return not entry or (entry.can_resume and entry.state is not State.ABANDONED)
 
 
 def _is_of(run_id: str, run_uris: Collection[str]) -> bool:

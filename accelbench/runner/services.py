@@ -31,6 +31,10 @@ class RunServices:
     def is_for_users_module(self) -> bool:
         return self._owner is not None and self._owner[1].absl_flags is not None
 
+    @property
+    def can_resume(self) -> bool:
+        return self._owner is not None and hasattr(self._owner[1].module, "Resume")
+
     def install(self, vm: Vm, package: str) -> None:
         if not _call(vm, package, "Install"):
             raise errors.Config.InvalidValue(f"The package '{package}' has no installer.")

@@ -144,6 +144,14 @@ def test_a_job_that_can_be_resumed_is_neither_ended_nor_measured_beside(here, pk
     assert here.value("first", "result") == 7
 
 
+def test_a_named_job_that_its_benchmark_cannot_rejoin_bars_no_run(here, pkb):
+    pkb.module(MODULE.replace("Resume", "wait"))
+    here.kill("--job=train")
+    assert states(here.sweep()) == [("killed", "remove", False)]
+    here.measure()
+    assert here.value("second", "beside") == 0
+
+
 def test_a_night_stops_it_all_the_same(here):
     here.kill("--job=train")
     here.measure("nightly")
