@@ -29,8 +29,8 @@ _OUTCOME = re.compile(
     r"|converged|compliant|comparable|not_comparable_reason|error(_message)?|warning)\s*",
     re.IGNORECASE,
 )
-_WORK = re.compile(r"scale|(.*_)?(benchmark|workload|model|dataset)(_name)?|test_name")
-_LOCATION = re.compile(r"(^|_)(hosts|dir|root|python)$")
+_WORK = re.compile(r"(.*_)?(benchmark|workload|model|dataset)(_name)?|test_name")
+_SOURCE = re.compile(r"(^|_)(hosts|dir|root|python|tag|ref|branch|release|wheels?|url)$")
 _NAMES_A_MACHINE = ("tpu_type", "machine_type", "gpu_name", "gpu_type", "cpu_model", "cloud")
 """The most telling first."""
 _MARKETING = re.compile(r"\((R|TM)\)| (CPU|Processor)\b")
@@ -94,13 +94,13 @@ def is_outcome(key: str) -> bool:
 @lru_cache(1 << 14)
 def names_the_work(key: str) -> bool:
     """Results that differ in such a label, as two models' do, say nothing about each other."""
-    return bool(_WORK.fullmatch(key))
+    return bool(_WORK.fullmatch(key)) and not _OWN_HARDWARE.search(key)
 
 
 @lru_cache(1 << 14)
 def names_a_version(key: str) -> bool:
     """Or an image or a place. Such a setting may have a new value each night."""
-    return bool(_CONTEXT.search(key) or _LOCATION.search(key))
+    return bool(_CONTEXT.search(key) or _SOURCE.search(key))
 
 
 def context(labels: Mapping[str, str]) -> dict[str, str]:

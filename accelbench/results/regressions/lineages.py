@@ -8,11 +8,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from accelbench import metrics
 from accelbench.results.history import labels
 from accelbench.results.history.model import Point, Series
-from accelbench.results.regressions import silence
+from accelbench.results.regressions import directions, silence
 from accelbench.results.regressions.detector import FEWEST_NIGHTS
 from accelbench.results.regressions.nights import DAY, Nights
 
@@ -21,6 +22,16 @@ Labels = frozenset[tuple[str, str]]
 _SAME_NIGHT = DAY / 2
 _HABIT = 3
 """Nights in a row that make a set-up more than something that was tried by hand."""
+_WEEK = 7 * DAY
+
+
+class _Rank(NamedTuple):
+    """Of an old series that a new one may replace. It is lowest for the likeliest."""
+
+    is_young: bool
+    distance: int
+    staleness: float
+    mismatch: float
 
 
 class Lineage:
@@ -64,6 +75,13 @@ class Lineage:
             self.night_ends = Nights(self.points, None).ends()
         self.rhythm = silence.rhythm(self.night_ends)
 
+    def without(self, members: Sequence[Series]) -> "Lineage":
+        """A copy, as it was before those took its place."""
+        copy = Lineage(self.first, [p for p in self.points if self.series_of(p) not in members])
+        copy.members = [each for each in self.members if each not in members]
+        copy._later = {run: each for run, each in self._later.items() if each not in members}
+        return copy
+
     def gives_way_to(self, new: "Lineage") -> bool:
         """Whether it paused or ended while the other ran. If not, they run side by side."""
         beside, was_missed = 0, False
@@ -102,18 +120,36 @@ def without_versions(given: Mapping[str, str]) -> Labels:
 
 
 def _joined(family: Sequence[Lineage]) -> list[Lineage]:
-    replacing: set[Lineage] = set()
+    # What became of each: itself, a branch of an older one, or None if it continues that one.
+    found: dict[Lineage, Lineage | None] = {each: each for each in family}
     live: list[Lineage] = []
     for newcomers in _by_first_night(family):
         time = newcomers[0].start
         live = [each for each in live if _may_be_replaced(each, time)]
-        pairs = sorted(_candidates(live, newcomers), key=lambda each: each[0]) if live else ()
-        for _, old, new in pairs:
-            if new not in replacing and old.gives_way_to(new):
+        pairs = sorted(_candidates(live, newcomers), key=lambda each: each[0]) if live else []
+        replaced: dict[Lineage, _Rank] = {}
+        for rank, old, new in pairs:
+            if found[new] and old.gives_way_to(new):
                 old.extend(new)
-                replacing.add(new)
-        live += (each for each in newcomers if each not in replacing)
-    return [each for each in family if each not in replacing]
+                replaced.setdefault(old, rank)
+                found[new] = None
+        for rank, old, new in pairs:
+            if found[new] is new and replaced.get(old) == rank:
+                found[new] = _branch(old, new, newcomers) or new
+        live += filter(None, map(found.get, newcomers))
+    return list(filter(None, found.values()))
+
+
+def _branch(old: Lineage, new: Lineage, newcomers: Sequence[Lineage]) -> Lineage | None:
+    """Another newcomer has replaced the old one. This one, which is as like it, does so too."""
+    end = new.points[-1].time
+    if len(new.night_ends) < _HABIT and old.points[-1].time - end > _SAME_NIGHT:
+        return None  # It was only tried.
+    branch = old.without([each.first for each in newcomers])
+    if branch.points[-1].time > end or not branch.gives_way_to(new):
+        return None
+    branch.extend(new)
+    return branch
 
 
 def _by_first_night(family: Iterable[Lineage]) -> list[list[Lineage]]:
@@ -127,33 +163,49 @@ def _by_first_night(family: Iterable[Lineage]) -> list[list[Lineage]]:
 
 
 def _may_be_replaced(old: Lineage, time: float) -> bool:
-    has_ended = old.rhythm.is_retired if old.is_established(time) else old.rhythm.is_overdue
-    return not has_ended(time)
+    if old.is_established(time):
+        return not old.rhythm.is_retired(time)
+    return not old.rhythm.is_overdue(time - _WEEK)  # A young one may turn out to be weekly.
 
 
 def _candidates(
     live: Sequence[Lineage], newcomers: Sequence[Lineage]
-) -> Iterator[tuple[tuple[float, ...], Lineage, Lineage]]:
-    """Each old one that a new one may replace, after a rank that is lowest for the likeliest."""
+) -> Iterator[tuple[_Rank, Lineage, Lineage]]:
     time = newcomers[0].start
     theirs = {each: each.series_before(time).labels for each in live}
     established = [each for each in live if each.is_established(time)]
+    recent = [e for e in live if e.is_established(time) or not e.rhythm.is_overdue(time)]
     twins = defaultdict(list)
     for each in live:
         twins[without_versions(theirs[each])].append(each)
     for new in newcomers:
         own = new.first.labels
-        young = live if len(new.night_ends) >= _HABIT else ()
+        young = recent if len(new.night_ends) >= _HABIT else ()
         for pool in (twins.get(without_versions(own), ()), established, young):
-            distances = [len({key for key, _ in own.items() ^ theirs[old].items()}) for old in pool]
-            least = min(distances, default=0)
-            for old, distance in zip(pool, distances, strict=True):
-                if distance > least:
-                    continue
-                is_new = not old.is_established(time)
+            distances = {
+                old: len({key for key, _ in own.items() ^ theirs[old].items()})
+                for old in pool
+                # accelbench 0.1.0 gave a scale also to the modules that have none.
+                if own.get("scale") in (None, theirs[old].get("scale"))
+            }
+            least = min(distances.values(), default=0)
+            for old in (each for each, distance in distances.items() if distance == least):
+                is_young = not old.is_established(time)
                 is_other_machine = labels.hardware(own) != labels.hardware(theirs[old])
-                if not (is_other_machine and (is_new or old.rhythm.is_overdue(time))):
-                    yield (is_new, distance, -old.rhythm.last), old, new
+                if not (is_other_machine and (is_young or old.rhythm.is_overdue(time))):
+                    mismatch = _mismatch(old, new) if _gains_hosts(theirs[old], own) else 0
+                    yield _Rank(is_young, least, -old.rhythm.last, mismatch), old, new
+
+
+def _gains_hosts(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """accelbench 0.1.0 kept hosts of one kind in one series, however their speeds differed."""
+    return any(key.endswith("static_hosts") for key in new.keys() - old.keys())
+
+
+def _mismatch(old: Lineage, new: Lineage) -> float:
+    """Between the last night of one and the first of the other."""
+    direction = directions.higher_is_better(new.first.metric, new.first.unit)
+    return abs(Nights(old.points, direction).values[-1] - Nights(new.points, direction).values[0])
 
 
 def _of_one_command(one: Point, other: Point) -> bool:

@@ -1,5 +1,6 @@
 """A card for each series: its state, and few enough points to draw."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -77,14 +78,17 @@ def _points(
     history: History, assessments: Mapping[str, Assessment], ignoring: Collection[str]
 ) -> Iterator[tuple[str, list[Point]]]:
     """Those of each series, with those of the series that it replaces."""
-    heirs = {old.key: key for key, each in assessments.items() for old in each.earlier}
-    joined: dict[str, list[Point]] = {key: [] for key in heirs.values()}
+    joined: dict[str, list[Point]] = {key: [] for key, each in assessments.items() if each.earlier}
+    heirs = defaultdict(list)
+    for key in joined:
+        for member in (assessments[key].series, *assessments[key].earlier):
+            heirs[member.key].append(key)
     for series, points in history.series(ignoring=ignoring, pick=thin):
         own = series.key
-        if (key := heirs.get(own, own)) in joined:
+        for key in heirs.get(own, ()):
             joined[key] += points
-        elif key in assessments:
-            yield key, points
+        if own in assessments and own not in joined:
+            yield own, points
     yield from ((key, sorted(points)) for key, points in joined.items())
 
 

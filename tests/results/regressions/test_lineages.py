@@ -10,12 +10,14 @@ from accelbench.cli import night_summary
 from accelbench.cli.regressions import regressions
 from accelbench.cli.report import report
 from accelbench.config.invocation import Invocation
+from accelbench.config.secrets import Secret
 from accelbench.results import notify
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.history.store import History
 from accelbench.results.night import Night
 from accelbench.results.regressions import alerts
 from accelbench.results.regressions.analysis import analyse
+from accelbench.results.report import trends
 from tests.results.history.made import DAY, START, sample
 
 LAST = 19
@@ -54,7 +56,9 @@ def flags(history, **more):
     return Invocation(**{name: str(path) for name, path in paths.items()}, **more)
 
 
-@pytest.mark.parametrize("option", ["toy_image", "toy_version", "toy_batch", "machine_type"])
+@pytest.mark.parametrize(
+    "option", ["toy_image", "toy_version", "toy_batch", "machine_type", "cpu_model"]
+)
 def test_a_fork_for_the_worse_is_a_regression_that_can_be_accepted(history, option):
     look(history, nights(range(16), **{option: "a"}), nights(range(16, 20), 50, **{option: "b"}))
     text, status = regressions([], flags(history, format="json"))
@@ -75,7 +79,7 @@ def test_a_fork_and_a_short_series_are_told_everywhere(history, webhook):
     assert kinds(found) == ["fork", "too few nights"]
     night = Night("suite", "abc", 0)
     for style in ("slack", "json"):
-        notify.send(Invocation(webhook_url=webhook.url, webhook_style=style), night, found)
+        notify.send(Invocation(webhook_url=Secret(webhook.url), webhook_style=style), night, found)
     told = [
         *webhook.bodies,
         *(regressions([], flags(history, format=each))[0] for each in ("text", "json")),
@@ -101,10 +105,45 @@ def test_the_first_night_of_a_worse_fork_is_a_suspect(history):
     assert ([each.change_percent for each in found.suspects], kinds(found)) == ([-50], ["fork"])
 
 
-def test_an_image_that_is_new_every_night_is_judged_like_any_series(history):
-    runs = [ours(n, 100 if n < 15 else 94, toy_image=f"build{n}") for n in range(20)]
+@pytest.mark.parametrize(("option", "days"), [("toy_image", 1), ("toy_tag", 1), ("toy_image", 7)])
+def test_an_image_that_is_new_every_time_is_judged_like_any_series(history, option, days):
+    runs = [
+        ours(LAST - (19 - n) * days, 100 if n < 15 else 94, **{option: f"build{n}"})
+        for n in range(20)
+    ]
     [assessment] = look(history, runs).assessments
-    assert [step.forked_by for step in assessment.steps] == [{"toy_image": ("build14", "build15")}]
+    assert [step.forked_by for step in assessment.steps] == [{option: ("build14", "build15")}]
+
+
+@pytest.mark.parametrize("hour", [0, 2])
+def test_both_series_of_a_fork_into_two_are_compared(history, hour):
+    old, fine = nights(range(12), toy_image="a"), nights(range(12, 20), hour=1, toy_image="b")
+    tried = nights([12], 10, hour=3, toy_image="d")
+    found = look(history, old, fine, tried, nights(range(12, 20), 50, hour=hour, toy_image="c"))
+    [alert] = found.alerts
+    assert "Forked by toy_image from a to c." in alert.detail
+    assert sorted(each.nights for each in found.assessments) == [1, 20, 20]
+    charts = [each.chart for each in trends.collect(history, found, ())]
+    assert sorted(len(each["values"]) for each in charts) == [1, 20, 20]
+
+
+def test_going_back_from_a_fork_into_two_closes_the_regression(history):
+    old = nights([*range(12), *range(16, 20)], toy_image="a")
+    new = nights(range(12, 16), toy_image="b"), nights(range(12, 16), 50, hour=1, toy_image="c")
+    assert not look(history, old, *new).alerts
+
+
+@pytest.mark.parametrize("speeds", [(100, 60), (60, 100)])
+def test_hosts_that_the_first_release_kept_in_one_series_raise_no_alert(history, speeds):
+    for hour, speed in enumerate(speeds):
+        history.add(nights(range(12), speed, hour=hour))
+        history.add(nights(range(12, 20), speed, hour=hour, static_hosts=f"host{hour}"))
+    assert not look(history).alerts
+
+
+def test_a_series_goes_on_without_the_scale_that_the_first_release_gave_it(history):
+    [alert] = look(history, nights(range(12), scale="mini"), nights(range(12, 20), 50)).alerts
+    assert alert.kind == "regression"
 
 
 SLOW = {"value": 50, "toy_batch": 2}
