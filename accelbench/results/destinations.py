@@ -7,11 +7,12 @@ from pathlib import Path
 from accelbench import errors, files
 from accelbench.config.invocation import Invocation
 from accelbench.files import Kind
-from accelbench.results import csv_file
+from accelbench.results import csv_file, records
 from accelbench.results.json_file import RESULTS_FILE
 from accelbench.results.status import STATUS_FILE
 
 _OF_A_RUN_FOLDER = (RESULTS_FILE, STATUS_FILE, "pkb.log", "lock")
+_STARTS_OF_A_SAMPLE = tuple(f'{{"{field}": '.encode() for field in records.FIELDS)
 
 
 def _holds_samples(head: bytes) -> bool:
@@ -21,11 +22,12 @@ def _holds_samples(head: bytes) -> bool:
         try:
             row = json.loads(line)
         except (ValueError, RecursionError):
-            if not line.startswith(b'{"'):
+            if not any(line[: len(each)] == each[: len(line)] for each in _STARTS_OF_A_SAMPLE):
                 return False
         else:
-            return isinstance(row, dict) and row.keys() >= {"metric", "value"}
-    return len(lines) == 1
+            return isinstance(row, dict) and row.keys() >= {"test", "metric", "value"}
+    is_whole = len(head) < files.HEAD_BYTES  # If not, any long line of JSON looks like half of one.
+    return len(lines) == 1 and (is_whole or b'"sample_uri": "' in head)
 
 
 KINDS = {
@@ -35,7 +37,8 @@ KINDS = {
         "a status file", rb'\A\{"name": ".*", "status": "(SUCCEEDED|FAILED|SKIPPED)"'
     ),
     "report_path": Kind.marked(
-        "a report of accelbench's", rb"(?i)\A\s*<!doctype html>[\s\S]*<title>.* accelbench .*</ti"
+        "a report of accelbench's",
+        r"\A\s*<!doctype html>[\s\S]*<title>.* · accelbench \d{4}-\d\d-\d\d</title>".encode(),
     ),
     "summary_path": Kind.marked("a summary of accelbench's", rb"\A## accelbench, "),
     "junit_path": Kind.marked(

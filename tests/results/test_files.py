@@ -51,6 +51,10 @@ def outputs(tmp_path, monkeypatch):
         "config.yaml": "probe: {flags: {cloud: Local}}\n",
         "config.json": '{"probe": {"flags": {"cloud": "Local"}}}',
         "page.html": "<!doctype html><title>My thesis</title>",
+        "notes.html": "<!doctype html><title>My accelbench notes</title>",
+        "large.json": json.dumps({"value": "x" * files.HEAD_BYTES}),
+        "commented.json": '{"probe": 1}  // Mine.',
+        "losses.jsonl": '{"metric": "loss", "value": 0.5, "step": 1}\n',
         "table.csv": "name,value\nZoë,1\n",
         "pytest.xml": '<testsuites name="a">\n<testsuite name="pytest"/></testsuites>',
     }
