@@ -27,7 +27,8 @@ def in_effect(
     spec: BenchmarkSpec[Any], benchmark: Benchmark, machine_labels: Mapping[str, Any]
 ) -> dict[str, Any]:
     run, names = spec.config, set[str]()
-    if benchmark.absl_flags is None and "scale" in spec.run_labels:  # It has a workload.
+    has_workload = benchmark.absl_flags is None and "scale" in spec.run_labels
+    if has_workload and "simulated_accelerator" not in spec.run_labels:
         names.add("cpu_stand_in")
     if spec.accelerators_used is None or spec.accelerators_used:
         names.update(_GPU_SETTINGS)  # Where there is no GPU to set, they fail the run.

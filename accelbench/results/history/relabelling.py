@@ -42,6 +42,8 @@ def corrected_labels(test: str, metric: str, given: Mapping[str, str]) -> dict[s
     keys, varying = labels[SERIES_KEYS].split(","), metrics.varying_labels(test)
     if test in _HAVE_NO_SCALE:
         varying |= {"scale", "cpu_stand_in"}
+    elif test == "dlio":
+        varying |= {"cpu_stand_in"}
     return labels | {SERIES_KEYS: ",".join(key for key in keys if key not in varying)}
 
 

@@ -75,8 +75,8 @@ def summary(pkb, run=0):
     return json.loads(output(pkb, "summary.json", run).read_text())
 
 
-def test_with_no_flag_it_is_mini_and_the_samples_are_dlios_own(pkb):
-    done = pkb(*LOCAL)
+def test_by_default_it_is_mini_and_the_samples_are_dlios_own(pkb):
+    done = pkb(*LOCAL, "--cpu_stand_in")  # It has no effect here.
     assert "Scale: mini" in done.stderr
     metric = summary(pkb)["metric"]
     assert pkb.values("accelerator_utilization") == [metric["train_au_mean_percentage"]]
@@ -90,6 +90,7 @@ def test_with_no_flag_it_is_mini_and_the_samples_are_dlios_own(pkb):
     for sample in pkb.samples():
         assert (sample["labels"]["scale"], sample["labels"]["comparable"]) == ("mini", "False")
         assert sample["labels"]["not_comparable_reason"]
+        assert "cpu_stand_in" not in sample["labels"]
     assert not list(output(pkb, "").glob("trace-*"))
 
 

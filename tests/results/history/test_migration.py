@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from accelbench.cli.main import main
-from accelbench.results.history import migration, results_files
+from accelbench.results.history import migration, relabelling, results_files
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.store import History
 from accelbench.results.regressions.analysis import analyse
@@ -182,3 +182,8 @@ def test_a_file_that_cannot_be_written_shows_its_points_and_refuses_writes():
             with pytest.raises(HistoryError, match="readonly"):
                 history.note("accepted", "another", {})
         assert path.read_bytes() == content
+
+
+def test_a_flag_that_dlio_never_heeded_names_no_series():
+    given = {"series_keys": "cpu_stand_in,scale", "cpu_stand_in": "True", "scale": "mini"}
+    assert relabelling.corrected_labels("dlio", "throughput", given)["series_keys"] == "scale"
