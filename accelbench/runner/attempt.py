@@ -314,7 +314,7 @@ class Attempt:
     def _save(self, *, is_last: bool = False) -> None:
         with self._save_lock:
             lost = self._fleet.record()
-            if self._spec:
+            if self._spec and not self._fleet.is_torn_down:
                 own = {
                     k: v for k, v in vars(self._spec).items() if k not in self._engine_attributes
                 }
