@@ -85,18 +85,18 @@ class Measurement:
         while not self._outcome.has_finished:
             state.open_run_number = state.run_number
             state.run_number += 1
+            may_retry = failures < self._spec.config.lifecycle.run_stage_retries
             try:
-                self._call(self._benchmark.module.Run)
+                self._call(self._benchmark.module.Run, may_retry=may_retry)
                 failures = 0
             except Exception as error:
                 failures += 1
-                may_retry = failures <= self._spec.config.lifecycle.run_stage_retries
                 if self._outcome.has_finished or not may_retry or self._fleet.why_gone():
                     raise
                 _log.warning("Run failed, and is called again: %s", self._controls.describe(error))
                 self._fleet.stop_commands()
 
-    def _call(self, function: _Function, *, rejoins: bool = False) -> None:
+    def _call(self, function: _Function, *, rejoins: bool = False, may_retry: bool = False) -> None:
         spec, state, samples = self._spec, self._state, list[Sample]()
         spec.run_number = state.open_run_number or 0
         self._controls.save()
@@ -110,17 +110,21 @@ class Measurement:
                     samples.extend(given)
                     self._reporter.draft(given)
 
-        has_returned = is_sound = False
+        has_returned = is_sound = is_superseded = False
         try:
             self._controls.limited(gather)
             state.has_measured = has_returned = True
             self._check(samples)
             self._outcome.has_finished, is_sound = self._count_call(), True
+        except Exception:
+            is_superseded = may_retry  # Or else its samples would count beside the retry's.
+            raise
         finally:  # What a generator yielded before it failed is finished work.
             seen = watch.end(reconnects=has_returned)
             if not is_sound:
                 self._outcome.set_apart()
-            if seen.labels.get("valid") is False:  # A sick GPU overrules the benchmark's verdict.
+            # A sick GPU overrules the benchmark's verdict too.
+            if is_superseded or seen.labels.get("valid") is False:
                 samples = [s._replace(metadata=s.metadata | {"valid": False}) for s in samples]
             labels = seen.labels | {LAST_CALL: self._outcome.has_finished}
             try:

@@ -7,7 +7,11 @@ from pathlib import Path
 import pytest
 
 from accelbench.cli.main import main
+from accelbench.results import records
 from accelbench.results.history.store import History
+from accelbench.results.regressions.analysis import analyse
+from accelbench.results.regressions.comparison import compare
+from accelbench.results.regressions.nights import DAY
 from tests.driver import read_json_lines
 
 LOCAL = ("--cloud=Local", "--history_db=h.db", "--json_path=all.json", "--csv_path=all.csv")
@@ -78,7 +82,16 @@ def test_a_measurement_stays_a_point_though_cleanup_fails(pkb, steered):
     assert pkb.samples("Run Failed")[0]["labels"]["run_stage"] == "cleanup"
     expect(pkb, ["SUCCEEDED"], [10])
     with History(pkb.folder / "h.db") as history:
-        assert "Untidy." in next(history.runs()).detail
+        assert "Untidy." in (run := next(history.runs())).detail
+        # Earlier nights at twice the rate, which is what makes this one a suspect.
+        [rate] = map(records.collapsed, history.samples(run, ["rate"]))
+        history.add(
+            rate | {"run_uri": f"n{n}", "value": 20, "timestamp": run.time - n * DAY}
+            for n in range(1, 9)
+        )
+        assert [each.run for each in analyse(history, now=run.time).suspects] == [run.id]
+        [row] = compare(history, history.find("n1"), [run])
+        assert (row.change_percent, row.verdict) == (-50, "worse")
 
 
 def test_a_measurement_stays_a_point_though_we_are_killed_in_cleanup(pkb, steered):
@@ -124,6 +137,17 @@ def test_a_run_that_was_killed_between_its_iterations_is_no_point(pkb, steered):
     steered("kill second", "--run_stage_iterations=3", status=None)
     assert pkb.values("rate") == [10, 10]
     expect(pkb, ["UNFINISHED"], [])
+
+
+def test_the_samples_of_a_call_that_was_retried_are_kept_and_do_not_count(pkb):
+    body = """
+        def Run(spec):
+            yield Sample("rate", 10 if spec.run_number else 1, "MiB/s")
+            assert spec.run_number
+    """
+    assert "10 MiB/s" in pkb(*pkb.module(body), *LOCAL, "--run_stage_retries=1").stdout
+    assert pkb.values("rate") == [1, 10]
+    expect(pkb, ["SUCCEEDED"], [10])
 
 
 def test_resume_gives_no_sample_twice(pkb, steered):
