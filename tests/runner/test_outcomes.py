@@ -82,7 +82,8 @@ def test_a_measurement_stays_a_point_though_cleanup_fails(pkb, steered):
     assert pkb.samples("Run Failed")[0]["labels"]["run_stage"] == "cleanup"
     expect(pkb, ["SUCCEEDED"], [10])
     with History(pkb.folder / "h.db") as history:
-        assert "Untidy." in (run := next(history.runs())).detail
+        run = next(history.runs())
+        assert "Untidy." in run.detail
         # Earlier nights at twice the rate, which is what makes this one a suspect.
         [rate] = map(records.collapsed, history.samples(run, ["rate"]))
         history.add(

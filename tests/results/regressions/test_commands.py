@@ -67,10 +67,10 @@ def test_models_that_share_a_benchmark_do_not_hide_each_other(tmp_path):
 def test_a_label_that_splits_a_series_can_be_ignored_and_benchmarks_chosen(pkb):
     with History(pkb.folder / "h.db") as history:
         for night, speed in enumerate([100] * 10 + [90] * 4):
-            history.add([sample(night, speed, tag=night), sample(night, speed, test="other")])
+            history.add([sample(night, speed, ticket=night), sample(night, speed, test="other")])
     assert "too short for 14 series" in pkb("regressions", DB, "--benchmarks=bench").stdout
     assert "no results of bnch" in pkb.refusal("regressions", DB, "--benchmarks=bnch")
-    joined = DB, "--ignore_labels=tag"
+    joined = DB, "--ignore_labels=ticket"
     pkb("regressions", "accept", "all", "--benchmarks=other", *joined)
     found = json.loads(pkb("regressions", *joined, "--format=json", status=3).stdout)
     assert [alert["test"] for alert in found["alerts"]] == ["bench"]
