@@ -81,6 +81,11 @@ def _export(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
         raise errors.Config.MissingOption("pkb history export needs --json_path or --csv_path.")
     destinations.check(flags, "json_path", "csv_path")
     runs = sorted(_chosen(opened, names, flags), key=lambda run: run.time)
+    if not runs and flags.json_path and "w" in flags.json_write_mode:
+        raise errors.Config.InvalidValue(
+            f"The history has no such runs, so {flags.json_path} was left as it is. "
+            "`pkb history` lists them."
+        )
 
     def samples(known: Container[str]) -> Iterator[Record]:
         every = (each for run in runs for each in endings.with_ending(run, opened.samples(run)))

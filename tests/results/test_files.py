@@ -119,6 +119,7 @@ def test_export_adds_what_a_file_lacks(tmp_path, monkeypatch):
         for rows in (read_json_lines(tmp_path / "all.json"), rows_of(tmp_path / "all.csv")):
             assert [r["sample_uri"] for r in rows] == [r["sample_uri"] for r in (old, shared, new)]
     assert main([*export, "--json_write_mode=w"]) == 0
+    assert main([*export, "--json_write_mode=w", "--benchmarks=bnech"]) == 1
     assert len(read_json_lines(tmp_path / "all.json")) == 2
 
 
