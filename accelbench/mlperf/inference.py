@@ -233,6 +233,14 @@ def _judge_runs(
         (entry.failures if entry.run.is_endpoints else entry.remarks).extend(late)
     _score(verdict, entries, run, model, submission.scenario)
 
+    scenario, filed_as = verdict.details.get("scenario"), submission.scenario
+    if scenario and filed_as and scenario != filed_as:
+        verdict.problems.append(
+            f"Its folder is for {filed_as}, and no such score can be derived from this "
+            f"{scenario} run."
+        )
+    if run.is_endpoints and model and model.name not in inference_rules.ENDPOINTS_MODELS:
+        verdict.problems.append(f"The rules accept only LoadGen's results for {model.name}.")
     if round_name not in of_format:
         span = " to ".join(dict.fromkeys((of_format[0], of_format[-1])))
         verdict.problems.append(f"The log is of round {span}, not {asked_round}.")

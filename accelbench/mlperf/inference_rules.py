@@ -46,6 +46,17 @@ ENDPOINTS_SCORES = {
 }
 """The same, where the load came from MLCommons' endpoints client and not from LoadGen."""
 
+ENDPOINTS_MODELS = (
+    "deepseek-r1",
+    "gpt-oss-120b",
+    "llama3.1-8b",
+    "llama3.1-8b-edge",
+    "qwen3-vl-235b-a22b",
+    "qwen3.6-27b",
+    "wan-2.2-t2v-a14b",
+)
+"""Those whose results may come from that client."""
+
 ROUND_OF_SEED = {
     665484352860916858: "0.5",
     12640797754436136668: "0.7",

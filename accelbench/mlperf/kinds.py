@@ -25,15 +25,24 @@ class Kind(Enum):
 
 
 _SIGNATURES = {  # LoadGen's detailed log has the marker of a training log, so it comes before.
-    Kind.SUMMARY: (loadgen.SUMMARY_HEADING,),
-    Kind.DETAIL: ('"mlperf::logging"', '"key": "effective_scenario"', "LoadgenVersionInfo"),
-    Kind.ENDPOINTS_SUMMARY: (endpoints.SUMMARY_KEY,),
-    Kind.ENDPOINTS_REPORT: (endpoints.REPORT_HEADING,),
-    Kind.ACCURACY: (endpoints.ACCURACY_KEY,),
-    Kind.DLIO_SUMMARY: ('"train_au_mean_percentage"', '_checkpoint_io_mean_GB_per_second"'),
-    Kind.DLIO_LOG: ("Running DLIO", "[METRIC] Training", "[METRIC] Checkpoint"),
-    Kind.TRAINING: tuple(Dialect),
+    Kind.SUMMARY: (rf"{loadgen.SUMMARY_HEADING}(?! *[\"'a-z])",),
+    Kind.DETAIL: (
+        '"namespace": "mlperf::logging"',
+        '"key": "effective_scenario"',
+        "LoadgenVersionInfo:",
+    ),
+    Kind.ENDPOINTS_SUMMARY: (f"{endpoints.SUMMARY_KEY} *:",),
+    Kind.ENDPOINTS_REPORT: (f"{endpoints.REPORT_HEADING}(?![\"'])",),
+    Kind.ACCURACY: (f"{endpoints.ACCURACY_KEY} *:",),
+    Kind.DLIO_SUMMARY: ('"train_au_mean_percentage" *:', '_checkpoint_io_mean_GB_per_second" *:'),
+    Kind.DLIO_LOG: (r"Running DLIO.{0,80} with \d", r"\[METRIC\] (Training|Checkpoint).{0,80}: \d"),
+    Kind.TRAINING: (
+        rf'{Dialect.MLLOG} *{{ *"',
+        rf"{Dialect.V06} *\d",
+        rf"{Dialect.V05} *\S+ \d",
+    ),
 }
+"""Each has enough of what follows a mark to tell a log from a script that looks for the mark."""
 _IN_JSON = (Kind.ENDPOINTS_SUMMARY, Kind.ACCURACY, Kind.DLIO_SUMMARY)
 _USUAL_NAMES = {
     Kind.TRAINING: r"result_[\d_-]+\.txt",
@@ -175,7 +184,11 @@ def _kind_by_content(path: Path, is_named: bool) -> Kind | None:
     usual = _kind_by_name(path)
     is_likely = is_named or usual or _LOG_NAME.fullmatch(path.name)
     for block in itertools.islice(text.blocks(path), None if is_likely else 1):
-        kinds = [k for k, marks in _SIGNATURES.items() if any(m.encode() in block for m in marks)]
+        kinds = [
+            kind
+            for kind, patterns in _SIGNATURES.items()
+            if any(re.search(pattern.encode(), block) for pattern in patterns)
+        ]
         if not is_likely and path.suffix == ".json":  # It may quote a log, and cannot be one.
             kinds = [kind for kind in kinds if kind in _IN_JSON]
         if kinds and (is_likely or b"\0" not in block):

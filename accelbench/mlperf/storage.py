@@ -227,6 +227,10 @@ def _judge_training(
         verdict.problems.append(f"Without its copies the set has {len(counted)} of {RUNS} runs.")
     if not (verdict.problems or any(entry.failures for entry in counted)):
         _score(verdict, counted)
+        if verdict.round.name >= "3.0" and len(entries) == RUNS:
+            verdict.problems.append(
+                f"An official result has a warm-up before its {RUNS} runs, and the set has none."
+            )
     return counted
 
 

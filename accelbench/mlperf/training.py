@@ -95,7 +95,7 @@ class TrainingRun:
         """Whether both logs are of one run. Either may lack its head or its tail."""
         ours, theirs = self._marks(), other._marks()
         shared = ours.keys() & theirs.keys()
-        if "run_start" not in shared:
+        if not shared & {"run_start", "run_stop"}:
             return self.launched == other.launched < math.inf and (
                 self.value("seed") == other.value("seed")
             )
@@ -104,7 +104,7 @@ class TrainingRun:
     def _marks(self) -> dict[str, object]:
         """Runs side by side may start together, but they differ in one of the others."""
         marks = {key: e.time for key in ("run_start", "run_stop") if (e := self.first(key))}
-        ending = {"quality": repr(self.quality)} if "run_stop" in marks else {}
+        ending = {"quality": repr(self.quality)} if "run_stop" in marks and self.quality else {}
         seed = {"seed": self.value("seed")} if self.first("seed") else {}
         return {**marks, **ending, **seed}
 

@@ -111,6 +111,7 @@ def test_the_score(score, model, scenario, expected):
         ("deepseek-r1/Server", {"n_samples_failed": 1}, True, "1 of its 7,000 samples failed"),
         ("deepseek-r1/Server", {"ttft": series(2100)}, False, "2100 ms, and the rules allow 2000"),
         ("deepseek-r1/Server", {"tpot": {}}, False, "did not measure its time per output token"),
+        ("llama2-70b-99.9/Server", {}, True, "only LoadGen's results for llama2-70b"),
         ("deepseek-r1/Interactive", {}, False, "1800 ms, and the rules allow 1500"),
         ("qwen3-vl-235b-a22b/Interactive", {}, False, "10000 ms, and the rules allow 1500"),
         ("deepseek-r1/Server", {"duration_ns": 60 * 10**9}, True, "its duration was 60 s"),

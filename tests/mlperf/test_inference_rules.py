@@ -109,7 +109,9 @@ def test_a_language_model_that_counted_no_tokens(tmp_path):
     ],
 )
 def test_accuracy_limits(tmp_path, folders, round_name, report, problem):
-    lines = [each for each in summary() if round_name >= "2.0" or "Early stopping" not in each]
+    served = summary("Server", "Completed samples per second : 90")
+    lines = served if folders.endswith("Interactive") else summary()
+    lines = [each for each in lines if round_name >= "2.0" or "Early stopping" not in each]
     problems = score(tmp_path, folders, lines, round_name, report).problems
     assert problem in problems[0] if problem else problems == []
 

@@ -45,6 +45,8 @@ class TestCopies:
         lines = (tmp_path / "result_1.txt").read_text().splitlines()
         save(tmp_path / "result_20.txt", lines[:-3])
         save(tmp_path / "result_21.txt", lines[-6:])
+        save(tmp_path / "result_23.txt", lines[-3:])
+        save(tmp_path / "result_24.txt", lines[-1:])
         save(tmp_path / "result_22.txt", [f"0: {each}" for each in lines])
         verdict = score(tmp_path)
         assert (verdict.score, verdict.problems[0]) == (
@@ -112,6 +114,22 @@ class TestKinds:
         save(tmp_path / "state.json", [json.dumps({"said": DLIO_LOG})])
         verdict = score(tmp_path)
         assert (verdict.score, len(verdict.runs), verdict.problems) == (12, 5, [])
+
+    @pytest.mark.parametrize("name", ["code/run.sub", "code/Makefile", "notes.txt"])
+    def test_a_file_that_only_speaks_of_a_logs_marks_is_no_result(self, tmp_path, name):
+        save(tmp_path / "results/mlperf_log_summary.txt", summary())
+        marks = [":::MLLOG ", ":::MLL ", ":::MLPv0.5.0 ", "MLPerf Results Summary", "Running DLIO"]
+        marks += ["mlperf::logging", "LoadgenVersionInfo", "[METRIC] Training", "n_samples_issued"]
+        marks += ["train_au_mean_percentage", "accuracy_scores"]
+        save(tmp_path / name, [f'grep "{mark}" $1 # Finds {mark} lines.' for mark in marks])
+        verdict = score(tmp_path)
+        assert (verdict.score, verdict.problems) == (1234.5, [])
+
+    def test_a_run_in_another_scenarios_folder(self, tmp_path):
+        save(tmp_path / "Server/performance/run_1/mlperf_log_summary.txt", summary("Offline"))
+        verdict = score(tmp_path)
+        assert verdict.details["scenario"] == "Offline"
+        assert "Its folder is for Server" in verdict.problems[0]
 
     def test_a_submissions_other_runs_are_not_its_results(self, tmp_path):
         save(tmp_path / "performance/run_1/mlperf_log_summary.txt", summary())

@@ -44,6 +44,12 @@ def test_from_v2_the_first_of_six_runs_is_a_warm_up(tmp_path):
     assert score(tmp_path, runs, "1.0").score is None
 
 
+def test_v3_asks_for_the_warm_up(tmp_path):
+    verdict = score(tmp_path, five(), "3.0")
+    assert verdict.score == 103
+    assert "has a warm-up before its 5 runs" in verdict.problems[0]
+
+
 def test_hosts_that_each_ran_their_own_command_are_added_up(tmp_path):
     verdict = score(tmp_path, {f"run1/{host}": dlio_summary(host=host) for host in "ab"})
     assert (verdict.score, verdict.details["accelerators"]) == (200, 4)
