@@ -17,9 +17,10 @@ def memory(vm: Vm, found: Inventory) -> str:
 def require_intact(vm: Vm, found: Inventory, *, travels: bool = False) -> None:
     """For a source on that machine. If its disk `travels`, the disk itself remembers."""
     if found.unlisted:  # The benchmark would read them too.
+        remedy = f"Move them away. {IF_ON_PURPOSE}" if found.manifest else "Move them away"
         raise errors.Config.InvalidValue(
-            f"{found.source} has {layouts.some(found.unlisted)}, which its {MANIFEST} does not "
-            f"list. Move them away. {IF_ON_PURPOSE}."
+            f"{found.source} has {layouts.some(found.unlisted)}, which {found.list_of_files} does "
+            f"not list. {remedy}."
         )
     required = {file.address: file.checksum for file in found.layout.files if file.checksum}
     if not required:

@@ -48,6 +48,11 @@ class Inventory:
     unlisted: Sequence[str] = ()
 
     @property
+    def list_of_files(self) -> str:
+        """What the `unlisted` ones are not in."""
+        return f"its {MANIFEST}" if self.manifest else f"MLPerf's {self.dataset.name}"
+
+    @property
     def size(self) -> int:
         return sum(file.size for file in self.layout.files)
 
@@ -119,6 +124,8 @@ def take(dataset: DataSet, source: Source) -> Inventory:
         raise errors.Config.InvalidValue(f"{source} {error}.") from None
     if manifest:
         layout = replace(layout, files=[*layout.files, *(f for f in files if f.name == MANIFEST)])
+    elif dataset.name == "kits19":  # Later editions add cases under the same names.
+        listed = list(layout.files)
     return Inventory(dataset, source, layout, manifest, _unlisted(dataset, files, listed))
 
 
@@ -136,7 +143,7 @@ def _is_sound(manifest: Mapping[str, Any]) -> bool:
 
 
 def _unlisted(dataset: DataSet, files: Sequence[File], listed: Sequence[File]) -> list[str]:
-    """Files that the manifest does not vouch for, and that a benchmark would take for its own."""
+    """Files that are not `listed`, and that a benchmark would take for its own."""
     pattern, names = layouts.READ_BY_NAME.get(dataset.name), {file.name for file in listed}
     others = (file.name for file in files if file.name not in names)
     return sorted(name for name in others if pattern and re.fullmatch(pattern, name))

@@ -122,7 +122,7 @@ def verify(vm: Vm, found: Inventory) -> Facts:
         ]
         result = _read(vm, found, files)
         facts["problems"] = result["problems"]
-        facts["problems"] += [f"{MANIFEST} does not list {name}." for name in found.unlisted]
+        facts["problems"] += [f"{name} is not in {found.list_of_files}." for name in found.unlisted]
         if not facts["problems"]:
             facts |= _unofficial(vm, found)
         if images := result["images"]:

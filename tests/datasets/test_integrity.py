@@ -141,6 +141,13 @@ def test_a_corrupt_folder_is_found_before_a_machine_is_rented(vm, tmp_path):
         data_checks._load(run, "imagenet", placed=["an order"], keeps=False)
 
 
+def test_a_case_beyond_the_official_ones_is_not_trained_on_without_a_manifest(vm, tmp_path):
+    more = {name.replace("00000", "00300"): content for name, content in ARRAYS.items()}
+    found = take("kits19", made.write(tmp_path / "data", ARRAYS | more))
+    with pytest.raises(errors.BadInput, match=r"case_00300_x\.npy, which MLPerf's kits19 does not"):
+        staging.provide(vm, found, str(tmp_path / "dest"), str(tmp_path / "raw"))
+
+
 def ready_netcdf(folder):
     names = [str(made.write(folder / "idx", made.mnist()) / name) for name in made.mnist()]
     mnist.to_netcdf({"train": names[:2], "test": names[2:]}, str(folder / "nc"), False)
