@@ -1,5 +1,7 @@
 """The ways to run a model on a GPU. Every refusal advises from here, so none leads to another."""
 
+import re
+
 from accelbench.benchmarks.inference import models, needs
 from accelbench.benchmarks.inference.nvidia import rounds
 from accelbench.benchmarks.training import ordered
@@ -42,6 +44,8 @@ def capability_ordered(config: RunSpec) -> float | None:
 
 def way_out(model: str, capability: float | None) -> str:
     """A sentence with the flags that run the model there, or else the GPUs that it runs on."""
+    if (plain := re.sub(r"-99(\.9)?$", "", model)) != model and _ways(plain, None):
+        return f"Give --mlperf_benchmark={plain}, without the level of accuracy."
     if ways := _ways(model, capability):
         return f"Use {', or '.join(ways)}."
     gpus = [name for name, each in CAPABILITIES.items() if _ways(model, each)]

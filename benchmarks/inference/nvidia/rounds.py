@@ -157,7 +157,7 @@ ROUNDS = {each.name: each for each in (_V1_0, _V3_0, _V5_1)}
 
 
 def canonical(model: str) -> str:
-    return _PKBS_NAMES.get(model, model)
+    return _PKBS_NAMES.get(model.lower(), model.lower())
 
 
 def choose(model: str, asked: str | None) -> Round:

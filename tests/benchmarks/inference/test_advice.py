@@ -81,3 +81,16 @@ def test_llama_on_an_h100_is_told_the_gpu_that_runs_it(flags):
     said = refusal(on("h100"), benchmark="llama2-70b", **flags)
     assert "No implementation runs llama2-70b on this machine. On a machine with B200" in said
     assert refusal(on("b200"), benchmark="llama2-70b", implementation="nvidia") is None
+
+
+@pytest.mark.parametrize(
+    ("model", "way_out"),
+    [
+        ("BERT", "Use --mlperf_implementation=nvidia"),
+        ("bert-99.9", "Give --mlperf_benchmark=bert,"),
+    ],
+)
+def test_another_spelling_is_not_told_that_nothing_has_the_model(model, way_out):
+    run = on("h100")
+    assert way_out in refusal(run, benchmark=model, implementation="ours")
+    assert refusal(run, benchmark="BERT", implementation="nvidia") is None
