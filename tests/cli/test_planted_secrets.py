@@ -148,7 +148,9 @@ def test_a_later_stage_does_not_take_the_mask_for_a_value(pkb):
 def test_an_address_is_asked_for_again_but_not_to_give_machines_back(pkb):
     module = pkb.module("""
         flags.DEFINE_string("probe_text", None, "")
-        def Prepare(spec): note(FLAGS.probe_text)
+        def Prepare(spec):
+            spec.kept = FLAGS.probe_text
+            note(spec.kept)
         """)
     address = f"--probe_text={PLANTS['password']}"
     pkb(*module, "--cloud=Local", "--run_stage=provision", address)
@@ -157,6 +159,7 @@ def test_an_address_is_asked_for_again_but_not_to_give_machines_back(pkb):
     pkb("--run_stage=prepare", address)
     pkb("--run_stage=cleanup,teardown")
     assert pkb.notes() == [PLANTS["password"], "Cleanup"]
+    assert MARK not in (pkb.run_folder / "probe0/state.json").read_text()
 
 
 @pytest.mark.parametrize(("value", "cause"), [(f"--a='{MARK}", "quote"), (MARK, "--NAME=VALUE")])
