@@ -5,20 +5,21 @@
 import sys
 
 from .. import mpi
+from .ending import skip_exit_handlers_that_crash
 
 
 def main() -> None:
     mpi.start()
     from dlio_benchmark import main as dlio
 
-    from . import observer, repairs, s3
+    from . import observer, repairs
 
     if plugins := sys.argv.pop(1):
         sys.path.append(plugins)
     repairs.apply(dlio.DLIOBenchmark)
     observer.attach(dlio.DLIOBenchmark)
     dlio.main()
-    s3.exit_if_loaded()
+    skip_exit_handlers_that_crash()
 
 
 if __name__ == "__main__":

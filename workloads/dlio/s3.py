@@ -2,9 +2,10 @@
 
 # mypy: disable-error-code="import-not-found, import-untyped"
 
-import os
 import sys
 from typing import Any
+
+from .ending import skip_exit_handlers_that_crash
 
 
 def file_system() -> Any:
@@ -15,15 +16,7 @@ def file_system() -> Any:
     return tensorflow.io.gfile
 
 
-def exit_if_loaded() -> None:
-    """The plug-in aborts in its destructors, so a process that has succeeded skips them."""
-    if "tensorflow_io" in sys.modules:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(0)
-
-
 if __name__ == "__main__":
     if (files := file_system()).exists(sys.argv[1]):
         files.rmtree(sys.argv[1])
-    exit_if_loaded()
+    skip_exit_handlers_that_crash()
