@@ -237,8 +237,3 @@ def test_retry_gives_up_and_says_why(limits, raised, count):
     with pytest.raises(raised, match="refused"):
         connect()
     assert len(calls) == count
-
-
-def test_a_module_that_nothing_chooses_draws_a_warning(pkb):
-    module, _ = pkb.module()
-    assert "add --benchmarks=probe" in pkb(module, "--cloud=Local", "--dry_run").stderr

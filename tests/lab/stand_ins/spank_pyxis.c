@@ -19,6 +19,7 @@ struct spank_option spank_options[] = {
 
 int slurm_spank_task_init(spank_t spank, int count, char **arguments) {
     if (!getenv("NAME")) return 0;
-    return system("unset HOME; { test -z \"$IMAGE\" || enroot create --name \"$NAME\" \"$IMAGE\"; }"
+    return system("unset HOME; NAME=pyxis_$NAME;"
+                  " { test -z \"$IMAGE\" || enroot create --name \"$NAME\" \"$IMAGE\"; }"
                   " && enroot start --mount \"$MOUNTS\" \"$NAME\"") ? -1 : 0;
 }
