@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from accelbench import errors
+from accelbench.config import secrets
 from accelbench.config.spelling import suggest
 from accelbench.config.tree import Block, Items, Origin, origin_of
 
@@ -103,6 +104,20 @@ class YamlReader:
             )
         return self._anchors[event.anchor]
 
+    def _member(self, key: str, depth: int) -> _Value:
+        event = next(self._events)
+        if self._is_stray_markup(event) and secrets.is_name_of_one(key):
+            # The usual messages would repeat the password.
+            raise self._error(event, f"put '{key}' in quotes, as it starts with *, & or !.")
+        return self._value(event, depth)
+
+    def _is_stray_markup(self, event: Any) -> bool:
+        """An unknown alias, or an anchor or a tag on nothing, as a password may seem to be."""
+        if isinstance(event, yaml.AliasEvent):
+            return event.anchor not in self._anchors
+        is_empty = isinstance(event, yaml.ScalarEvent) and not (event.value or event.style)
+        return is_empty and bool(event.anchor or event.tag)
+
     def _scalar(self, event: Any) -> Any:
         tag = event.tag
         if tag in (None, "!"):
@@ -134,7 +149,7 @@ class YamlReader:
             if key is None:
                 raise self._error(event, "a key must be plain text.")
             anchors_before = self._anchors_defined
-            member = self._value(next(self._events), depth)
+            member = self._member(key, depth)
             members.append(member)
             if depth == 1 and self._anchors_defined > anchors_before:
                 self.anchor_holders.add(key)

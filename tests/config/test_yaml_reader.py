@@ -68,3 +68,16 @@ def test_refusals(text, message):
 def test_no_break_spaces_from_a_web_page_count_as_spaces_except_between_words():
     pasted = "a:\n  - b: [1, 2] # c\n    d: 3 \ne: f".replace(" ", "\xa0") + "\xa0g"
     assert read(pasted) == {"a": [{"b": [1, 2], "d": 3}], "e": "f\xa0g"}
+
+
+@pytest.mark.parametrize("start", ["*", "&", "!", "!!"])
+@pytest.mark.parametrize("key", ["password", "HF_TOKEN"])
+def test_a_password_that_looks_like_markup_is_refused_and_not_repeated(key, start):
+    with pytest.raises(errors.Config.ParseError, match=f"f.yaml:2: put '{key}' in quotes") as error:
+        read(f"host:\n  {key}: {start}Tr0ub4dor\n  user: me\n")
+    assert "Tr0ub4dor" not in str(error.value)
+
+
+def test_a_password_may_have_an_anchor_or_be_an_alias():
+    text = "a: {password: &shared x}\nb: {password: *shared}\nc: {password: &none ''}\n"
+    assert read(text) == yaml.safe_load(text)
