@@ -87,7 +87,10 @@ class Survey:
                     route = providers.host_provider(host.cloud).restore_route(host.route)
                     machines.append(Machine.at(host.cloud, route))
                 except errors.Error as error:
-                    self._note_gap(_key(host.route), host.name, error)
+                    self._note_gap(_key(host.route), host.name, str(error))
+                except (KeyError, TypeError) as error:
+                    cause = f"The journal's way to it is damaged ({error})."
+                    self._note_gap(_key(host.route), host.name, cause)
         self.look_at(machines)
 
     def has_seen_all_of(self, entry: Entry) -> bool:
@@ -105,18 +108,18 @@ class Survey:
         except errors.Error as error:
             if machine.transport.belongs_to_a_run:
                 raise
-            self._note_gap(machine.key, str(machine), error)
+            self._note_gap(machine.key, str(machine), str(error))
             return []
 
     def _hosts_at(self, key: str) -> list[tuple[Entry, Host]]:
         pairs = ((entry, host) for entry in self.free for host in entry.hosts)
         return [(entry, host) for entry, host in pairs if _key(host.route) == key]
 
-    def _note_gap(self, key: str, name: str, error: errors.Error) -> None:
+    def _note_gap(self, key: str, name: str, cause: str) -> None:
         if key in self._unseen:
             return
         self._unseen.add(key)
-        gap = f"{name}: {error}"
+        gap = f"{name}: {cause}"
         if entries := {entry.run_id: entry for entry, _ in self._hosts_at(key)}.values():
             uris = ", ".join(run_uri_of(entry.run_id) for entry in entries)
             paths = " ".join(str(entry.path) for entry in entries)

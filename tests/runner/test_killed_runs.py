@@ -122,6 +122,18 @@ def test_a_sweep_lists_it_and_then_removes_it(bench, pkb):
     assert "nothing to resume" in pkb("resume", "first", status=1).stderr
 
 
+def test_a_sweep_names_a_journal_entry_that_no_longer_leads_to_its_host(bench, pkb):
+    bench.kill()
+    [path] = journal.folder().glob("hosts/*.json")
+    entry = json.loads(path.read_text())
+    entry["hosts"][0]["route"] = {}
+    path.write_text(json.dumps(entry))
+    done = pkb("sweep", "--delete", "--cloud=Local", status=1)
+    assert "damaged" in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    assert path.exists()
+
+
 def test_the_next_run_stops_it_before_it_measures(bench):
     bench.kill()
     assert "Stopped what a killed run left" in bench.measure().stderr
