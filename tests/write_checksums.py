@@ -10,10 +10,9 @@ from tests.driver import ROOT
 
 
 def pins():
-    """All that are installed on a machine, each with its marker."""
-    texts = (path.read_text() for path in python_environment.WORKLOADS.rglob("requirements*.txt"))
-    lines = [line for text in texts for line in text.splitlines()]
-    lines += re.findall(r"(?m)^uv==.*", (ROOT / "requirements.txt").read_text())
+    """All that are installed in a clone or on a machine, each with its marker."""
+    paths = [ROOT / "requirements.txt", *python_environment.WORKLOADS.rglob("requirements*.txt")]
+    lines = [line for path in paths for line in path.read_text().splitlines()]
     lines += [*nccl_tests.DEFAULT_WHEELS, pnetcdf.BINDINGS]
     return {line.split()[0]: line for line in sorted(lines)}
 

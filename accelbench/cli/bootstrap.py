@@ -87,24 +87,35 @@ def _build() -> None:
         _run_one_of([base, "-m", "venv", "--clear", "--without-pip", _VENV])
 
     # uv installs many times faster than pip, but pip knows the user's mirror settings.
-    uv_pin = next(line for line in _read(_PINS).splitlines() if line.startswith("uv=="))
+    pins = _read(_PINS).splitlines()
+    uv_pin = next(line for line in pins if line.startswith("uv=="))
     has_pip = _failure([_PYTHON, "-m", "ensurepip"]) is None
     pip = [_PYTHON, "-m", "pip"] if has_pip else [sys.executable, "-m", "pip", "--python", _PYTHON]
     uv = None if has_pip else shutil.which("uv")
     if uv is None:
         if _failure([*pip, "--version"]):
             sys.exit("This Python has no pip. On Debian or Ubuntu: sudo apt install python3-venv")
-        _run_one_of([*pip, "install", uv_pin])
+        _run_one_of([*pip, "install", _checked_requirements([uv_pin])])
         uv = os.path.join(_VENV, "bin", "uv")
-    # The pins are complete, and leave out what packages that we only read data from would bring.
-    wanted = ["--no-deps", "--requirement", _PINS, "--editable", _ROOT]
     uv_install = ["env", "UV_SYSTEM_CERTS=1", uv, "pip", "install", "--python", _PYTHON]
     # Compiling everything takes most of a first launch, and Python does it for what gets imported.
     uv_install += ["--compile-bytecode"] * sys.dont_write_bytecode
-    _run_one_of([*uv_install, *wanted], [*pip, "install", *wanted])
+    # The pins are complete, and leave out what packages that we only read data from would bring.
+    for wanted in (_checked_requirements(pins), f"--editable={_ROOT}"):
+        _run_one_of([*uv_install, "--no-deps", wanted], [*pip, "install", "--no-deps", wanted])
     # With bytecode in place, start-up is quick even where Python may not write any.
     folders = [os.path.join(_ROOT, "accelbench", name, "") for name in _SOURCE_FOLDERS]
     _failure([_PYTHON, "-m", "compileall", "-q", *folders])
+
+
+def _checked_requirements(pins: list[str]) -> str:
+    """The option with which pip and uv install those, and only if their checksums match."""
+    from accelbench.packages import python_checksums
+
+    path = os.path.join(_VENV, "requirements.txt")
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(python_checksums.with_checksums(pins))
+    return f"--requirement={path}"
 
 
 def _run_one_of(*commands: list[str]) -> None:

@@ -1,6 +1,7 @@
 """A fresh clone, and an installed package. These fetch from the package index."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -54,7 +55,15 @@ def test_the_launcher_builds_its_environment_when_it_must(clone, tmp_path, monke
         )
     )
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    assert ".venv is missing" in launch()
+    checksums = clone / "packages/python-checksums.txt"
+    right = checksums.read_text()
+    checksums.write_text(re.sub(r"(?m)^(absl-py==\S+) .*", rf"\1 {'0' * 64}", right))
+    refused = subprocess.run([BASE_PYTHON, clone / "pkb.py"], capture_output=True, text=True)
+    assert refused.returncode == 1
+    assert ".venv is missing" in refused.stderr
+    assert "0" * 64 in refused.stderr
+    checksums.write_text(right)
+    assert ".venv is ready" in launch()
     assert launch() == ""
     assert not list(clone.glob(".venv/lib/*/site-packages/absl/testing/__pycache__"))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
