@@ -43,8 +43,9 @@ def environment(vm: Vm, program: str, name: str, arguments: Sequence[str]) -> st
     """Returns the prefix into which `program` has installed the packages that `arguments` name."""
 
     def create(prefix: str) -> list[str]:
+        """With --quiet it would fail without a word."""
         return [
-            *("env", "MAMBA_REGISTER_ENVS=false", program, "create", "--yes", "--quiet"),
+            *("env", "MAMBA_REGISTER_ENVS=false", program, "create", "--yes"),
             *("--root-prefix", f"{vm.transport.cache_folder}/micromamba", "--prefix", prefix),
             *("--override-channels", "--channel", "conda-forge", *arguments),
         ]
