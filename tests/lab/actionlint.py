@@ -1,9 +1,8 @@
 """actionlint, and shellcheck, which it uses. `make lab` fetches them, once."""
 
 import shutil
-import subprocess
 
-from tests.lab import require
+from tests.lab import conda, require
 from tests.lab.image import IMAGE
 
 _FOLDER = IMAGE.with_name("actionlint-1")
@@ -22,8 +21,7 @@ def build():
     if is_built():
         return
     shutil.rmtree(_FOLDER, ignore_errors=True)
-    create = ["micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"]
-    subprocess.run([*create, f"--prefix={_FOLDER}", "actionlint", "shellcheck"], check=True)
+    conda.create(_FOLDER, "actionlint", "shellcheck")
     (_FOLDER / "ready").touch()
 
 

@@ -15,7 +15,7 @@ from unittest import mock
 from packaging.requirements import Requirement
 
 from accelbench.packages import python_environment
-from tests.lab import require
+from tests.lab import conda, require
 from tests.lab.image import IMAGE, USER
 from tests.lab.sshd import free_port
 from tests.lab.waiting import wait_until
@@ -92,8 +92,7 @@ def build():
     pip = ["-m", "pip", "--quiet", "--disable-pip-version-check"]
     wheel = ["wheel", "--no-deps", f"--wheel-dir={WHEELS}"]  # One of them is published as source.
     subprocess.run([sys.executable, *pip, *wheel, *wanted], check=True)
-    create = ["micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"]
-    subprocess.run([*create, f"--prefix={GCSFUSE.parent.parent}", "gcsfuse"], check=True)
+    conda.create(GCSFUSE.parent.parent, "gcsfuse")
     Path(_FOLDER, "ready").touch()
 
 

@@ -13,7 +13,7 @@ import sys
 from packaging.requirements import Requirement
 
 from accelbench.packages import pnetcdf, python_environment
-from tests.lab import require
+from tests.lab import conda, require
 from tests.lab.image import IMAGE
 
 _PINS = "".join(
@@ -41,12 +41,8 @@ def tool(name, *arguments):
 
 
 def _create(prefix, *arguments):
-    create = ["micromamba", "create", "--yes", "--quiet", "--root-prefix", FOLDER / "root"]
-    subprocess.run(
-        [*create, "--prefix", prefix, "--override-channels", "-c", "conda-forge", *arguments],
-        env=os.environ | {"MAMBA_REGISTER_ENVS": "false", "CONDA_PKGS_DIRS": str(FOLDER / "pkgs")},
-        check=True,
-    )
+    env = os.environ | {"MAMBA_REGISTER_ENVS": "false", "CONDA_PKGS_DIRS": str(FOLDER / "pkgs")}
+    conda.create(prefix, "--root-prefix", FOLDER / "root", *arguments, env=env)
 
 
 def _fill_mirror():
