@@ -75,7 +75,7 @@ def test_a_contradicted_label_fails_the_run_but_keeps_its_samples(pkb):
 
 
 def test_json_path_and_its_modes(pkb):
-    out = pkb.write("out.json", '{"torn": ')
+    out = pkb.write("out.json", '{"test": "probe", "metric": "to')
     pkb(*pkb.module(), LOCAL, "--json_path=out.json")
     assert json.loads(out.read_text().splitlines()[1])["metric"] == "answer"
     pkb(
