@@ -1,5 +1,9 @@
 """On machines that cost nothing, the default deadline ends only what has stopped working."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 TWO_SECONDS = """
     from accelbench.runner import budget
     budget._DEFAULT_MINUTES = 2 / 60

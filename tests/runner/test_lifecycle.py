@@ -5,6 +5,8 @@ import pytest
 from tests.driver import read_json_lines
 from tests.lab.waiting import is_alive
 
+pytestmark = pytest.mark.slow
+
 LOCAL = "--cloud=Local"
 
 

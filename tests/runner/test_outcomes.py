@@ -14,6 +14,8 @@ from accelbench.results.regressions.comparison import compare
 from accelbench.results.regressions.nights import DAY
 from tests.driver import read_json_lines
 
+pytestmark = pytest.mark.slow
+
 LOCAL = ("--cloud=Local", "--history_db=h.db", "--json_path=all.json", "--csv_path=all.csv")
 HELD = "--run_stage=provision,prepare,run"
 RELEASED = Path(__file__).with_name("released_runs.tar.gz")
