@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ def missing(files: Sequence[Mapping[str, Any]], dest: str) -> dict[str, str | No
         due = _due(store, [File(**each) for each in files])
         places = {file: store.partial(file.name, file.version) for file in due}
         absent = {f for f, at in places.items() if not at.exists() or at.stat().st_size != f.size}
-        store.drop_partials(keep=places.values())
+        store.drop_partials(keep=[at for file, at in places.items() if file not in absent])
         store.require_space(sum(file.size for file in absent))
         return {file.name: str(at) if file in absent else None for file, at in places.items()}
 
@@ -134,7 +135,7 @@ def _fetch(store: Store, files: list[File], access: Mapping[str, Any]) -> int:
     for _ in range(_TRIES):
         slices = [each for file in files for each in _slices_due(store, file)]
         needed = sum(len(each.span) for each in slices)
-        store.require_space(needed)
+        store.require_space(_space_needed(slices))
         progress, unchecked = Progress("staging", needed), dict.fromkeys(files)
         for each, crc in workers.each(work, slices, count):
             progress.add(len(each.span))
@@ -160,6 +161,15 @@ def _slices_due(store: Store, file: File) -> list[_Slice]:
     place = store.partial(file.name, file.version)
     done = store.slices(place)
     return [_Slice(file, s, place) for s in file.spans if file.address and s.start not in done]
+
+
+def _space_needed(slices: Sequence[_Slice]) -> int:
+    """A slice that was cut short is written over, so the room that it took is used again."""
+    needed = 0
+    for (file, place), pieces in groupby(slices, lambda each: (each.file, each.partial)):
+        taken = place.stat().st_blocks * 512 if place.exists() else 0
+        needed += min(sum(len(each.span) for each in pieces), max(file.size - taken, 0))
+    return needed
 
 
 def _with_slice(store: Store, piece: _Slice, crc: int) -> str | None:

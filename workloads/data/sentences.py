@@ -25,6 +25,7 @@ def pair(paths: Sequence[str], dest: str, prune: bool) -> dict[str, Any]:
     with Store.opened(dest, prune) as store:
         if not all(store.checksum(name, version) for name in names):
             store.withdraw_manifest()
+            store.drop_partials()
             unpacked = [name for path in paths for name in _unpack(store, path)]
             texts = [
                 *map(store.path, unpacked),
