@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -145,25 +146,36 @@ class History:
     def series(
         self,
         *,
-        only_main: bool = True,
         ignoring: Collection[str] = (),
         tests: Collection[str] = (),
         pick: Callable[[list[int]], list[int]] | None = None,
     ) -> Iterator[tuple[Series, list[Point]]]:
-        """One at a time, each with its points, oldest first. Failed runs give none.
+        """The main ones, one at a time, each with its points, oldest first. Failed runs give none.
 
         Series that differ only in the labels of `ignoring` are joined. `pick` chooses among a
         series' runs, oldest first, and only those are read.
         """
+        for series, read in self.series_on_demand(ignoring=ignoring, tests=tests, pick=pick):
+            if points := read():
+                yield series, points
+
+    def series_on_demand(
+        self,
+        *,
+        ignoring: Collection[str] = (),
+        tests: Collection[str] = (),
+        pick: Callable[[list[int]], list[int]] | None = None,
+    ) -> list[tuple[Series, Callable[[], list[Point]]]]:
+        """As `series`, but each has a function that reads its points. It may find none."""
         trusted = {
             number: (when, uri)
             for number, when, uri in self._rows(
                 "SELECT id, time, uri FROM runs WHERE status IN (?, ?)", *TRUSTED
             )
         }
-        query = "SELECT id, test, metric, unit, labels, is_main FROM series WHERE is_main >= ?"
+        query = "SELECT id, test, metric, unit, labels, is_main FROM series WHERE is_main"
         members: dict[str, list[tuple[int, Series]]] = defaultdict(list)
-        for number, *row in self._rows(f"{query} ORDER BY test, metric, unit, id", only_main):
+        for number, *row in self._rows(f"{query} ORDER BY test, metric, unit, id"):
             if tests and row[0] not in tests:
                 continue
             each = _series(row)
@@ -184,15 +196,15 @@ class History:
                 picked[runs] = json.dumps(pick(known))
             return self._rows(_SOME_POINTS, number, picked[runs])
 
-        for group in members.values():
-            points = sorted(
+        def points(group: list[tuple[int, Series]]) -> list[Point]:
+            return sorted(
                 Point(found[0], value, found[1])
                 for number, _ in group
                 for run, value in rows(number)
                 if (found := trusted.get(run))
             )
-            if points:
-                yield group[0][1], points
+
+        return [(group[0][1], partial(points, group)) for group in members.values()]
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         """All at once, since an open cursor would keep every writer out."""

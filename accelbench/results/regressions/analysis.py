@@ -31,7 +31,8 @@ from accelbench.results.regressions.validity import Rejections
 
 def analyse(history: History, *, now: float, ignoring: Collection[str] = ()) -> Analysis:
     look = _Look(history, now, ignoring)
-    assessments = list(map(look.assess, lineages.join(history.series(ignoring=ignoring))))
+    joined = lineages.join(history.series_on_demand(ignoring=ignoring))
+    assessments = list(map(look.assess, joined))
     since = min((each.last.time for each in look.silences), default=now)
     failed = [run for run in history.runs(since) if not run.is_trusted]
     raised = [

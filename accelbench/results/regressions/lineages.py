@@ -4,9 +4,8 @@ docs/regressions.md has the rules.
 """
 
 import bisect
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -99,20 +98,19 @@ class Lineage:
         return was_missed
 
 
-def join(found: Iterable[tuple[Series, list[Point]]]) -> Iterator[Lineage]:
-    """The series of one metric must come together."""
-    for _, group in itertools.groupby(
-        found, lambda each: (each[0].test, each[0].metric, each[0].unit)
-    ):
-        by_work = defaultdict(list)
-        for series, points in group:
-            if metrics.is_trial(series.test, series.labels):
-                work = without_versions(series.labels)
-            else:
-                work = frozenset(p for p in series.labels.items() if labels.names_the_work(p[0]))
-            by_work[work].append(Lineage(series, points))
-        for family in by_work.values():
-            yield from _joined(family)
+def join(found: Iterable[tuple[Series, Callable[[], list[Point]]]]) -> Iterator[Lineage]:
+    """Reads the points of one family at a time: the series that could replace one another."""
+    families = defaultdict(list)
+    for series, read in found:
+        families[series.test, series.metric, series.unit, _work(series)].append((series, read))
+    for family in families.values():
+        yield from _joined([Lineage(each, points) for each, read in family if (points := read())])
+
+
+def _work(series: Series) -> Labels:
+    if metrics.is_trial(series.test, series.labels):
+        return without_versions(series.labels)
+    return frozenset(pair for pair in series.labels.items() if labels.names_the_work(pair[0]))
 
 
 def without_versions(given: Mapping[str, str]) -> Labels:

@@ -15,7 +15,7 @@ from accelbench.results import notify
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.history.store import History
 from accelbench.results.night import Night
-from accelbench.results.regressions import alerts
+from accelbench.results.regressions import alerts, lineages
 from accelbench.results.regressions.analysis import analyse
 from accelbench.results.report import trends
 from tests.results.history.made import DAY, START, sample
@@ -283,3 +283,17 @@ def test_a_run_that_failed_for_another_reason_is_not_invalid(history):
 def test_choosing_the_image_that_ran_anyway_is_no_fork(history):
     found = look(history, nights(range(18), own={"image": "a"}), nights((18, 19), image="a"))
     assert (kinds(found), [each.nights for each in found.assessments]) == ([], [20])
+
+
+def test_only_series_that_could_replace_one_another_are_in_memory_together(history):
+    for hour, (model, image) in enumerate([("a", "old"), ("b", "old"), ("a", "new")]):
+        span = range(10, 20) if image == "new" else range(10)
+        history.add(nights(span, hour=hour, model=model, image=image))
+    read = []
+
+    def noting(series, points):
+        return series, lambda: read.append(series.labels["model"]) or points()
+
+    joined = lineages.join(noting(*each) for each in history.series_on_demand())
+    assert (len(next(joined).points), read) == (20, ["a", "a"])
+    assert (len(next(joined).points), read) == (10, ["a", "a", "b"])
