@@ -10,19 +10,22 @@ TENSORRT := tensorrt-cu13-libs==10.16.1.11
 DATA := workloads/data/requirements
 # Most tests wait on a server or a clock, so more of them run at once than there are cores.
 PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
+# Or each of the tests' many processes would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 # For perf-gpu: the Python that has JAX and PyTorch, its version, and two folders.
 PYTHON := python3
 PYTHON_VERSION := 3.12
 WHEELS := build/perf-gpu-wheels
 RESULTS := build/perf-gpu
+LAB_PARTS := lab-image lab-dlio lab-pnetcdf lab-actionlint
 
-.PHONY: test test-all test-long campaign lab peers lint format perf perf-gpu perf-gpu-wheels docs pins environment
+.PHONY: $(LAB_PARTS) test test-all test-long campaign lab peers lint format perf perf-gpu perf-gpu-wheels docs pins environment
 
 test: environment
 	$(PYTEST) -m "not slow"
 
 test-all: environment
-	$(PYTEST) -m "not long"
+	$(PYTEST) -m "not long" --durations=20 --junit-xml=build/tests.xml
 
 # One at a time, as most keep two cores busy. On slow cores 3D-UNet outlasts the usual limit.
 test-long: environment
@@ -44,11 +47,13 @@ format: environment
 
 # What the throw-away hosts of some tests are made from. Needs root, debootstrap, gcc and
 # micromamba.
-lab: environment
-	$(BIN)/python -m tests.lab.image
-	$(BIN)/python -m tests.lab.dlio
-	$(BIN)/python -m tests.lab.pnetcdf
-	$(BIN)/python -m tests.lab.actionlint
+lab: $(LAB_PARTS)
+
+$(LAB_PARTS): lab-%: environment
+	$(BIN)/python -m tests.lab.$*
+
+# Both use micromamba's own cache.
+lab-actionlint: lab-dlio
 
 # PyTorch, TensorFlow, MLCube and published weights, which slow tests hold our code against.
 peers: environment

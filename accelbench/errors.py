@@ -23,7 +23,43 @@ class Substatus(StrEnum):
 
 
 class Error(Exception):
+    """Whoever knows more on its way up calls `add_note`, which adds a line to the message."""
+
     substatus = Substatus.UNCATEGORIZED
+
+    def __init__(self, *cause: object, remedy: str = "") -> None:
+        super().__init__(*cause)
+        self.remedy = remedy
+        """The way out, where `pkb doctor` shows it apart from the cause."""
+
+    @property
+    def cause(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [self.cause, *getattr(self, "__notes__", ()), self.remedy]))
+
+
+class CommandError(Error):
+    """A command that is known to have ended, and not well. A lost link is never one."""
+
+    def __init__(
+        self,
+        *cause: object,
+        exit_status: int | None = None,
+        stdout: str = "",
+        stderr: str = "",
+        last_lines: str = "",
+    ) -> None:
+        super().__init__(*cause)
+        self.exit_status = exit_status
+        """None if the command did not end by itself."""
+        self.stdout = stdout
+        self.stderr = stderr
+        self.last_lines = last_lines
+        """The end of its output as the message shows it: indented, and without secrets."""
+        if last_lines:
+            self.add_note(last_lines)
 
 
 class Stopped(BaseException):
@@ -77,15 +113,18 @@ class Setup:
 
 
 class VirtualMachine:
-    class RemoteCommandError(Error):
-        """A command or a copy failed."""
+    class RemoteCommandError(CommandError):
+        """A command or a copy failed on the machine."""
 
-    class ConnectionLostError(RemoteCommandError):
+    class LinkError(Error):
+        """The connection is at fault, which says nothing about any command."""
+
+    class ConnectionLostError(LinkError):
         """The link broke, so it is unknown how the command ended."""
 
         substatus = Substatus.KNOWN_INTERMITTENT
 
-    class UnreachableError(RemoteCommandError):
+    class UnreachableError(LinkError):
         """No connection could be made. The machine may yet come back."""
 
         substatus = Substatus.VM_NOT_READY
@@ -132,7 +171,12 @@ class Resource:
 
 
 class VmUtil:
-    class IssueCommandTimeoutError(VirtualMachine.RemoteCommandError):
+    class IssueCommandError(CommandError):
+        """A command failed on the controller."""
+
+    class IssueCommandTimeoutError(CommandError):
+        """A command ran into its time limit, and was ended."""
+
         substatus = Substatus.COMMAND_TIMEOUT
 
     class ThreadException(Error):

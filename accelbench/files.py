@@ -41,6 +41,13 @@ def absolute(name: str | Path) -> str:
     return os.path.abspath(user_path(name))
 
 
+def digest(*parts: str) -> str:
+    """A short name for a file or folder that is made from these."""
+    import hashlib  # It would slow --version.
+
+    return hashlib.sha256(os.fsencode("\n".join(parts))).hexdigest()[:16]
+
+
 def why_full(error: BaseException) -> str | None:
     """A message for the user, if the error is that of a full disk."""
     if not (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from accelbench import errors
+
 
 class Finding(NamedTuple):
     subject: str
@@ -9,3 +11,7 @@ class Finding(NamedTuple):
     """None if it could not be told."""
     detail: str
     remedy: str = ""
+
+    @classmethod
+    def of_error(cls, subject: str, error: errors.Error) -> "Finding":
+        return cls(subject, False, error.cause, error.remedy)

@@ -54,6 +54,6 @@ def _combine(failures: list[BaseException]) -> BaseException:
     messages = list(dict.fromkeys(map(str, failures)))
     if len(messages) > _FAILURES_SHOWN:
         messages[_FAILURES_SHOWN:] = [f"... and {len(messages) - _FAILURES_SHOWN} more."]
-    # The first failure is reused, so that callers can still catch it by its kind.
-    failures[0].args = ("\n".join(messages),)
+    for message in messages[1:]:  # The first failure is kept, so that callers can catch its kind.
+        failures[0].add_note(message)
     return failures[0]

@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
+
+PERCENTILES_LIST = (0.1, 1, 5, 10, 50, 90, 95, 99, 99.9)
 
 
 @dataclass(frozen=True, init=False)
@@ -52,3 +54,24 @@ class Sample:
     @property
     def is_missing(self) -> bool:
         return not (math.isfinite(self.value) and math.isfinite(self.timestamp))
+
+
+def PercentileCalculator(
+    numbers: Iterable[SupportsFloat], percentiles: Iterable[float] = PERCENTILES_LIST
+) -> dict[str, float]:
+    """Gives `p50` and the like, `average` and `stddev`.
+
+    As in PKB, a percentile is one of the numbers: the first that has that share below it.
+    """
+    import statistics
+
+    ordered, found = sorted(map(float, numbers)), {}
+    if not ordered or not all(map(math.isfinite, ordered)):
+        raise ValueError("Percentiles need at least one number, and only finite ones.")
+    for percentile in percentiles:
+        if not 0 <= percentile <= 100:
+            raise ValueError(f"A percentile is from 0 to 100, not {percentile}.")
+        below = int(len(ordered) * percentile / 100)
+        found[f"p{percentile}"] = ordered[min(below, len(ordered) - 1)]
+    deviation = statistics.stdev(ordered) if len(ordered) > 1 else 0.0
+    return found | {"average": statistics.fmean(ordered), "stddev": deviation}

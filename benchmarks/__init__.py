@@ -1,1 +1,1 @@
-"""One module for each benchmark, named as the benchmark is. docs/benchmarks.md is the guide."""
+"""The shipped benchmarks, each an entry point. docs/benchmarks.md is the guide."""

@@ -1,5 +1,6 @@
 """How long machines take from the request for them to their first command."""
 
+import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.config.options import option
-from accelbench.config.settings import ROOTLESS
 from accelbench.config.specs import RunSpec
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
+
+_log = logging.getLogger(__name__)
 
 BENCHMARK_NAME = "cluster_boot"
 BENCHMARK_CONFIG = """
@@ -25,6 +27,8 @@ cluster_boot:
         Azure: {machine_type: Standard_D2s_v3, zone: eastus}
       vm_count: null
 """
+HAS_WORKLOAD = False
+"""So there is nothing to run in a --container_image."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,9 @@ class Options:
 def CheckPrerequisites(config: RunSpec) -> None:
     if not config.machines:
         raise errors.Config.InvalidValue("cluster_boot needs at least one machine.")
-    if config.options.time_reboot and any(m.cloud in ROOTLESS for m in config.machines):
+    if config.options.time_reboot and config.rootless_cloud:
         raise errors.Config.InvalidValue(
-            f"--cluster_boot_time_reboot cannot go with --cloud={config.machines[-1].cloud}, "
+            f"--cluster_boot_time_reboot cannot go with --cloud={config.rootless_cloud}, "
             "which never reboots."
         )
 
@@ -57,15 +61,11 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     # A machine that was already running only had to be connected to, and the label says so.
-    spec.run_labels["booted"] = all(vm.is_rented for vm in spec.vms)
-    first_request = min(vm.create_start_time for vm in spec.vms)
-    delays = [vm.create_start_time - first_request for vm in spec.vms]
-    boot_times = [vm.bootable_time - first_request for vm in spec.vms]
-    for sample, delay in zip(_each("Boot Time", spec.vms, boot_times), delays, strict=True):
-        sample.metadata["create_delay_sec"] = f"{delay:.1f}"
-        yield sample
-    cluster = {"num_vms": len(spec.vms), "max_create_delay_sec": f"{max(delays):.1f}"}
-    yield Sample("Cluster Boot Time", max(boot_times), "seconds", cluster)
+    spec.run_labels["booted"] = all(vm.abilities.is_rented for vm in spec.vms)
+    if spec.vms[0].is_reused:
+        _log.warning("These machines were booted for an earlier run, so there is no boot to time.")
+    else:
+        yield from _boot_times(spec.vms)
 
     if command := spec.options.post_boot_latency_test_command:
         latencies = in_parallel(lambda vm: _seconds_for(vm, command), spec.vms)
@@ -81,6 +81,17 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
 
 def Cleanup(spec: BenchmarkSpec[Options]) -> None:
     pass
+
+
+def _boot_times(vms: list[Vm]) -> Iterator[Sample]:
+    first_request = min(vm.create_start_time for vm in vms)
+    delays = [vm.create_start_time - first_request for vm in vms]
+    boot_times = [vm.bootable_time - first_request for vm in vms]
+    for sample, delay in zip(_each("Boot Time", vms, boot_times), delays, strict=True):
+        sample.metadata["create_delay_sec"] = f"{delay:.1f}"
+        yield sample
+    cluster = {"num_vms": len(vms), "max_create_delay_sec": f"{max(delays):.1f}"}
+    yield Sample("Cluster Boot Time", max(boot_times), "seconds", cluster)
 
 
 def _each(metric: str, vms: list[Vm], seconds: list[float]) -> Iterator[Sample]:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.gpu_tools import device_query, machines
+from accelbench.benchmarks.gpu_tools import cuda_sample, device_query, machines
 from accelbench.benchmarks.gpu_tools.samples_options import SamplesOptions
 from accelbench.config.specs import RunSpec
-from accelbench.packages import cuda_samples
 from accelbench.parallel import in_parallel
 from accelbench.sample import Sample
 
@@ -29,7 +28,7 @@ _PROGRAM = "deviceQuery"
 
 def CheckPrerequisites(config: RunSpec) -> None:
     machines.check(config)
-    cuda_samples.check_folder(config.options.samples_dir, _PROGRAM)
+    cuda_sample.check_folder(config.options.samples_dir, _PROGRAM)
 
 
 def ExpectedMinutes(config: RunSpec) -> float:
@@ -38,22 +37,20 @@ def ExpectedMinutes(config: RunSpec) -> float:
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
     spec.accelerators_used = ()  # It times nothing, so a busy GPU will do.
-    folder = spec.options.samples_dir
-    spec.programs = in_parallel(lambda vm: cuda_samples.ensure(vm, _PROGRAM, folder), spec.vms)
+    spec.programs = in_parallel(lambda vm: cuda_sample.provide(spec, vm, _PROGRAM), spec.vms)
 
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     for vm, program in zip(spec.vms, spec.programs, strict=True):
         log = spec.output_folder / f"{_PROGRAM}_{vm.name}_{spec.run_number}.txt"
-        devices = device_query.parse(cuda_samples.run(vm, [program], log))
+        devices = device_query.parse(cuda_sample.run(vm, [program], log))
         machine = {"vm_name": vm.name, "program": program}
         yield Sample("device_count", len(devices), "devices", machine)
         for index, device in enumerate(devices):
             yield from _samples(device, machine | {"device": str(index)})
 
 
-def Cleanup(spec: BenchmarkSpec[Options]) -> None:
-    """What it leaves is in the cache, or goes with the run's folder."""
+Cleanup = machines.clean_up
 
 
 def _samples(device: device_query.Device, place: dict[str, str]) -> Iterator[Sample]:

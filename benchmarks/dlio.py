@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterator
 
-from accelbench import errors, progress
+from accelbench import errors, progress, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common import comparability
 from accelbench.benchmarks.storage import (
     data_set,
     job,
@@ -18,9 +19,8 @@ from accelbench.benchmarks.storage import (
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.target import Target, clients, warn_if_locked_out
 from accelbench.benchmarks.storage.workloads import STOCK
-from accelbench.config.settings import LOCAL
 from accelbench.config.specs import RunSpec
-from accelbench.packages import page_cache, python_environment, user_python, workload
+from accelbench.packages import page_cache
 from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
@@ -52,7 +52,8 @@ _ASSUMED_MEMORY_BYTES = 64 * 2**30
 
 
 def _machine_count(config: RunSpec) -> int:
-    return 1 if all(each.cloud == LOCAL for each in config.machines) else len(config.machines)
+    is_one_host = all(each.abilities.is_controller for each in config.machines)
+    return 1 if is_one_host else len(config.machines)
 
 
 def _most_accelerators(config: RunSpec) -> int:
@@ -68,9 +69,7 @@ def CheckPrerequisites(config: RunSpec) -> None:
     accelerators = _most_accelerators(config)
     sizing.read(planned, accelerators, memory_bytes=0)
     refusals.check_disks(planned, accelerators, config.machines)
-    workload.refuse_image(config)
-    user_python.check(config, lambda _: needs.of(planned))
-    python_environment.check_wheels(config.software.workload_wheels)
+    runtimes.check(config, lambda _: needs.of(planned))
     warn_if_locked_out(config)
 
 
@@ -94,7 +93,7 @@ def _scale_with_accelerator(options: Options) -> str:
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
-    spec.programs = spec.unfinished_data = None
+    spec.is_installed, spec.unfinished_data = False, None
     spec.accelerators_used = ()
     vms, target, scale = clients(spec), Target(spec), spec.config.software.scale
     if not scale:
@@ -102,16 +101,11 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
         scale = _scale_with_accelerator(spec.options) if has_accelerator else "mini"
     planned = plan.make(spec.options, scale)
     refusals.check(planned, len(vms))
-    launchers = {}
-    if spec.config.software.workload_python:
-        found = user_python.require(vms, lambda _: needs.of(planned))
-        spec.run_labels |= user_python.labels(found)
-        launchers = {vm: each.mpiexec for vm, each in zip(vms, found, strict=True)}
     is_shared = target.open()
     accelerators, memory = _most_accelerators(spec.config), data_set.memory_bytes(spec)
-    spec.caveat = report.why_not_comparable(planned, accelerators, memory, is_shared)
+    reason = report.why_not_comparable(planned, accelerators, memory, is_shared)
+    comparability.set_scale(spec, scale, reason)
     spec.run_labels |= {
-        "scale": scale,
         "model": planned["model"],
         "simulated_accelerator": planned.accelerator or "unnamed",
         "data_format": planned["dataset.format"],
@@ -120,20 +114,14 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
         "file_system": target.file_system(),
         "shared_storage": "unknown" if is_shared is None else is_shared,
         "dlio_version": "2.0.0",
-        **_comparability(spec.caveat),
     }
-    remark = f" ({spec.caveat}; not comparable with MLPerf results)" if spec.caveat else ""
-    _log.info("Scale: %s%s.", scale, remark)
 
     is_missing = data_set.place(spec, planned, accelerators)
-    spec.programs = in_parallel(lambda vm: job.install(vm, planned, launchers.get(vm)), vms)
+    job.install(spec, planned)
+    spec.is_installed = True
     ranks.prepare(vms)
     if is_missing:
         data_set.generate(spec, planned, is_shared=bool(is_shared))
-
-
-def _comparability(caveat: str | None) -> dict[str, object]:
-    return {"comparable": not caveat} | ({"not_comparable_reason": caveat} if caveat else {})
 
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
@@ -150,9 +138,11 @@ def HasMoreRuns(spec: BenchmarkSpec[Options]) -> bool:
 
 def Cleanup(spec: BenchmarkSpec[Options]) -> None:
     target, unfinished = Target(spec), getattr(spec, "unfinished_data", None)
+    # A rank in a container may outlive its launcher, and go on writing.
+    in_parallel(lambda vm: runtimes.choose(vm).clean_up(), clients(spec))
     target.close(unfinished)
     is_ours = unfinished or (spec.options.generate and not spec.options.keep_data)
-    if target.scheme == "s3" and getattr(spec, "programs", None) and is_ours:
+    if target.scheme == "s3" and getattr(spec, "is_installed", False) and is_ours:
         planned = plan.make(spec.options, spec.run_labels["scale"])
         job.Job(spec, planned).remove_from_s3(unfinished or target.own)
 
@@ -197,5 +187,6 @@ def _trial(
     result = report.Report(planned, folder, observed)
     _log.info("%s", result.verdict)
     labels["verdict"] = "pass" if result.has_passed else "fail"
-    labels |= _comparability(spec.caveat or result.breach())
+    reason = comparability.why_not(spec) or result.breach()
+    labels |= comparability.verdict(reason)
     return result, [each._replace(metadata=labels | each.metadata) for each in result.samples()]

@@ -7,12 +7,12 @@ from typing import Any
 
 from accelbench import errors, progress
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.gpu_tools import bandwidth_test, machines
+from accelbench.benchmarks.gpu_tools import bandwidth_test, cuda_sample, machines
 from accelbench.benchmarks.gpu_tools.samples_options import SamplesOptions
 from accelbench.benchmarks.training import ordered
 from accelbench.config.options import option
 from accelbench.config.specs import RunSpec
-from accelbench.packages import cuda_samples, cuda_toolkit
+from accelbench.packages import cuda_toolkit
 from accelbench.sample import Sample
 
 BENCHMARK_NAME = "gpu_pcie_bandwidth"
@@ -68,7 +68,7 @@ def CheckPrerequisites(config: RunSpec) -> None:
     machines.check(config)
     if len(config.machines) > 1:
         raise errors.Config.InvalidValue(f"{BENCHMARK_NAME} measures one machine.")
-    cuda_samples.check_folder(config.options.samples_dir, _PROGRAM)
+    cuda_sample.check_folder(config.options.samples_dir, _PROGRAM)
 
 
 def ExpectedMinutes(config: RunSpec) -> float:
@@ -81,7 +81,7 @@ def ExpectedMinutes(config: RunSpec) -> float:
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
-    spec.program = cuda_samples.ensure(spec.vms[0], _PROGRAM, spec.options.samples_dir)
+    spec.program = cuda_sample.provide(spec, spec.vms[0], _PROGRAM)
 
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
@@ -97,7 +97,7 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     series: dict[str, list[float]] = {metric: [] for metric in _METRICS.values()}
     for iteration in range(options.iterations):
         log = spec.output_folder / f"{_PROGRAM}_{spec.run_number}_{iteration}.txt"
-        result = bandwidth_test.parse(cuda_samples.run(vm, command, log))
+        result = bandwidth_test.parse(cuda_sample.run(vm, command, log))
         labels |= {"device_info": result.devices, "printed_unit": result.printed_unit}
         for direction, metric in _METRICS.items():
             series[metric].append(fmean(result.by_direction[direction].values()))
@@ -109,5 +109,4 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
             yield Sample(f"{metric}, {name}", summarise(values), "MB/s", labels)
 
 
-def Cleanup(spec: BenchmarkSpec[Options]) -> None:
-    """What it leaves is in the cache, or goes with the run's folder."""
+Cleanup = machines.clean_up

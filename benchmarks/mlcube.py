@@ -3,16 +3,14 @@
 import logging
 from collections.abc import Iterator
 
-from accelbench import errors
+from accelbench import errors, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.cubes import engine, scores
+from accelbench.benchmarks.cubes import scores
 from accelbench.benchmarks.cubes.arguments import Place
 from accelbench.benchmarks.cubes.choices import Options
 from accelbench.benchmarks.cubes.engine import Engine
 from accelbench.benchmarks.cubes.sources import source_of
-from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import RunSpec
-from accelbench.packages import user_python
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -41,12 +39,14 @@ MAIN_METRICS = (
 def CheckPrerequisites(config: RunSpec) -> None:
     if len(config.machines) != 1 or config.tpu_groups:
         raise errors.Config.InvalidValue("mlcube runs on one machine, and not on a TPU.")
-    if config.machines[0].cloud == SLURM:
-        raise errors.Config.InvalidValue("mlcube needs Docker, which --cloud=Slurm cannot use.")
-    user_python.refuse_for(config, "a cube")
+    [machine] = config.machines
+    if machine.abilities.container_engine != "docker":
+        raise errors.Config.InvalidValue(
+            f"mlcube needs Docker, which --cloud={machine.cloud} cannot use."
+        )
+    runtimes.refuse_user_python(config, "a cube")
     source_of(config).check()
-    if config.machines[0].cloud == LOCAL:
-        engine.check_local()
+    runtimes.check(config, image="mlcube")
 
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
@@ -55,9 +55,7 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     cube = source.cube(spec.cube_text)
     spec.run_labels["cube"] = cube.name
     spec.accelerators_used = None if cube.accelerator_count else ()
-    docker.install(cube)
-    spec.has_docker = True
-    docker.provide_image(cube, _place(spec))
+    docker.install(cube, _place(spec))
 
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
@@ -71,9 +69,8 @@ def Resume(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
 
 def Cleanup(spec: BenchmarkSpec[Options]) -> None:
     docker = _engine(spec)
-    if hasattr(spec, "has_docker"):
-        docker.remove_containers()
-    if not spec.vms[0].is_rented:
+    docker.remove_containers()
+    if not spec.vms[0].abilities.is_rented:
         docker.remove_files()
 
 

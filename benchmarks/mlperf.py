@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.imagenet import IMAGENET
 from accelbench.benchmarks.training import ours, run_set, system_description
 from accelbench.benchmarks.training.implementation import Implementation, trainers
+from accelbench.benchmarks.training.kits19 import KITS19
 from accelbench.benchmarks.training.report import Report
 from accelbench.benchmarks.vendors import options as vendors
 from accelbench.benchmarks.vendors.vendor import Vendor
 from accelbench.config.options import declared, option
 from accelbench.config.specs import RunSpec
-from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import rules
 from accelbench.sample import Sample
+from accelbench.storage.base import File, Source
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ mlperf:
         AWS: {disk_size: 500, mount_point: /scratch}
         Azure: {disk_size: 500, mount_point: /scratch}
 """
+DATA_SETS = (IMAGENET, KITS19)
 MAIN_METRICS = ("score", "time_to_train", "eval_accuracy", "speed")
 
 _MAX_RUNS = 1000

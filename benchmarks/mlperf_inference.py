@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.imagenet import IMAGENET_VALIDATION
+from accelbench.benchmarks.inference.coco import COCO
 from accelbench.benchmarks.inference.nvidia import harness
 from accelbench.benchmarks.inference.options import NVIDIA, OURS, Common, Portable
 from accelbench.benchmarks.inference.ours import Ours
 from accelbench.config.options import declared
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import staging
-from accelbench.datasets.sources import File, Source
 from accelbench.sample import Sample
+from accelbench.storage.base import File, Source
 
 BENCHMARK_NAME = "mlperf_inference"
 BENCHMARK_CONFIG = """
@@ -29,6 +31,7 @@ mlperf_inference:
         AWS: {disk_size: 500, mount_point: /scratch}
         Azure: {disk_size: 500, mount_point: /scratch}
 """
+DATA_SETS = (IMAGENET_VALIDATION, COCO)
 MAIN_METRICS = (
     "throughput",
     "latency",
@@ -101,5 +104,7 @@ Resume = Run
 
 
 def Cleanup(spec: BenchmarkSpec[Options]) -> None:
-    if not _ours(spec.config):
+    if ours := _ours(spec.config):
+        ours.cleanup(spec)
+    else:
         harness.cleanup(spec)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks import mlperf_inference
+from accelbench.benchmarks.common.comparability import not_comparable
 from accelbench.benchmarks.inference.options import MODES, PROVIDERS, Portable, Traffic, Workload
 from accelbench.benchmarks.inference.ours import Ours
-from accelbench.benchmarks.training.implementation import not_comparable
 from accelbench.config.options import build, option, values_of
 from accelbench.config.specs import RunSpec
-from accelbench.datasets.sources import File, Source
 from accelbench.sample import Sample
+from accelbench.storage.base import File, Source
 
 BENCHMARK_NAME = "mlperf_inference_cpu"
 BENCHMARK_CONFIG = """
@@ -24,12 +24,8 @@ mlperf_inference_cpu:
         AWS: {machine_type: m6i.4xlarge, zone: us-west-2, boot_disk_size: 200}
         Azure: {machine_type: Standard_D16s_v5, zone: westus2, boot_disk_size: 200}
 """
+DATA_SETS = mlperf_inference.DATA_SETS
 MAIN_METRICS = mlperf_inference.MAIN_METRICS
-
-
-def _check_no_tvm(is_wanted: bool) -> None:
-    if is_wanted:
-        raise ValueError("there is no TVM backend, only onnxruntime.")
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,6 @@ class Options(Traffic, Workload):
         "open", "The division to compare the result with.", choices=("open", "closed")
     )
     category: str = option("datacenter", "A label.", choices=("datacenter", "edge"))
-    tvm_pip_install: bool = option(False, "Must stay off.", check=_check_no_tvm)
 
 
 def _ours(config: RunSpec) -> Ours:
@@ -90,4 +85,4 @@ Resume = Run
 
 
 def Cleanup(spec: BenchmarkSpec[Options]) -> None:
-    """Models, images and engines stay in the machine's cache."""
+    _ours(spec.config).cleanup(spec)

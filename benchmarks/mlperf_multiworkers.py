@@ -11,6 +11,7 @@ BENCHMARK_NAME = "mlperf_multiworkers"
 BENCHMARK_CONFIG = mlperf.BENCHMARK_CONFIG.replace("mlperf:", f"{BENCHMARK_NAME}:").replace(
     "Trains a model", "Trains a model across machines"
 )
+DATA_SETS = mlperf.DATA_SETS
 MAIN_METRICS = mlperf.MAIN_METRICS
 
 Options, CheckPrerequisites = mlperf.Options, mlperf.CheckPrerequisites

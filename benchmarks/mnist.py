@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.mnist import MNIST
 from accelbench.benchmarks.training import fixed_length
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.job import Job, Scale
@@ -13,6 +14,7 @@ from accelbench.sample import Sample
 
 BENCHMARK_NAME = "mnist"
 BENCHMARK_CONFIG = fixed_length.config_of(BENCHMARK_NAME, "Trains a small network on MNIST.")
+DATA_SETS = (MNIST,)
 MAIN_METRICS = ("Examples Per Second", "Accuracy")
 
 _JOB = Job(

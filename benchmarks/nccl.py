@@ -3,21 +3,22 @@
 import itertools
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from accelbench import errors, progress
+from accelbench import errors, launch, progress
 from accelbench.accelerators import gpus
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.gpu_tools import machines, nccl_report
+from accelbench.benchmarks.gpu_tools import machines, nccl_build, nccl_report
 from accelbench.benchmarks.gpu_tools.nccl_options import Options, bytes_in
 from accelbench.benchmarks.gpu_tools.nccl_tests import Result, parse
 from accelbench.benchmarks.training import ordered
-from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.packages import nccl_tests, nvidia_driver
+from accelbench.packages.nvidia_driver import NEED_THE_CLOSED_DRIVER
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.remote.vm import Vm
+from accelbench.runtimes import Program
 from accelbench.sample import Sample
 
 BENCHMARK_NAME = "nccl"
@@ -48,17 +49,19 @@ def CheckPrerequisites(config: RunSpec) -> None:
         raise errors.Config.InvalidValue(
             f"--nccl_minbytes ({options.minbytes}) is above --nccl_maxbytes ({options.maxbytes})."
         )
-    if sum(machine.cloud == LOCAL for machine in config.machines) > 1:
+    if sum(machine.abilities.is_controller for machine in config.machines) > 1:
         raise errors.Config.InvalidValue("Local machines would share their GPUs. Use --num_vms=1.")
     if list(map(ordered.gpus_of, config.machines)) == [1]:
         raise errors.Config.InvalidValue(_ONE_GPU)
     if options.tests_dir and options.install_tests:
         for operation in options.operations:
-            nccl_tests.program_in(options.tests_dir, operation)
-    elif not options.tests_dir and any(map(_is_bare, config.machines)):
+            nccl_build.program_in(options.tests_dir, operation)
+    elif not (options.tests_dir or config.software.container_image) and any(
+        map(_is_bare, config.machines)
+    ):
         raise errors.Config.MissingOption(
-            "A new machine has no nccl-tests. Give a build that is here with --nccl_tests_dir, "
-            "or an --image that has one. For a folder of the image, add --nonccl_install_tests."
+            "A new machine has no nccl-tests. Give a --container_image or an --image that has "
+            "them, as nvcr.io/nvidia/pytorch does, or a build that is here with --nccl_tests_dir."
         )
 
 
@@ -73,7 +76,7 @@ def ExpectedMinutes(config: RunSpec) -> float:
 
 def Prepare(spec: BenchmarkSpec[Options]) -> None:
     options = spec.options
-    in_parallel(nvidia_driver.ensure, spec.vms)
+    chosen = in_parallel(lambda vm: machines.set_up(spec, vm), spec.vms)
     available = in_parallel(lambda vm: _available_gpus(vm, options), spec.vms)
     each = options.nthreads * options.ngpus
     spec.slots = options.slots or max(min(map(len, available)) // each, 1)
@@ -89,7 +92,7 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     spec.gpus = [found[:needed] for found in available]
     spec.accelerators_used = list(dict.fromkeys(itertools.chain(*spec.gpus)))
 
-    spec.builds = in_parallel(lambda vm: _install(vm, options)._asdict(), spec.vms)
+    spec.builds = in_parallel(lambda each: nccl_build.provide(each, options)._asdict(), chosen)
     if spec.slots * len(spec.vms) > 1 and not all(build["mpiexec"] for build in spec.builds):
         raise errors.Config.InvalidValue(
             "This nccl-tests was built without MPI, so it is one process on one machine. Give a "
@@ -114,13 +117,16 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
         yield from nccl_report.over_runs(results, labels)
 
 
-def Cleanup(spec: BenchmarkSpec[Options]) -> None:
-    """What it leaves is in the cache, or goes with the run's folder."""
+Cleanup = machines.clean_up
 
 
 def _is_bare(machine: MachineSpec) -> bool:
-    is_rented = not machine.host and machine.cloud not in (LOCAL, SLURM)
-    return is_rented and not (machine.vm_spec.image or machine.vm_spec.image_family)
+    abilities, vm_spec = machine.abilities, machine.vm_spec
+    if vm_spec.image or vm_spec.image_family or not abilities.is_rented:
+        return False
+    # Older GPUs get a plain image, on which we install their driver.
+    is_old = machine.gpus is not None and machine.gpus.model in NEED_THE_CLOSED_DRIVER
+    return is_old or not abilities.has_nccl_tests
 
 
 def _available_gpus(vm: Vm, options: Options) -> list[str]:
@@ -133,13 +139,6 @@ def _available_gpus(vm: Vm, options: Options) -> list[str]:
             f"GPUs of {vm.name}."
         )
     return found
-
-
-def _install(vm: Vm, options: Options) -> nccl_tests.Build:
-    folder = options.tests_dir
-    if folder and options.install_tests:
-        folder = nccl_tests.copy(vm, folder, options.operations)
-    return nccl_tests.ensure(vm, folder, options.operations, options.version, options.mpi)
 
 
 def _labels(spec: BenchmarkSpec[Options]) -> dict[str, Any]:
@@ -155,33 +154,34 @@ def _measure(
     spec: BenchmarkSpec[Options], operation: str, variables: dict[str, str], number: str
 ) -> Result:
     options = spec.options
-    builds = [nccl_tests.Build(**build) for build in spec.builds]
+    builds = [nccl_build.Build(**build) for build in spec.builds]
     arguments = [f"--{name}={getattr(options, name)}" for name in _PASSED_ON]
     arguments += [f"--check={options.check:d}"]
 
-    def command(host: ranks.Host) -> list[str]:
+    def program(host: ranks.Host) -> Program:
         build, devices = builds[host.index], ",".join(spec.gpus[host.index])
-        program = [build.programs[operation], *arguments]
-        program = nccl_tests.with_libraries(build.library_folders, program)
-        return ["env", f"CUDA_VISIBLE_DEVICES={devices}", *program]
+        # NCCL's own messages would land in the middle of the rows.
+        env = {"NCCL_DEBUG_FILE": "/dev/stderr", **variables, "CUDA_VISIBLE_DEVICES": devices}
+        return build.program([build.programs[operation], *arguments], env)
 
-    mpi = ranks.Mpi(spec.slots * len(spec.vms), lambda host: str(builds[host.index].mpiexec))
+    launcher: launch.Launcher = launch.once
+    if builds[0].mpiexec:
+        count, paths = spec.slots * len(spec.vms), [str(build.mpiexec) for build in builds]
+        launcher = partial(launch.mpi, count=count, mpiexec=lambda host: paths[host.index])
     log = spec.output_folder / f"{operation}_{number}.txt"
     try:
-        said = ranks.run(
-            spec.vms,
-            command,
+        said = launcher(
+            [machines.runtime(vm) for vm in spec.vms],
+            program,
             name=f"{BENCHMARK_NAME}-{number}",
-            mpi=mpi if builds[0].mpiexec else None,
-            # NCCL's own messages would land in the middle of the rows.
-            env={"NCCL_DEBUG_FILE": "/dev/stderr", **variables},
             stdout_path=log,
+            shown_as=f"{operation}_perf",
         )
-    except errors.VirtualMachine.RemoteCommandError as error:
+    except errors.CommandError as error:
         # Its reasons, such as wrong values, go to standard output.
-        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-        reasons = [f"\n  {line.strip()}" for line in lines if "FAILED" in line or "failure" in line]
-        error.args = (f"{error}{''.join(reasons[:3])}\n  See {log}",)
+        lines = error.stdout.splitlines()
+        reasons = [f"  {line.strip()}\n" for line in lines if "FAILED" in line or "failure" in line]
+        error.add_note(f"{''.join(reasons[:3])}  See {log}")
         raise
     result = parse(said)
     if len(result.ranks) != (expected := sum(map(len, spec.gpus))):

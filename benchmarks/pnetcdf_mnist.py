@@ -5,24 +5,26 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from posixpath import dirname
 from typing import Any
 
-from accelbench import errors, progress
+from accelbench import errors, launch, progress, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common import comparability
 from accelbench.benchmarks.pnetcdf import inputs, log
+from accelbench.benchmarks.pnetcdf.data_set import MNIST_NETCDF
 from accelbench.benchmarks.pnetcdf.options import Options
 from accelbench.benchmarks.training.estimates import SETUP_MINUTES
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
-from accelbench.benchmarks.training.implementation import not_comparable
 from accelbench.benchmarks.training.performance import MOST_INPUT_WAIT
-from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import RunSpec
 from accelbench.findings import Finding
-from accelbench.packages import micromamba, pnetcdf, python_environment, user_python, workload
+from accelbench.packages import pnetcdf, python_environment, wheels
 from accelbench.packages.devices import accelerators_of
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.remote.vm import Vm
+from accelbench.runtimes import Program, Runtime
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ pnetcdf_mnist:
         GCP: {machine_type: n2-standard-8, boot_disk_size: 50}
         AWS: {machine_type: m6i.2xlarge, zone: us-west-2, boot_disk_size: 50}
 """
+DATA_SETS = (MNIST_NETCDF,)
 MAIN_METRICS = ("Accuracy", "Loss", "Examples Per Second")
 
 _EPOCHS = {"mini": 3, "short": 1, "full": 14}
@@ -55,20 +58,10 @@ DataSets, OtherData = inputs.datasets, inputs.other_data
 
 
 def Diagnose(config: RunSpec) -> Iterator[Finding]:
-    if config.software.workload_python:  # It has the bindings, so nothing is built.
-        return
-    if any(machine.cloud == LOCAL for machine in config.machines):
+    if config.software.uses_our_pins and any(
+        each.abilities.is_controller for each in config.machines
+    ):
         yield from pnetcdf.diagnose_here(may_use_installed=config.options.use_installed)
-    if micromamba.own():
-        return
-    for machine in config.machines:
-        os_type = machine.os_type or "ubuntu2404"
-        if machine.host or machine.cloud == SLURM or machine.vm_spec.image:
-            detail = "There is no micromamba here to copy to machines that lack PnetCDF."
-            yield Finding("PnetCDF", None, detail, micromamba.HOW_TO_GET)
-        elif machine.cloud != LOCAL and not pnetcdf.is_packaged_for(os_type):
-            detail = f"{os_type} has no recent package of it, and there is no micromamba to copy."
-            yield Finding("PnetCDF", False, detail, micromamba.HOW_TO_GET)
 
 
 def CheckPrerequisites(config: RunSpec) -> None:
@@ -80,12 +73,10 @@ def CheckPrerequisites(config: RunSpec) -> None:
             "would be idle."
         )
     inputs.check(config)
-    workload.refuse_image(config)
-    user_python.check(config, lambda has_gpu: _needs(config, has_gpu and _wants_gpus(config), None))
-    if wheels := config.software.workload_wheels:
-        python_environment.check_wheels(wheels)
-        pnetcdf.source_in(wheels)
-    if problems := [each for each in dict.fromkeys(Diagnose(config)) if each.is_fine is False]:
+    runtimes.check(config, lambda has_gpu: _needs(config, has_gpu and _wants_gpus(config), None))
+    if config.software.uses_our_pins and (folder := config.software.workload_wheels):
+        wheels.find(folder, pnetcdf.BINDINGS_FILE)
+    if problems := [each for each in Diagnose(config) if each.is_fine is False]:
         raise errors.Setup.MissingExecutableError(
             " ".join(f"{each.subject}: {each.detail} {each.remedy}" for each in problems)
         )
@@ -102,24 +93,25 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     spec.device = "cuda" if has_gpus else "cpu"
     spec.accelerators_used = None if has_gpus else ()
     with_gpus = "full" if inputs.is_given(spec.config) else "short"
-    scale = spec.run_labels["scale"] = software.scale or (with_gpus if has_gpus else "mini")
-    not_comparable(spec, NOT_MLPERF)
-    _log.info("Scale: %s (not comparable with MLPerf results).", scale)
+    scale = software.scale or (with_gpus if has_gpus else "mini")
+    comparability.set_scale(spec, scale, NOT_MLPERF)
 
     if has_gpus:
-        in_parallel(workload.need_driver, spec.vms)
-    if software.workload_python:
-        spec.installed, files = _in_users_python(spec), inputs.stage(spec)
+        in_parallel(runtimes.require_driver, spec.vms)
+    chosen = _runtimes(spec)
+    if software.uses_our_pins:  # The input is checked before anything is installed.
+        files = inputs.stage(spec)
+        spec.bindings = _install_pnetcdf(spec)
     else:
-        files, spec.installed = inputs.stage(spec), _in_our_environment(spec)
-
-    def give_input(index: int) -> None:
-        vm, installed = spec.vms[index], spec.installed[index]
-        file = files[index] if files else inputs.write_digits(vm, installed["python"])
-        installed["paths"]["input_file"] = file
-
-    in_parallel(give_input, range(len(spec.vms)))
+        runtimes.install(spec, chosen, partial(_needs, spec.config, has_gpus))
+        files, spec.bindings = inputs.stage(spec), None
+    spec.input_files = files or in_parallel(inputs.write_digits, chosen)
     ranks.prepare(spec.vms)
+
+
+def _runtimes(spec: BenchmarkSpec[Options]) -> list[Runtime]:
+    gpus = spec.accelerators_used
+    return [runtimes.choose(vm, BENCHMARK_NAME, spec.device, gpus=gpus) for vm in spec.vms]
 
 
 def _wants_gpus(config: RunSpec) -> bool:
@@ -127,59 +119,48 @@ def _wants_gpus(config: RunSpec) -> bool:
 
 
 def _needs(config: RunSpec, has_gpus: bool, vm: Vm | None) -> set[str]:
-    names = {"numpy", "torch", "mpi4py", "pnetcdf_python", user_python.MPIEXEC}
+    names = {"numpy", "torch", "mpi4py", "pnetcdf_python", runtimes.MPIEXEC}
     return names | inputs.needs(config, vm) | ({"torch_cuda"} if has_gpus else set())
 
 
-def _in_users_python(spec: BenchmarkSpec[Options]) -> list[dict[str, Any]]:
-    found = user_python.require(spec.vms, partial(_needs, spec.config, spec.device == "cuda"))
-    spec.run_labels |= user_python.labels(found)
-    return [
-        {
-            "python": python_environment.command(vm, BENCHMARK_NAME, spec.device),
-            "mpiexec": each.mpiexec,
-            "paths": {"bindings": None},
-        }
-        for vm, each in zip(spec.vms, found, strict=True)
-    ]
-
-
-def _in_our_environment(spec: BenchmarkSpec[Options]) -> list[dict[str, Any]]:
+def _install_pnetcdf(spec: BenchmarkSpec[Options]) -> list[dict[str, Any]]:
     libraries = pnetcdf.libraries(spec.vms, may_use_installed=spec.options.use_installed)
     spec.run_labels["pnetcdf_version"] = libraries[0].version
 
     def install(index: int) -> dict[str, Any]:
-        vm, library = spec.vms[index], libraries[index]
+        vm = spec.vms[index]
         environment = python_environment.ensure(vm, BENCHMARK_NAME, spec.device)
-        bindings = pnetcdf.bindings(vm, library, environment)
-        python = python_environment.command(vm, BENCHMARK_NAME, spec.device, bindings.variables)
         vm.RemoteCommand(["bash", "-c", _WARM_UP, environment])
-        paths = {"bindings": bindings.folder}
-        return {"python": python, "mpiexec": library.mpiexec, "paths": paths}
+        return pnetcdf.bindings(vm, libraries[index], environment)._asdict()
 
     return in_parallel(install, range(len(spec.vms)))
 
 
 def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     options, epochs = spec.options, _epochs(spec.options, spec.run_labels["scale"])
-    path, model = (
-        spec.output_folder / f"result_{spec.run_number}.txt",
-        _model_path(spec, spec.vms[0]),
-    )
+    path, chosen = spec.output_folder / f"result_{spec.run_number}.txt", _runtimes(spec)
+    model = _model_path(spec, spec.vms[0])
+    ours = [pnetcdf.Bindings(**each) for each in spec.bindings or ()]
 
-    def command(host: ranks.Host) -> list[str]:
-        installed = spec.installed[host.index]
-        request = {name: getattr(options, name) for name in _PASSED_ON} | installed["paths"]
+    def program(host: ranks.Host) -> Program:
+        file, bindings = spec.input_files[host.index], ours[host.index] if ours else None
+        is_alone = host.count == 1 or host.vm.abilities.is_controller
+        request = {name: getattr(options, name) for name in _PASSED_ON}
         request |= {"epochs": epochs, "device": spec.device, "model_path": model}
-        request["address"] = None if host.count == 1 or host.vm.is_local else host.address
-        program = ["-m", "mpi4py", *python_environment.module(host.vm, BENCHMARK_NAME)]
-        return [*installed["python"], *program, json.dumps(request)]
+        request |= {"input_file": file, "bindings": bindings.folder if bindings else None}
+        request["address"] = None if is_alone else host.address
+        return chosen[host.index].python(
+            *("-m", "mpi4py", *runtimes.module(BENCHMARK_NAME), json.dumps(request)),
+            env=bindings.variables if bindings else {},
+            reads=[dirname(file)],
+        )
 
-    said = ranks.run(
-        spec.vms,
-        command,
+    said = launch.mpi(
+        chosen,
+        program,
+        count=options.ranks,
+        mpiexec=(lambda host: ours[host.index].mpiexec) if ours else None,
         name=f"{BENCHMARK_NAME}-{spec.run_number}",
-        mpi=ranks.Mpi(options.ranks, lambda host: spec.installed[host.index]["mpiexec"]),
         stdout_path=path,
         on_line=partial(_show_progress, epochs),
     )
@@ -201,7 +182,8 @@ Resume = Run
 
 
 def Cleanup(spec: BenchmarkSpec[Options]) -> None:
-    """What it leaves is in the cache, or goes with the run's folder."""
+    """All else that it leaves is in the cache, or goes with the run's folder."""
+    in_parallel(lambda vm: runtimes.choose(vm).clean_up(), spec.vms)
 
 
 def _epochs(options: Options, scale: str) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.imagenet import IMAGENET
 from accelbench.benchmarks.training import fixed_length
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.job import Job, Scale
@@ -14,6 +15,7 @@ from accelbench.sample import Sample
 
 BENCHMARK_NAME = "resnet"
 BENCHMARK_CONFIG = fixed_length.config_of(BENCHMARK_NAME, "Trains a ResNet of depth 18 to 200.")
+DATA_SETS = (IMAGENET,)
 MAIN_METRICS = ("Examples Per Second", "Top 1 Accuracy")
 
 _JOB = Job(
@@ -48,13 +50,14 @@ class Options(fixed_length.Options):
     epochs_per_eval: int = option(2, "At full scale.", minimum=1)
     train_batch_size: int | None = option(None, "Global. Default: 1024 at full scale.", minimum=1)
     eval_batch_size: int | None = option(None, "Global. Default: as in training.", minimum=1)
-    data_format: str = option("channels_last", "The only one.", choices=("channels_last",))
-    skip_host_call: bool = option(False, "Has no effect: no step calls the host.")
     num_train_images: int | None = option(
-        None, "Uses only so many.", name="imagenet_num_train_images", minimum=1
+        None,
+        "The most training images to read in an epoch.",
+        name="imagenet_num_train_images",
+        minimum=1,
     )
     num_eval_images: int | None = option(
-        None, "Uses only so many.", name="imagenet_num_eval_images", minimum=1
+        None, "The most images to evaluate on.", name="imagenet_num_eval_images", minimum=1
     )
 
 

@@ -8,6 +8,7 @@ from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.training import fixed_length
 from accelbench.benchmarks.training.fixed_length import NOT_MLPERF
 from accelbench.benchmarks.training.job import Job, Scale
+from accelbench.benchmarks.training.wmt import WMT
 from accelbench.config.options import option
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import staging
@@ -15,6 +16,7 @@ from accelbench.sample import Sample
 
 BENCHMARK_NAME = "tensor2tensor"
 BENCHMARK_CONFIG = fixed_length.config_of(BENCHMARK_NAME, "Trains a Transformer to translate.")
+DATA_SETS = (WMT,)
 MAIN_METRICS = ("Examples Per Second", "Accuracy", "BLEU")
 
 _JOB = Job(
@@ -59,7 +61,7 @@ class Options(fixed_length.Options):
     hparams_set: str = option("transformer_base", "The model's size.", choices=_SIZES)
     train_steps: int = option(1000, "At full scale.", minimum=1)
     eval_steps: int | None = option(
-        None, "Evaluates on only so many times 64 pairs. Default: on all.", minimum=1
+        None, "The most batches of 64 pairs to evaluate on. Default: all.", minimum=1
     )
     batch_size: int | None = option(
         None, "Global, in pairs. Default: 64 a device at full scale.", minimum=1

@@ -1,11 +1,12 @@
 # NVIDIA's submissions to MLPerf Training, for --mlperf_implementation=nvidia.
 # docs/vendors.md explains the keys. A row merges its round, its model and a launcher.
+# Each runs the image that --container_image names.
 
 launcher: &launcher
-  dockerfile: Dockerfile
   command: [./run_with_docker.sh]
   starts_container: true
   terminal: true
+  clear_caches: true
   logs: "*_1.log"
   hosts: 1
   devices: 8
@@ -13,7 +14,6 @@ launcher: &launcher
   published: true
 
 slurm: &slurm
-  dockerfile: Dockerfile
   batch_script: run.sub
   logs: "*_1.log"
   devices: 4
@@ -28,6 +28,16 @@ variables: &variables
   LOGDIR: "{logs}"
   NEXP: 1
   CHECK_COMPLIANCE: 0
+  # The configs have a DGX's numbers here, from which the launchers bind each rank to CPUs.
+  DGXNSOCKET: "{sockets}"
+  DGXSOCKETCORES: "{cores_per_socket}"
+  DGXHT: "{threads_per_core}"
+
+# Without CLEAR_CACHES the launchers clear the caches themselves, which fails in some images, such
+# as unet3d's of v3.0 and v3.1. `clear_caches` does it in their place.
+launcher_variables: &launcher_variables
+  <<: *variables
+  CLEAR_CACHES: 0
 
 rounds:
   - &v1_0
@@ -54,12 +64,12 @@ rounds:
     round: v3.0
     repository: https://github.com/mlcommons/training_results_v3.0.git
     commit: 63e326c400f5d8bb8c6070a9ab08332d4931152e
-    made_for: H100
+    made_for: [H100, H200]
   - &v3_1
     round: v3.1
     repository: https://github.com/mlcommons/training_results_v3.1.git
     commit: d06288b2bd675a9d88e0e6181f5bb5626b71ec19
-    made_for: H100
+    made_for: [H100, H200]
   - &v5_0
     round: v5.0
     repository: https://github.com/mlcommons/training_results_v5.0.git
@@ -68,11 +78,12 @@ rounds:
     round: v5.1
     repository: https://github.com/mlcommons/training_results_v5.1.git
     commit: 441d65f4445cd59687466533fd9f55399136e7a4
-    made_for: GB200
+    made_for: [GB200, GB300]
   - &v6_1
     round: v6.1
     repository: https://github.com/mlcommons/training_results_v6.1.git
     commit: d5458b9f8c3c4a767e6f2c894b008cb95200e6f7
+    made_for: [Rubin, VR]
 
 # `minutes` is a generous guess, from which a rented machine's deadline follows.
 models:
@@ -80,13 +91,13 @@ models:
     benchmark: resnet
     minutes: 45
     data_files: [train.rec, train.idx, val.rec, val.idx]
-    environment: {<<: *variables, SEED: "{seed}"}
+    environment: {<<: *launcher_variables, SEED: "{seed}"}
   - &unet3d
     benchmark: unet3d
     minutes: 60
     dataset: kits19
     data_files: ["*_x.npy", "*_y.npy"]
-    environment: *variables
+    environment: *launcher_variables
   - &maskrcnn
     benchmark: maskrcnn
     minutes: 100
@@ -94,13 +105,13 @@ models:
       - coco2017/annotations/instances_train2017.json
       - coco2017/models/R-50.pkl
       - pkl_coco/instances_train2017.json.pickled
-    environment: {<<: *variables, PKLDIR: "{data}/pkl_coco", PKLPATH: "{data}/pkl_coco"}
+    environment: {<<: *launcher_variables, PKLDIR: "{data}/pkl_coco", PKLPATH: "{data}/pkl_coco"}
   - &ssd
     benchmark: ssd
     minutes: 180
     data_files: [train/labels/openimages-mlperf.json, validation/labels/openimages-mlperf.json]
     environment:
-      <<: *variables
+      <<: *launcher_variables
       BACKBONE_DIR: "{logs}/torch"
       # The v2 launchers mount this variable and never set it. The later ones set their own.
       _cont_mounts: "--volume={data}:/datasets/open-images-v6"
@@ -110,7 +121,7 @@ models:
     packages: [gettext-base]
     data_files: ["train/*", "eval/*", phase1/model.ckpt-28252.pt]
     environment:
-      <<: *variables
+      <<: *launcher_variables
       DATADIR: "{data}/train"
       DATADIR_PHASE2: "{data}/train"
       EVALDIR: "{data}/eval"
@@ -124,17 +135,17 @@ models:
     benchmark: dlrm
     minutes: 15
     data_files: [train_data.bin, test_data.bin]
-    environment: *variables
+    environment: *launcher_variables
   - &dlrm_dcnv2
     benchmark: dlrm_dcnv2
     minutes: 20
     data_files: [train_data.bin, val_data.bin]
-    environment: *variables
+    environment: *launcher_variables
   - &minigo
     benchmark: minigo
     minutes: 360
     data_files: ["mlperf07/*", target/target.minigo.tf]
-    environment: {<<: *variables, SEED: "{seed}"}
+    environment: {<<: *launcher_variables, SEED: "{seed}"}
   - &llama2_70b_lora
     benchmark: llama2_70b_lora
     minutes: 45

@@ -43,5 +43,9 @@ def is_ready(vm: Vm, folder: str, link: str = ".") -> bool:
 
 
 def build(vm: Vm, folder: str, command: Sequence[str], link: str = ".") -> None:
-    """Does nothing if another run has built it meanwhile."""
-    vm.RobustRemoteCommand(["bash", "-c", _BUILD, folder, link, *command], limit=limits.DOWNLOAD)
+    vm.RobustRemoteCommand(locked(folder, command, link), limit=limits.DOWNLOAD)
+
+
+def locked(folder: str, command: Sequence[str], link: str = ".") -> list[str]:
+    """Runs the command that makes the folder, unless another run has built it meanwhile."""
+    return ["bash", "-c", _BUILD, folder, link, *command]

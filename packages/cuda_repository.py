@@ -28,10 +28,10 @@ def Install(vm: Vm) -> None:
 
 
 def require_known_system(vm: Vm, what: str) -> None:
-    if not vm.may_use_root or vm.OS_TYPE not in SYSTEMS:
+    if not vm.abilities.may_use_root or vm.OS_TYPE not in SYSTEMS:
         place = (
             f"on {vm.OS_TYPE}, only on {', '.join(SYSTEMS)}"
-            if vm.may_use_root
+            if vm.abilities.may_use_root
             else f"with --cloud={vm.cloud}"
         )
         raise errors.Setup.InvalidSetupError(

@@ -51,7 +51,7 @@ def accelerators_of(vm: Vm) -> Accelerators | None:
 def kind_of(vm: Vm) -> str | None:
     """gpu, tpu, or in words an accelerator that we cannot drive. It changes nothing."""
     kind = next((kind for kind in _DEVICE_FILES if _has(vm, kind)), None)
-    if vm.seat and not vm.accelerators:  # The node's GPUs are those of other jobs.
+    if vm.abilities.assigns_gpus and not vm.accelerators:  # The node's GPUs are other jobs'.
         kind = kind if kind == "tpu" else None
     elif vm.accelerators and not kind:
         kind = vm.accelerators.kind
@@ -62,16 +62,18 @@ def kind_of(vm: Vm) -> str | None:
 
 
 def _on_bus(vm: Vm, kind: str) -> list[PciDevice]:
-    return [each for each in vm.system.pci_devices if _kind(each, is_rented=vm.is_rented) == kind]
+    return [each for each in vm.system.pci_devices if _kind(vm, each) == kind]
 
 
-def _kind(each: PciDevice, *, is_rented: bool) -> str | None:
+def _kind(vm: Vm, each: PciDevice) -> str | None:
     if each.vendor == _GOOGLE and each.device in _TPUS:
         return "tpu"
+    # Nobody rents a screen.
+    is_rented_display = vm.abilities.is_rented and each.class_code in _DISPLAY_CONTROLLERS
     if each.vendor == _AMD and (
         each.class_code == _PROCESSING_ACCELERATOR
         or each.device in _EARLY_INSTINCTS
-        or (is_rented and each.class_code in _DISPLAY_CONTROLLERS)  # Nobody rents a screen.
+        or is_rented_display
     ):
         return "an AMD GPU"
     if each.vendor == _AMAZON and each.device in _NEURON_DEVICES:
@@ -88,7 +90,7 @@ def _has(vm: Vm, kind: str) -> bool:
 def _are_withheld(vm: Vm, without_files: Sequence[PciDevice]) -> bool:
     """A sandbox sees its host's bus, and a hypervisor sees the devices of its guests."""
     are_taken = all(each.driver in _TAKEN_BY for each in without_files)
-    return not vm.is_rented and (vm.system.is_container or are_taken)
+    return not vm.abilities.is_rented and (vm.system.is_container or are_taken)
 
 
 def _has_nvidia_gpu(vm: Vm) -> bool:
@@ -105,7 +107,7 @@ def _has_nvidia_gpu(vm: Vm) -> bool:
     # A laptop's GPU, or a desktop's that never had the driver, is there for the screen.
     are_cards = all(gpu.class_code == nvidia_driver.VGA_CONTROLLER for gpu in on_bus)
     is_for_the_screen = system.has_battery or (are_cards and not system.nvidia_smi)
-    if is_for_the_screen and not (vm.is_rented or _may_install(vm)):
+    if is_for_the_screen and not (vm.abilities.is_rented or _may_install(vm)):
         _warn_once(f"The NVIDIA GPU of {vm.name} has no driver, so only its CPU is used.")
         return False
     return True
@@ -116,15 +118,15 @@ def _may_install(vm: Vm) -> bool:
 
 
 def _gpus(vm: Vm) -> Accelerators | None:
-    nvidia_driver.keep_as_it_is(vm)
-    if vm.accelerators and (vm.is_rented or not nvidia_driver.has_device_files(vm)):
+    nvidia_driver.prevent_upgrades(vm)
+    if vm.accelerators and (vm.abilities.is_rented or not nvidia_driver.has_device_files(vm)):
         return vm.accelerators
     if not nvidia_driver.works(vm):
         if vm.software.cpu_stand_in:
             return vm.accelerators
         # A driver that is loaded on the user's own host may be in use, so it is theirs to repair.
         is_loaded = nvidia_driver.has_device_files(vm) or nvidia_driver.is_stale(vm)
-        if _may_install(vm) and (vm.is_rented or not is_loaded):
+        if _may_install(vm) and (vm.abilities.is_rented or not is_loaded):
             vm.Install("nvidia_driver")
     try:
         nvidia_driver.record(vm)
@@ -155,7 +157,7 @@ def _tpus(vm: Vm) -> Accelerators:
 
 
 def _how_to_choose_the_cpu(vm: Vm) -> str:
-    if vm.is_rented:
+    if vm.abilities.is_rented:
         return "To run on its CPU instead, give --cpu_stand_in."
     return "To run on its CPU instead, set CUDA_VISIBLE_DEVICES there to the empty string."
 

@@ -1,5 +1,6 @@
 """The one way to fetch from a web address onto a machine. Nothing is used without its pin."""
 
+import platform
 import re
 from dataclasses import dataclass
 
@@ -53,14 +54,17 @@ class AptSource:
         vm.Install("curl")
         key = vm.RemoteCommand([*_CURL, self.key_url], limit=limits.INDEX)[0]
         line = f"deb [signed-by={self._key_file},{self.fingerprint}] {self.url} {self.suite}\n"
-        os_packages.add_source(vm, {self._key_file: key, self.list_file: line})
+        write = vm.as_root(["sh", "-c", 'printf %s "$1" >"$0"; chmod 644 "$0"'])
+        for path, text in ((self._key_file, key), (self.list_file, line)):
+            vm.RemoteCommand([*write, path, text])
+        os_packages.forget_lists(vm)
         try:
             os_packages.update(vm)
-        except errors.VirtualMachine.RemoteCommandError as error:
+        except errors.CommandError as error:
             self.remove(vm)  # Or every later use of apt would fail.
-            error.args = (
+            error.add_note(
                 f"Cannot use {self.url}, which must be signed with the key {self.fingerprint}. "
-                f"If its maker has changed keys, install from there yourself. {error}",
+                "If its maker has changed keys, install from there yourself."
             )
             raise
 
@@ -75,6 +79,16 @@ class AptSource:
     @property
     def _key_file(self) -> str:
         return f"/usr/share/keyrings/{self.name}.asc"
+
+
+def copy_from_controller(vm: Vm, program: str, path: str) -> bool:
+    """In place of a download. Returns whether it runs there, and otherwise leaves no copy."""
+    if (vm.system.kernel_name, vm.system.cpu_arch) != (platform.system(), platform.machine()):
+        return False
+    vm.PushFile(program, path)
+    if not (runs := vm.TryRemoteCommand([path, "--version"])):
+        vm.RemoteCommand(["rm", "-f", path])
+    return runs
 
 
 def _require_digits(pin: str, count: int) -> None:

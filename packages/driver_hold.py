@@ -20,7 +20,7 @@ pkill --pidfile /run/unattended-upgrades.pid || true"""
 
 
 def begin(vm: Vm) -> None:
-    if not vm.is_rented or _BEGUN in vm.installed_packages:
+    if not vm.abilities.is_rented or _BEGUN in vm.installed_packages:
         return
     if vm.TryRemoteCommand("type -P apt-mark"):
         vm.RemoteCommand(vm.as_root(["sh", "-ec", _STOP_UPGRADES]))
@@ -37,5 +37,7 @@ def lifted(vm: Vm) -> Iterator[None]:
 
 
 def _mark(vm: Vm, action: str) -> None:
-    if vm.is_rented and (names := sorted(filter(_OF_THE_DRIVER.match, os_packages.present(vm)))):
+    if vm.abilities.is_rented and (
+        names := sorted(filter(_OF_THE_DRIVER.match, os_packages.present(vm)))
+    ):
         os_packages.when_unlocked(vm, ["apt-mark", action, *names])

@@ -50,7 +50,7 @@ def _build(vm: Vm, branch: str, *, is_open: bool) -> None:
     try:
         for package in steps:
             os_packages.replace(vm, [package])
-    except errors.VirtualMachine.RemoteCommandError as error:
+    except errors.CommandError as error:
         failure = error
     # Some releases of the packages install without complaint although the build failed.
     version, _ = vm.RemoteCommand(

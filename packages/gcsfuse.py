@@ -20,7 +20,7 @@ test ! -d "$0" || rmdir "$0" || true # Machines that share it may still have it 
 
 
 def Install(vm: Vm) -> None:
-    if _is_present(vm) or not vm.may_use_root or os_packages.manager(vm) != "apt-get":
+    if _is_present(vm) or not vm.abilities.may_use_root or os_packages.manager(vm) != "apt-get":
         return
     release = vm.RemoteCommand('. /etc/os-release; printf %s "$VERSION_CODENAME"')[0]
     suite, key = f"gcsfuse-{release} main", f"{_REPOSITORY}/doc/apt-key.gpg"

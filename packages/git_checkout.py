@@ -53,9 +53,6 @@ def fetch(vm: Vm, url: str, commit: str, folder: str, paths: Sequence[str]) -> N
             limit=limits.DOWNLOAD,
         )
     except errors.VirtualMachine.RemoteCommandError as error:
-        if type(error) is not errors.VirtualMachine.RemoteCommandError:
-            raise  # A lost link or a timeout says nothing about the repository.
-        said = str(error).partition("\n")[2]
         raise errors.Benchmarks.PrepareException(
-            f"{vm.name} cannot fetch commit {commit} of {url}.\n{said}"
+            f"{vm.name} cannot fetch commit {commit} of {url}.\n{error.last_lines}"
         ) from None

@@ -8,7 +8,6 @@ from accelbench.packages import (
     cuda_repository,
     docker,
     downloads,
-    nccl_settings,
     nvidia_driver,
     nvidia_smi,
     os_packages,
@@ -54,7 +53,8 @@ def run_arguments(vm: Vm, uuids: Sequence[str] = ()) -> list[str]:
 
     A container is the engine's child, so neither our environment nor our allocation confines it.
     """
-    return [*_device_arguments(vm, uuids), *nccl_settings.docker_arguments(vm)]
+    settings = (f"--env={name}={value}" for name, value in vm.nccl_settings.items())
+    return [*_device_arguments(vm, uuids), *settings]
 
 
 def _device_arguments(vm: Vm, uuids: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """NVIDIA's driver: made to work, and asked which GPUs are the run's."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 from accelbench import errors
@@ -18,10 +19,39 @@ _FIRST_MAXWELL, _FIRST_TURING = 0x1340, 0x1E00
 """PCI device ids, which grow with the generation."""
 _SMI_OF_WSL = "/usr/lib/wsl/lib/nvidia-smi"
 
+# What GetGpuType returns, under PKB's names.
+NVIDIA_TESLA_K80, NVIDIA_TESLA_P4, NVIDIA_TESLA_P100 = "k80", "p4", "p100"
+NVIDIA_TESLA_V100, NVIDIA_TESLA_T4, NVIDIA_TESLA_A10 = "v100", "t4", "a10"
+NVIDIA_TESLA_A100, NVIDIA_L4, NVIDIA_H100 = "a100", "l4", "h100"
+NVIDIA_H200, NVIDIA_B200 = "h200", "b200"
+_VARIANTS = {"a10g": NVIDIA_TESLA_A10, "t4g": NVIDIA_TESLA_T4, "v100s": NVIDIA_TESLA_V100}
+
 
 def CheckNvidiaGpuExists(vm: Vm) -> bool:
     """Looks at the PCI bus, so it needs no driver."""
     return bool(gpus_on_bus(vm))
+
+
+def CheckNvidiaSmiExists(vm: Vm) -> bool:
+    return vm.TryRemoteCommand("command -v nvidia-smi")
+
+
+def GetGpuType(vm: Vm) -> str:
+    """Such as h100. It raises for a machine with GPUs of several types."""
+    types = sorted(set(map(gpu_type, _query(vm, "name"))))
+    if len(types) > 1:
+        raise errors.Benchmarks.UnsupportedConfigError(
+            f"{vm.name} has GPUs of several types: {', '.join(types)}."
+        )
+    return types[0]
+
+
+def gpu_type(name: str) -> str:
+    """From nvidia-smi's name for a GPU."""
+    name = name.lower().removeprefix("nvidia ")
+    if model := re.search(r"\b[a-z]{1,2}\d{1,3}[a-z]?\b", name):
+        return _VARIANTS.get(model[0], model[0])
+    return "-".join(name.split())
 
 
 def QueryNumberOfGpus(vm: Vm) -> int:
@@ -29,7 +59,7 @@ def QueryNumberOfGpus(vm: Vm) -> int:
 
 
 def Install(vm: Vm) -> None:
-    keep_as_it_is(vm)
+    prevent_upgrades(vm)
     is_forced = vm.software.nvidia_driver_force_install
     if is_forced or not works(vm):
         if not (CheckNvidiaGpuExists(vm) or has_device_files(vm)):
@@ -67,16 +97,16 @@ def works(vm: Vm) -> bool:
 
 def is_stale(vm: Vm) -> bool:
     """An upgrade beneath a loaded module leaves a driver that only needs a reboot."""
-    return "version mismatch" in nvidia_smi.run(vm).said
+    return "version mismatch" in nvidia_smi.run(vm).output
 
 
 def can_install(vm: Vm) -> bool:
     """A container's driver is its host's, and WSL, which shows no GPU on the bus, has Windows'."""
-    is_allowed = vm.may_use_root and vm.install_packages
+    is_allowed = vm.abilities.may_use_root and vm.install_packages
     return is_allowed and not vm.system.is_container and CheckNvidiaGpuExists(vm)
 
 
-def keep_as_it_is(vm: Vm) -> None:
+def prevent_upgrades(vm: Vm) -> None:
     """On a rented GPU machine, bars upgrades of the driver. It is cheap to call again."""
     if CheckNvidiaGpuExists(vm):
         driver_hold.begin(vm)
@@ -84,7 +114,7 @@ def keep_as_it_is(vm: Vm) -> None:
 
 def ensure(vm: Vm) -> None:
     """Installs it where we may, and elsewhere requires that it works."""
-    if vm.may_use_root:
+    if vm.abilities.may_use_root:
         vm.Install("nvidia_driver")
     record(vm)
 
@@ -124,7 +154,7 @@ def allotted(vm: Vm) -> list[str] | None:
     """The UUIDs of the GPUs or MIG instances that the run is confined to, if it is."""
     if (visible := visible_names(vm)) is None:
         # Slurm may hide the others without setting the variable.
-        return _query(vm, "uuid") if vm.seat else None
+        return _query(vm, "uuid") if vm.abilities.assigns_gpus else None
     if are_mig_instances(visible):
         return visible
     uuids = _query(vm, "uuid")
@@ -136,7 +166,7 @@ def _query(vm: Vm, field: str) -> list[str]:
     if answer.has_failed and answer.fault:
         raise answer.error(vm)
     if answer.has_failed or not answer.rows:
-        cause = answer.said
+        cause = answer.output
         if vm.system.nvidia_smi == _SMI_OF_WSL and answer.status == 127:
             cause = f"{_SMI_OF_WSL} is not on the PATH."
         raise errors.Setup.InvalidSetupError(

@@ -4,10 +4,8 @@ import re
 from typing import NamedTuple
 
 from accelbench import errors
+from accelbench.remote import limits
 from accelbench.remote.vm import Vm
-
-ANSWER_SECONDS = 120
-"""Without persistence mode, eight GPUs can take half a minute to wake."""
 
 # The statuses are those of nvidia-smi's manual. With this one it has answered all the same.
 _CORRUPT_INFOROM = 14
@@ -35,7 +33,7 @@ class Answer(NamedTuple):
         return [line for line in lines if not (line.startswith("WARNING:") or _LOST.match(line))]
 
     @property
-    def said(self) -> str:
+    def output(self) -> str:
         return " ".join(f"{self.stdout} {self.stderr}".split())[:300]
 
     @property
@@ -56,7 +54,7 @@ class Answer(NamedTuple):
         """For one that `has_failed`. After a fault, --retries may bring a better machine."""
         if self.fault:
             return errors.Benchmarks.KnownIntermittentError(f"On {vm.name}, {self.fault}.")
-        return errors.Setup.InvalidSetupError(f"nvidia-smi fails on {vm.name}: {self.said}")
+        return errors.Setup.InvalidSetupError(f"nvidia-smi fails on {vm.name}: {self.output}")
 
 
 class Hung(errors.Benchmarks.KnownIntermittentError):
@@ -65,16 +63,13 @@ class Hung(errors.Benchmarks.KnownIntermittentError):
 
 def run(vm: Vm, *arguments: str, as_root: bool = False) -> Answer:
     command = ["nvidia-smi", *arguments]
+    command = vm.as_root(command) if as_root else command
     try:
         return Answer(
-            *vm.RemoteCommandWithReturnCode(
-                vm.as_root(command) if as_root else command,
-                ignore_failure=True,
-                timeout=ANSWER_SECONDS,
-            )
+            *vm.RemoteCommandWithReturnCode(command, ignore_failure=True, limit=limits.QUERY)
         )
     except errors.VmUtil.IssueCommandTimeoutError:
         raise Hung(
-            f"nvidia-smi gave no answer on {vm.name} in {ANSWER_SECONDS} s, as when a GPU or its "
-            "driver hangs. The machine needs a reboot."
+            f"nvidia-smi gave no answer on {vm.name} in {limits.QUERY.seconds:g} s, as when a GPU "
+            "or its driver hangs. The machine needs a reboot."
         ) from None

@@ -51,9 +51,9 @@ def start(vm: Vm, driver: str) -> None:
         vm.RemoteCommand(vm.as_root(["systemctl", action, _SERVICE]))
 
 
-def wait(vm: Vm, indexes: Sequence[str], *, is_patient: bool = True) -> list[str]:
+def wait(vm: Vm, indexes: Sequence[str], *, may_wait: bool = True) -> list[str]:
     """Returns what is wrong with those GPUs' fabric once they have had time to join it."""
-    deadline = time.monotonic() + (_JOINING_SECONDS if is_patient else 0)
+    deadline = time.monotonic() + (_JOINING_SECONDS if may_wait else 0)
     for look in itertools.count():
         rows = [row for row in _states(vm) if row[0] in indexes]
         if time.monotonic() >= deadline or not any(state in _JOINING for _, state, _ in rows):
@@ -64,7 +64,7 @@ def wait(vm: Vm, indexes: Sequence[str], *, is_patient: bool = True) -> list[str
     problems = []
     for index, state, status in rows:
         if state in _JOINING:
-            waited = f" in {_JOINING_SECONDS} s" if is_patient else ""
+            waited = f" in {_JOINING_SECONDS} s" if may_wait else ""
             problems.append(
                 f"GPU {index} has not joined its NVLink fabric{waited}: the state "
                 f"is '{state}' (see `journalctl -u {_SERVICE}`)"

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from accelbench import errors
 from accelbench.remote import limits
@@ -27,7 +27,7 @@ def install(vm: Vm, packages: Sequence[str]) -> None:
     names = [name for name in packages if not name.startswith("-")]
     if _are_installed(vm, tool, names):
         return
-    if not vm.may_use_root:
+    if not vm.abilities.may_use_root:
         raise errors.Setup.InvalidSetupError(
             f"--cloud={vm.cloud} makes no system changes. Install these yourself: "
             f"sudo {tool} install {' '.join(packages)}"
@@ -60,15 +60,6 @@ def _apt_install(vm: Vm, *arguments: str) -> None:
     """In two steps, because only a download is safe to cut short and start again."""
     apt_get(vm, "install", "--download-only", *arguments, limit=limits.DOWNLOAD)
     apt_get(vm, "install", *arguments)
-
-
-def add_source(vm: Vm, files: Mapping[str, str]) -> None:
-    """Writes the files that make up an apt source, and has the next install read it."""
-    for path, text in files.items():
-        vm.RemoteCommand(
-            vm.as_root(["sh", "-c", 'printf %s "$1" >"$0"; chmod 644 "$0"', path, text])
-        )
-    forget_lists(vm)
 
 
 def forget_lists(vm: Vm) -> None:
@@ -109,7 +100,7 @@ def _update_once(vm: Vm) -> None:
 
 
 def update(vm: Vm) -> None:
-    if vm.may_use_root and manager(vm) == "apt-get":
+    if vm.abilities.may_use_root and manager(vm) == "apt-get":
         apt_get(vm, "update", limit=limits.INDEX)
         vm.installed_packages.add(_UPDATED)
 
@@ -127,7 +118,7 @@ def when_unlocked(vm: Vm, command: Sequence[str], limit: Limit = limits.INSTALL)
             return
         except errors.VirtualMachine.RemoteCommandError as error:
             # apt's own DPkg::Lock::Timeout does not cover `update`.
-            if not _LOCK_IS_HELD.search(str(error)):
+            if not _LOCK_IS_HELD.search(error.last_lines):
                 raise
             if time.monotonic() > deadline:
                 waited = f"Waited {_LOCK_PATIENCE_SECONDS} s for another program to finish with apt"

@@ -1,9 +1,13 @@
 """The kernel's page cache, which MLPerf wants empty before a run."""
 
+from accelbench import errors
 from accelbench.remote.vm import Vm
 
 
 def clear(vm: Vm) -> bool:
     """Returns whether it was cleared. That takes root."""
-    drop = ["sh", "-c", "sync && echo 3 > /proc/sys/vm/drop_caches"]
-    return vm.may_use_root and vm.TryRemoteCommand(vm.as_root(drop))
+    try:
+        vm.DropCaches()
+    except (errors.Benchmarks.UnsupportedConfigError, errors.VirtualMachine.RemoteCommandError):
+        return False
+    return True

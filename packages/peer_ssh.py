@@ -30,13 +30,13 @@ rm "$file.accelbench"
 
 
 def grant(vm: Vm, peers: Sequence[Vm]) -> None:
-    if all(peer.is_local for peer in peers):
+    if all(peer.abilities.is_controller for peer in peers):
         return
-    if vm.seat:
+    if vm.abilities.launcher == "srun":
         raise errors.Config.InvalidValue(
-            "AuthenticateVm does not work with --cloud=Slurm. accelbench.remote.ranks does."
+            f"AuthenticateVm does not work with --cloud={vm.cloud}. accelbench.remote.ranks does."
         )
-    if any(peer.is_local for peer in peers):
+    if any(peer.abilities.is_controller for peer in peers):
         raise errors.Config.InvalidValue(
             "AuthenticateVm cannot join this machine to others: --cloud=Local leaves ~/.ssh alone."
         )
@@ -52,7 +52,7 @@ def grant(vm: Vm, peers: Sequence[Vm]) -> None:
         "  StrictHostKeyChecking accept-new\n"
         for peer in peers
     )
-    vm.RemoteCommand(["sh", "-c", 'printf %s "$1" >"$0"', f"{folder}/peer_config", settings])
+    vm.write_private(f"{folder}/peer_config", settings)
     for peer in peers:
         peer.installed_packages.add(_GRANTED)
         undoing = (_editing(file, "", _mark(vm)) for file in _FILES)

@@ -8,12 +8,11 @@ import hashlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from accelbench import errors
 from accelbench.files import absolute, user_path
-from accelbench.packages import cached_folder, python_checksums, user_python, uv
+from accelbench.packages import cached_folder, python_checksums, uv
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -21,8 +20,6 @@ WORKLOADS = Path(__file__).parent.parent / "workloads"
 _TOO_NEW = {"dlio": 13}
 """The first Python 3.N for which some pin of a workload has no wheel."""
 _INTERPRETER = "bin/python"
-_PACKAGE = "accelbench_workloads"
-"""The name of workloads/ on a machine, where the user may have a package of that name."""
 
 _FILL = """
 set -e
@@ -58,39 +55,10 @@ def check_wheels(folder: str | None) -> None:
         raise errors.Config.InvalidValue(f"--workload_wheels: there are no wheels in {folder}.")
 
 
-def programs(vm: Vm) -> str:
-    """The folder on the machine in which Python finds each `module`."""
-    folder = f"{vm.transport.folder}/programs"
-    if _PACKAGE not in vm.installed_packages:
-        if not vm.TryRemoteCommand(["test", "-e", whole := f"{folder}/{_PACKAGE}"]):
-            vm.PushFile(WORKLOADS.resolve(), f"{folder}/")
-            vm.RemoteCommand(["mv", f"{folder}/{WORKLOADS.name}", whole])
-        vm.installed_packages.add(_PACKAGE)
-    return folder
-
-
-def module(vm: Vm, name: str) -> list[str]:
-    """Python's arguments that run a module of workloads/."""
-    programs(vm)
-    return ["-m", f"{_PACKAGE}.{name}"]
-
-
-def command(vm: Vm, workload: str, device: str, variables: Sequence[str] = ()) -> list[str]:
-    """Starts the environment's Python, or the user's own with its settings as they are."""
-    if own := vm.software.workload_python:
-        start = user_python.command(own, is_local=vm.is_local)
-        return ["env", "-C", programs(vm), *variables, *start]
-    python = f"{ensure(vm, workload, device)}/{_INTERPRETER}"
-    # -E and -s keep the user's own Python settings and packages out of the measurement.
-    # An image's CUDA, as on the Deep Learning AMI, would be loaded in place of the pinned one.
-    clean = ["-u", "LD_LIBRARY_PATH"] if vm.is_rented else []
-    return ["env", "-C", programs(vm), *clean, *variables, python, "-E", "-s"]
-
-
 def _python(vm: Vm, workload: str) -> str:
     """The controller's own where that does. Otherwise uv finds one that does, or fetches it."""
     too_new = _TOO_NEW.get(workload.partition("/")[0])
-    if vm.is_local and not (too_new and sys.version_info >= (3, too_new)):
+    if vm.abilities.is_controller and not (too_new and sys.version_info >= (3, too_new)):
         return str(Path(sys.executable).resolve())
     return f">=3.11,<3.{too_new}" if too_new else ">=3.11"
 
@@ -111,7 +79,7 @@ def ensure(vm: Vm, workload: str, device: str) -> str:
     arguments = [uv.ensure(vm), environment, python, remote_pins, device]
     if vm.software.workload_wheels:
         wheels = absolute(vm.software.workload_wheels)
-        if not vm.is_local:
+        if not vm.abilities.is_controller:
             vm.PushFile(wheels, f"{vm.transport.folder}/{name}/")
             wheels = f"{vm.transport.folder}/{name}/{os.path.basename(wheels)}"
         arguments += ["--no-index", f"--find-links={wheels}"]

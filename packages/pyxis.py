@@ -1,36 +1,18 @@
-"""Pyxis, the plug-in that gives `srun` its --container options."""
+"""Pyxis, the plug-in that gives `srun` its --container options. It must be installed already."""
 
-from accelbench.packages import git_checkout, os_packages, slurm
-from accelbench.remote import limits
+from accelbench import errors
 from accelbench.remote.vm import Vm
 
-REPOSITORY = "https://github.com/NVIDIA/pyxis.git"
-COMMIT = "107519944221822ea1dace4db8e7234b2eaa4cd5"  # v0.24.0
-_PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
-_CONFIG = "/etc/slurm/plugstack.conf"
-# slurmd makes /run/pyxis only when it starts, and it may be running.
-_ENABLE = f"""
-set -e
-umask 022
-install -D -m 644 "$1/spank_pyxis.so" {_PLUGIN}
-mkdir -p /run/pyxis
-others=$(grep -svF '{slurm.MARK}' {_CONFIG} || true)
-printf '%s\\n' "$others" "$2" >{_CONFIG}
-"""
+INSTRUCTIONS = "https://github.com/NVIDIA/pyxis#installation"
 
 
-def AptInstall(vm: Vm) -> None:
-    vm.Install("slurm")
+def Install(vm: Vm) -> None:
+    """NVIDIA publishes no package of it, so this only looks. It needs no Slurm to be there yet."""
+    if not (is_loaded(vm) or vm.TryRemoteCommand("grep -Rqs pyxis /etc/slurm/plugstack.conf*")):
+        raise errors.Setup.InvalidSetupError(
+            f"{vm.name} has no Pyxis. Install it with Enroot, as {INSTRUCTIONS} says."
+        )
     vm.Install("enroot")
-    # Slurm refuses a plug-in that was compiled for another of its releases.
-    line = f"required {_PLUGIN} {slurm.MARK}: {COMMIT[:12]} for {slurm.version(vm)}"
-    if vm.TryRemoteCommand(["grep", "-qxF", line, _CONFIG]):
-        return
-    os_packages.install(vm, ["--no-install-recommends", "gcc", "libc6-dev", "make", "libslurm-dev"])
-    folder = f"{vm.transport.folder}/pyxis"
-    git_checkout.fetch(vm, REPOSITORY, COMMIT, folder, ["."])
-    vm.RobustRemoteCommand(["make", "-C", folder], limit=limits.INSTALL)
-    vm.RemoteCommand(vm.as_root(["sh", "-c", _ENABLE, "enable-pyxis", folder, line]))
 
 
 def is_loaded(vm: Vm) -> bool:

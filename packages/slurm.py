@@ -20,7 +20,7 @@ MARK = "# Written by accelbench"
 _CONFIG = "/etc/slurm/slurm.conf"
 _CLAIM = "/etc/slurm/installed-by-accelbench"
 _STATE = "/var/lib/slurm/accelbench"
-_PATIENCE_SECONDS = 90
+_START_SECONDS = 90
 _HARDWARE = re.compile(
     r"\b(?:CPUs|Boards|SocketsPerBoard|CoresPerSocket|ThreadsPerCore|RealMemory)=\d+"
 )
@@ -86,8 +86,10 @@ def require_no_other(vm: Vm) -> None:
             f"{vm.name} has install_packages: false, so it cannot be made a Slurm node. "
             "If it is one already, use --cloud=Slurm."
         )
-    if not vm.may_use_root:
+    if not vm.abilities.may_use_root:
         raise errors.Setup.InvalidSetupError(f"--cloud={vm.cloud} uses no sudo to set Slurm up.")
+    if vm.abilities.is_rented and vm.TryRemoteCommand(["dpkg", "--status", "slurmd"]):
+        return  # It came with the machine's image, for the sake of Pyxis, and serves nobody else.
     programs = vm.RemoteCommand("type -P sbatch slurmd", ignore_failure=True)[0].split()
     search = vm.as_root(["sh", "-c", f"{_FIND_ANOTHER}true", "find-slurm", *programs])
     if found := vm.RemoteCommand(search)[0].split():
@@ -103,12 +105,10 @@ def AptInstall(vm: Vm) -> None:
     vm.RemoteCommand(vm.as_root(["install", "-D", "-m", "644", "/dev/null", _CLAIM]))
     # Slurm's PMIx plug-in opens libpmix.so, a name that only the -dev package has.
     packages = ["munge", "slurmd", "slurm-client", "libpmix-dev"]
-    os_packages.install(vm, ["--no-install-recommends", *packages])
-    vm.labels["slurm_version"] = version(vm)
-
-
-def version(vm: Vm) -> str:
-    return vm.RemoteCommand(["/usr/sbin/slurmd", "-V"])[0].split()[-1]
+    # They bring a plugstack.conf, and the one that is there may name Pyxis.
+    options = ["--no-install-recommends", "--option=Dpkg::Options::=--force-confold"]
+    os_packages.install(vm, [*options, *packages])
+    vm.labels["slurm_version"] = vm.RemoteCommand(["/usr/sbin/slurmd", "-V"])[0].split()[-1]
 
 
 def command(*words: str) -> list[str]:
@@ -152,14 +152,14 @@ def _files(nodes: Sequence[_Node]) -> tuple[str, str, str]:
     gres, hosts = f"{MARK}\n", ""
     for node in nodes:
         config += f"NodeName={node.name} NodeHostname={node.hostname} NodeAddr={node.address} "
-        config += node.hardware + f" Gres=gpu:{len(node.gpus)}" * bool(node.gpus) + "\n"
+        config += node.hardware + (f" Gres=gpu:{len(node.gpus)}\n" if node.gpus else "\n")
         gres += "".join(f"NodeName={node.name} Name=gpu File={path}\n" for path in node.gpus)
         hosts += f"{node.address} {node.name} {MARK}\n"
     return config, gres, hosts
 
 
 def _services(vm: Vm, vms: Sequence[Vm]) -> list[str]:
-    return ["munge", *["slurmctld"] * (vm is vms[0]), "slurmd"]
+    return ["munge", "slurmctld", "slurmd"] if vm is vms[0] else ["munge", "slurmd"]
 
 
 def _is_active(vm: Vm, service: str) -> bool:
@@ -199,12 +199,12 @@ def _trouble(vms: Sequence[Vm]) -> str:
 
 
 def _wait_for_nodes(vms: Sequence[Vm]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _START_SECONDS
     while trouble := _trouble(vms):
         in_parallel(lambda vm: _require_running(vm, _services(vm, vms)), vms)
         if time.monotonic() > deadline:
             raise errors.Setup.InvalidSetupError(
-                f"Slurm is not up after {_PATIENCE_SECONDS} s: {trouble}. See /var/log/slurm "
+                f"Slurm is not up after {_START_SECONDS} s: {trouble}. See /var/log/slurm "
                 "there. The machines must reach each other on every TCP port."
             )
         time.sleep(0.25)

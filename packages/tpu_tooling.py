@@ -14,8 +14,8 @@ def Install(vm: Vm) -> None:
     if not vm.software.workload_python:
         environment = python_environment.ensure(vm, "training", "tpu")
         programs = [f"{environment}/bin/{name}" for name in _PROGRAMS]
-        if vm.may_use_root:
+        if vm.abilities.may_use_root:
             vm.RemoteCommand(vm.as_root(["ln", "-sf", *programs, "/usr/local/bin/"]))
-    if vm.may_use_root:
+    if vm.abilities.may_use_root:
         # A stale lock keeps libtpu from the chips, and JAX starts slowly without huge pages.
         vm.RemoteCommand(vm.as_root(["sh", "-c", _TUNE]))

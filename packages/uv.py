@@ -1,10 +1,9 @@
 """uv, which builds the workloads' environments. It goes into the user's cache, without root."""
 
-import platform
 import threading
 
 from accelbench import errors
-from accelbench.packages import python_checksums
+from accelbench.packages import downloads, python_checksums
 from accelbench.remote import limits
 from accelbench.remote.vm import Vm
 
@@ -28,16 +27,12 @@ def _own_uv() -> tuple[str, str]:
 def ensure(vm: Vm) -> str:
     """Returns its path on the machine."""
     own_uv, version = _own_uv()
-    if vm.is_local:
+    if vm.abilities.is_controller:
         return own_uv
     folder = f"{vm.transport.cache_folder}/uv-{version}-{vm.system.cpu_arch}"
     path = f"{folder}/bin/uv"
-    if vm.TryRemoteCommand([path, "--version"]):
+    if vm.TryRemoteCommand([path, "--version"]) or downloads.copy_from_controller(vm, own_uv, path):
         return path
-    if (vm.system.kernel_name, vm.system.cpu_arch) == (platform.system(), platform.machine()):
-        vm.PushFile(own_uv, path)
-        if vm.TryRemoteCommand([path, "--version"]):
-            return path
     if not vm.TryRemoteCommand(["python3", "-m", "pip", "--version"]):
         raise errors.Setup.InvalidSetupError(
             f"The controller's uv does not run on {vm.name}, and there is no pip to fetch one "

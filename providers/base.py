@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from accelbench import errors
+from accelbench.config.abilities import Abilities
 from accelbench.config.specs import MachineSpec, OrderedGpus, RunSpec
-from accelbench.findings import Finding as Finding
+from accelbench.findings import Finding
 from accelbench.remote.transport import Route, Transport
-from accelbench.remote.vm import Accelerators, Seat, Vm
+from accelbench.remote.vm import Accelerators, SlurmAllocation, Vm
 
 
 class Slot(NamedTuple):
@@ -45,6 +46,21 @@ class Order:
     def cloud(self) -> str:
         return self.slots[0].spec.cloud
 
+    @property
+    def abilities(self) -> Abilities:
+        return self.slots[0].spec.abilities
+
+    def is_clustered(self, means: str, *, is_possible: bool) -> bool:
+        """Whether the machines are placed close together. `means` is the cloud's name for that."""
+        style = self.run.placement.placement_group_style
+        if len(self.slots) == 1 or style == "none":
+            return False
+        if not is_possible and style in ("cluster", "COLLOCATED"):
+            raise errors.Config.InvalidValue(
+                f"These machines take no {means}. Use --placement_group_style=cluster_if_supported."
+            )
+        return is_possible
+
 
 class Mount(NamedTuple):
     """Empty disks to be striped, formatted and mounted, or a full one to be only read."""
@@ -69,7 +85,7 @@ class Machine:
     accelerators: Accelerators | None = None
     mounts: tuple[Mount, ...] = ()
     labels: Mapping[str, Any] = field(default_factory=dict)
-    seat: Seat | None = None
+    allocation: SlurmAllocation | None = None
     nccl_settings: Mapping[str, str] = field(default_factory=dict)
     """What NCCL must be told to reach its speed on this machine type."""
 
@@ -77,11 +93,15 @@ class Machine:
     def from_json(cls, data: Mapping[str, Any]) -> "Machine":
         accelerators = data["accelerators"] and Accelerators(**data["accelerators"])
         mounts = tuple(Mount(*mount) for mount in data["mounts"])
-        seat = Seat(*data["seat"]) if data.get("seat") else None
-        return cls(**{**data, "accelerators": accelerators, "mounts": mounts, "seat": seat})
+        fields = {**data, "accelerators": accelerators, "mounts": mounts}
+        held = fields.pop("seat", None) or data.get("allocation")  # Older run folders say `seat`.
+        fields["allocation"] = held and SlurmAllocation(*held)
+        return cls(**fields)
 
 
 class Provider(ABC):
+    abilities = Abilities()
+
     def validate(self, run: RunSpec) -> None:  # noqa: B027 (most have nothing to add)
         """Raises for a run that cannot work. It must need no network."""
 
@@ -111,8 +131,6 @@ class Provider(ABC):
 
 class HostProvider(Provider):
     """A provider whose machines outlast a run, and so keep what a killed one leaves."""
-
-    may_use_root = True
 
     @abstractmethod
     def route(self, run: RunSpec, spec: MachineSpec) -> Route:
@@ -176,6 +194,16 @@ class Request:
     """It is free and its name is its own, so a failover need not wait for its deletion."""
 
 
+class PortRule(NamedTuple):
+    """TCP and UDP ports to open, from the first to the last."""
+
+    first: int
+    last: int
+    sources: tuple[str, ...]
+    """Ranges of addresses."""
+    admits_controller: bool
+
+
 class Progress(NamedTuple):
     is_billed: bool
     is_ready: bool = False
@@ -209,7 +237,7 @@ class Quota(NamedTuple):
         return [quota._replace(amount=amount) for quota, amount in sums.items() if amount]
 
 
-class Room(NamedTuple):
+class DiskCapacity(NamedTuple):
     """For staged data."""
 
     hosts: int
@@ -218,7 +246,7 @@ class Room(NamedTuple):
     remedy: str
 
     @classmethod
-    def on_disks(cls, hosts: int, raw_bytes: int, remedy: str) -> "Room":
+    def on_disks(cls, hosts: int, raw_bytes: int, remedy: str) -> "DiskCapacity":
         """A filesystem takes about 3% for itself."""
         return cls(hosts, max(int(raw_bytes * 0.97), 0), remedy)
 
@@ -239,6 +267,10 @@ class Listing:
     resources: list[Resource] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     """What could not be listed."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Listing"]) -> "Listing":
+        return cls([r for p in parts for r in p.resources], [g for p in parts for g in p.gaps])
 
 
 class Allocator(Provider):
@@ -327,11 +359,19 @@ class Cloud(Allocator):
         """What a price table calls that machine, disk or region. None if we know of no such."""
 
     @abstractmethod
-    def room_for_data(self, run: RunSpec, spec: MachineSpec) -> Room: ...
+    def disk_capacity(self, run: RunSpec, spec: MachineSpec) -> DiskCapacity: ...
 
     @abstractmethod
     def egress_item(self, stored_in: Sequence[str] | None, region: str) -> str | None:
         """`far` or `nearby` in the price table, or None if moving data to the region is free."""
+
+    def open_ports(self, order: Order, slot: Slot, rule: PortRule) -> list[Request]:
+        """Adds the rule to a firewall that is deleted with the run, or says what to create."""
+        raise errors.Benchmarks.UnsupportedConfigError(f"{order.cloud} cannot open a port.")
+
+    def close_ports(self, order: Order, slot: Slot, rule: PortRule) -> bool:
+        """Takes out what `open_ports` added itself. Returns whether that is done."""
+        return True
 
     def kept_disks(self, flags: Mapping[str, Any]) -> list[KeptDisk]:
         return []

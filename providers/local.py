@@ -3,43 +3,24 @@
 import getpass
 import os
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from accelbench import errors
-from accelbench.config.settings import LOCAL
+from accelbench.config.abilities import Abilities
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.providers.base import HostProvider, Machine, Order, Slot
+from accelbench.providers.controller import SUFFIX, LocalRoute
 from accelbench.remote.agent import copying
-from accelbench.remote.session import Link, agent_arguments
-from accelbench.remote.subprocess_link import SubprocessLink
-from accelbench.remote.transport import Patience, Route, Transport
-
-SUFFIX = ".machine"
-"""Of the folder that holds all of one machine's files."""
-
-
-@dataclass(frozen=True)
-class LocalRoute:
-    working_folder: Path
-
-    def __str__(self) -> str:
-        return "this machine"
-
-    def open(self) -> Link:
-        if not self.working_folder.is_dir():
-            raise errors.Setup.InvalidSetupError(f"its folder {self.working_folder} is gone.")
-        return SubprocessLink([sys.executable, *agent_arguments()], cwd=self.working_folder)
+from accelbench.remote.transport import Route, Timeouts, Transport
 
 
 class LocalProvider(HostProvider):
-    may_use_root = False
+    abilities = Abilities(may_use_root=False, is_controller=True, is_shared=True)
 
     def validate(self, run: RunSpec) -> None:
-        if any(tpu.cloud == LOCAL for tpu in run.tpu_groups.values()):
+        if any(each.tpu and each.abilities.is_controller for each in run.machines):
             raise errors.Config.InvalidValue("--cloud=Local cannot make a TPU. Use --cloud=GCP.")
 
     def check(self, runs: Sequence[RunSpec]) -> None:
@@ -52,7 +33,7 @@ class LocalProvider(HostProvider):
 
     def transport(self, order: Order, machine: Machine) -> Transport:
         route = LocalRoute(_root(order, machine.name) / "work")
-        return Transport(route, self.folder(order, machine.name), Patience())
+        return Transport(route, self.folder(order, machine.name), Timeouts())
 
     def route(self, run: RunSpec, spec: MachineSpec) -> Route:
         return LocalRoute(Path("/"))

@@ -13,7 +13,7 @@ from accelbench.files import absolute
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import HostProvider, Machine, Order, Slot
 from accelbench.remote import ssh
-from accelbench.remote.transport import Patience, Route, Transport
+from accelbench.remote.transport import Route, Timeouts, Transport
 
 _TRIES_WHEN_TURNED_AWAY = 5
 
@@ -32,7 +32,7 @@ class StaticProvider(HostProvider):
     def transport(self, order: Order, machine: Machine) -> Transport:
         [host] = (_host(slot.spec) for slot in order.slots if slot.name == machine.name)
         folder = self.folder(order, machine.name)
-        return Transport(_route(host, order.run.ssh), folder, Patience.of(order.run.ssh))
+        return Transport(_route(host, order.run.ssh), folder, Timeouts.of(order.run.ssh))
 
     def route(self, run: RunSpec, spec: MachineSpec) -> Route:
         return _route(_host(spec), run.ssh)
@@ -64,7 +64,7 @@ def _check(route: ssh.SshRoute) -> None:
     for attempt in range(1, _TRIES_WHEN_TURNED_AWAY + 1):
         try:
             return route.check()
-        except ssh.TurnedAway:
+        except ssh.ServerBusy:
             if attempt == _TRIES_WHEN_TURNED_AWAY:
                 raise
             time.sleep(0.3 * attempt)

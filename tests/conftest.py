@@ -8,7 +8,8 @@ from hypothesis import settings
 from accelbench.config import secrets
 from accelbench.config.invocation import SECRET_VARIABLES
 from accelbench.runner import journal
-from tests.driver import ROOT, Pkb
+from tests import forked
+from tests.driver import ROOT
 from tests.lab import caches, hosts, require, require_programs
 from tests.lab.image import MPIS
 from tests.lab.slurm import Cluster
@@ -37,6 +38,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish(session):
+    forked.preload(clouds=any("lab" in item.fixturenames for item in session.items))
+
+
 @pytest.fixture(scope="session")
 def worker_cache(tmp_path_factory):
     return caches.for_this_machine(tmp_path_factory)
@@ -59,7 +64,7 @@ def _own_home(tmp_path_factory, monkeypatch, worker_cache):
 
 @pytest.fixture
 def pkb(tmp_path):
-    driver = Pkb(tmp_path)
+    driver = forked.WarmPkb(tmp_path)
     yield driver
     driver.stop_all()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from accelbench import metrics
+from accelbench.metrics import engine
 from accelbench.results.records import from_labels
 
 ROOT = Path(__file__).parent.parent
@@ -51,16 +52,25 @@ def read_json_lines(path):
     return [json.loads(line, parse_constant=refuse) for line in path.read_text().splitlines()]
 
 
+def is_declared(benchmark, name, unit, labels):
+    def describes(metric):
+        key, _, value = metric.known_by.partition(":")
+        is_of_family = key in labels and value in ("", labels[key])
+        return unit == metric.unit and (is_of_family if key else name in metric.names)
+
+    tables = (*metrics.of_benchmark(benchmark).tables, *engine.TABLES)
+    return any(describes(metric) for table in tables for metric in table.metrics)
+
+
 def check_declared(samples):
     """Of the shipped benchmarks. A user's own need declare nothing."""
-    shipped = {name for table in metrics.TABLES for name in table.benchmarks}
     kinds = {(s["test"], s["metric"], s["unit"]): s["labels"] for s in samples}
     undeclared = [
         kind
         for kind, labels in kinds.items()
-        if kind[0] in shipped and not metrics.is_declared(*kind, labels)
+        if kind[0] in metrics.shipped() and not is_declared(*kind, labels)
     ]
-    assert not undeclared, f"accelbench/metrics lacks these, or has another unit: {undeclared}"
+    assert not undeclared, f"These are not declared, or have another unit: {undeclared}"
 
 
 class Pkb:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from accelbench import providers
 from accelbench.config import static_hosts
-from accelbench.config.settings import LOCAL, Software, Ssh
+from accelbench.config.settings import Software, Ssh
 from accelbench.config.specs import MachineSpec, VmSpec
 from accelbench.config.tree import Node
 from accelbench.providers.base import Order, Slot
@@ -17,14 +17,14 @@ from accelbench.runner.services import RunServices
 @contextlib.contextmanager
 def open_vm(folder, static_vm=None, software=None, **ssh_flags):
     """On the given host, or else on this machine."""
-    spec = MachineSpec(LOCAL, VmSpec())
+    spec = MachineSpec("Local", VmSpec(), abilities=providers.abilities_of("Local"))
     if static_vm:
         [spec] = static_hosts.from_yaml(Node([static_vm]))
     run = SimpleNamespace(ssh=Ssh(**ssh_flags), software=software or Software())
     slot = Slot("vm", "default", spec)
     order = Order((slot,), run, str(uuid.uuid4()), folder / "run")
     [machine] = providers.for_cloud(spec.cloud).describe(order, slot)
-    vm = make_vm(order, slot, machine, RunServices([str(folder)]))
+    vm = make_vm(order, slot, machine, RunServices([str(folder)]), order.folder)
     try:
         yield vm
     finally:

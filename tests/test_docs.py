@@ -14,16 +14,19 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # The options of other programs, and of the pages' own examples.
 NOT_OURS = {
-    "benchmarks.md": "disk_write_mib",
+    "CHANGELOG.md": "mlperf_inference_commit mlperf_inference_repository",  # No longer.
+    "benchmarks.md": "poems_data_dir disk_write_mib",
     "configuration.md": "flag noflag",
     "flags.md": "constraint gpu_copy_streams qos",
     "gcp.md": "requirement",
     "mlcube.md": "gpus",
+    "plugins.md": "python rack_shelf",
     "schedule.md": "user",
     "slurm.md": "account exclusive gres mem nodes partition time",
     "storage.md": "no",
     "training.md": "mlcube task workspace",
     "vendors.md": "data log seed",
+    "yaml-benchmark.md": "batch my_train_batch my_train_compile nomy_train_compile",
 }
 
 

@@ -1,37 +1,48 @@
 import contextlib
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from accelbench import metrics
 from accelbench.benchmarks.gpu_tools import device_query
-from accelbench.metrics import rankings
+from accelbench.metrics import Criterion, Metric, engine
+from accelbench.results.history.store import History
+from accelbench.results.records import from_labels, to_labels
+from accelbench.results.regressions import directions
 from accelbench.results.regressions.directions import higher_is_better
-from accelbench.runner.catalog import Catalog
-from tests.driver import check_declared
+from accelbench.runner.catalog import Benchmark, Catalog
+from accelbench.sample import Sample
+from tests.driver import check_declared, is_declared
 
 
 def test_every_benchmark_declares_its_main_metrics():
     for name, benchmark in Catalog(contextlib.nullcontext).items():
-        assert any(name in table.benchmarks for table in metrics.TABLES), name
-        declared = {each for metric in metrics.of_benchmark(name) for each in metric.names}
+        assert name in metrics.shipped(), name
+        declared = {each for metric in benchmark.declared.metrics for each in metric.names}
         assert set(benchmark.main_metrics) <= declared
 
 
 def test_every_benchmark_is_ranked_by_main_metrics_that_have_a_better_side():
     for name, benchmark in Catalog(contextlib.nullcontext).items():
-        for each in (each for group in rankings.BY_BENCHMARK[name] for each in group):
-            assert metrics.is_declared(name, each.metric, each.unit, {}), each
+        for each in (each for group in benchmark.declared.ranking for each in group):
+            assert is_declared(name, each.metric, each.unit, {}), each
             assert each.metric in (benchmark.main_metrics or [each.metric]), each
             assert higher_is_better(each.metric, each.unit) is not None, each
 
 
 def test_amounts_that_only_some_gpus_show_are_declared():
     for name, unit in device_query.UNITS.items():
-        assert metrics.is_declared("device_query", name, unit, {})
+        assert is_declared("device_query", name, unit, {})
 
 
 def test_no_two_declarations_disagree_on_which_way_is_better():
-    for metric in (metric for table in metrics.TABLES for metric in table.metrics):
+    tables = [*(t for each in metrics.shipped().values() for t in each.tables), *engine.TABLES]
+    for metric in (metric for table in tables for metric in table.metrics):
         for name in metric.names:
             assert higher_is_better(name, metric.unit) is metric.higher_is_better, name
 
@@ -64,3 +75,94 @@ def test_the_driver_refuses_what_is_not_declared(metric, unit):
         check_declared([sample])
     check_declared([sample | {"test": "users_own"}])
     check_declared([sample | {"unit": "", "labels": {"event_type": "POINT_IN_TIME"}}])
+
+
+def test_reading_the_declarations_imports_no_benchmark():
+    script = "import sys; from accelbench import metrics; metrics.shipped(); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    ours = {name for name in done.stdout.split() if name.startswith("accelbench.")}
+    assert "accelbench.benchmarks.training.metrics" in ours
+    assert not [name for name in ours if re.search(r"\.(config|remote|datasets|mlperf)\b", name)]
+
+
+DECLARING = "from accelbench.metrics import HIGHER, LOWER, NEITHER, Criterion, Metric\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("METRICS = Metric('a', '', LOWER)", "METRICS must be a list"),
+        ("METRICS = [Metric('a', '', 'lower')]", "must be HIGHER, LOWER or NEITHER"),
+        ("RANKING = [Criterion('a', '')]", "RANKING must be a list of groups"),
+        ("RANKING = [[Criterion('a', 's')]]", "METRICS gives it no direction"),
+        (
+            "METRICS = [Metric('a', '', LOWER)]; RANKING = [[Criterion('a', '', columns='b')]]",
+            "the columns of 'a' must be a list",
+        ),
+    ],
+)
+def test_a_bad_declaration_is_refused(pkb, source, message):
+    assert message in pkb.refusal(*pkb.module(DECLARING + source), "--cloud=Local")
+
+
+def test_a_module_may_use_the_names_for_its_own_ends(pkb):
+    source = "METRICS = {'a': 1}; RANKING = ['first']; DATA_SETS = ['imagenet']"
+    pkb(*pkb.module(source), "--cloud=Local")
+    assert not {"ranking", "metric_direction"} & pkb.samples("answer")[0]["labels"].keys()
+
+
+def test_a_sample_in_another_unit_does_not_take_the_declared_direction(pkb):
+    done = pkb(
+        *pkb.module(DECLARING + "METRICS = [Metric('answer', 'ms', LOWER)]"), "--cloud=Local"
+    )
+    assert "gave answer in 'units', but its METRICS say 'ms'" in done.stderr
+    assert "metric_direction" not in pkb.samples("answer")[0]["labels"]
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_the_newest_sample_decides_the_direction_of_one_series(tmp_path, order):
+    def sample(time):
+        direction = {1: "higher", 2: "lower"}[time]
+        labels = {"series_keys": "", "main_metric": True, "metric_direction": direction}
+        names = {"test": "own", "metric": "throughput", "run_uri": f"r{time}", "sample_uri": "s"}
+        return names | {"unit": "", "value": 1, "timestamp": time, "labels": to_labels(labels)}
+
+    with History(tmp_path / "history.db") as history:
+        for time in order:
+            history.add([sample(time)])
+        [(series, points)] = history.series()
+    assert (directions.of(series), len(points)) == (False, 2)
+
+
+@pytest.mark.parametrize(
+    ("declared", "count"),
+    [
+        ([], 1),
+        ([Metric("loads", "", None, is_finished_result=True)], 2),
+        ([Metric("x", "", None)], 0),
+    ],
+)
+def test_a_benchmark_says_what_a_finished_result_is(declared, count):
+    benchmark = Benchmark(SimpleNamespace(BENCHMARK_NAME="own", METRICS=declared), None)
+    samples = [Sample(name, 1, "") for name in ("loads", "loads", "time_to_train")]
+    assert benchmark.finished_results([*samples, Sample("loads", None, "")]) == count
+
+
+_WORDS = st.lists(st.text(), max_size=2).map(tuple)
+_CRITERIA = st.builds(
+    Criterion, st.text(), st.text(), st.text(), _WORDS, is_rate=st.booleans(), columns=_WORDS
+)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.lists(_CRITERIA, min_size=1, max_size=2), min_size=1, max_size=2))
+def test_a_ranking_comes_back_from_a_results_file(ranking):
+    labels = from_labels(to_labels({"ranking": metrics.ranking_label(ranking)}))
+    assert metrics.ranking_of("own", labels) == ranking
+
+
+@pytest.mark.parametrize("text", ["3", "first", "[[{}]]", '[[{"metric":1,"unit":""}]]'])
+def test_somebody_elses_label_of_that_name_is_no_ranking(text):
+    assert metrics.ranking_of("nccl", {"ranking": text}) == metrics.of_benchmark("nccl").ranking

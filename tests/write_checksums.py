@@ -5,7 +5,7 @@ import subprocess
 
 import uv
 
-from accelbench.packages import nccl_tests, pnetcdf, python_checksums, python_environment
+from accelbench.packages import nccl_libraries, pnetcdf, python_checksums, python_environment
 from tests.driver import ROOT
 
 
@@ -13,7 +13,7 @@ def pins():
     """All that are installed in a clone or on a machine, each with its marker."""
     paths = [ROOT / "requirements.txt", *python_environment.WORKLOADS.rglob("requirements*.txt")]
     lines = [line for path in paths for line in path.read_text().splitlines()]
-    lines += [*nccl_tests.DEFAULT_WHEELS, pnetcdf.BINDINGS]
+    lines += [*nccl_libraries.DEFAULT_WHEELS, pnetcdf.BINDINGS]
     return {line.split()[0]: line for line in sorted(lines)}
 
 

@@ -33,7 +33,7 @@ def ask(vm: Vm, fields: Sequence[str], subject: str = "gpu") -> tuple[Answer, li
     while True:
         query = f"--query-{subject}={','.join(known)}"
         answer = nvidia_smi.run(vm, query, "--format=csv,noheader,nounits")
-        refused = _REFUSED.search(answer.said) if answer.has_failed else None
+        refused = _REFUSED.search(answer.output) if answer.has_failed else None
         if not (refused and refused[1] in known[1:]):
             return answer, smi.parse_cells("\n".join(answer.rows), known)
         known.remove(refused[1])
@@ -85,10 +85,10 @@ def record(vm: Vm, used: Sequence[str] | None, locked_clocks: Sequence[int]) -> 
         label(**{name: gpu[field] for gpu in found[:1] for name, field in _LABELS.items()})
         clocks = ("gpu_graphics_clock", "gpu_memory_clock")  # No query tells of a lock.
         label(**dict(zip(clocks, map(str, reversed(locked_clocks)), strict=False)))
-        label(cuda_driver_version=smi.parse_table(nvidia_smi.run(vm).stdout).cuda_version)
+        label(cuda_driver_version=smi.parse_cuda_version(nvidia_smi.run(vm).stdout))
         if len(found) > 1:
-            topology = smi.parse_topology(nvidia_smi.run(vm, "topo", "-m").stdout)
+            links = smi.parse_links(nvidia_smi.run(vm, "topo", "-m").stdout)
             indexes = {smi.number(gpu["index"]) for gpu in found}
-            label(gpu_links=",".join(topology.link_kinds(indexes)))
+            label(gpu_links=",".join(smi.link_kinds(links, indexes)))
     except errors.Benchmarks.KnownIntermittentError as error:  # The health check judges that.
         _log.debug("No more labels for the GPUs: %s", error)

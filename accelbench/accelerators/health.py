@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from accelbench.accelerators import gpus, smi
-from accelbench.packages import nvidia_driver, nvidia_smi, nvlink_fabric
+from accelbench.packages import nvidia_driver, nvidia_smi
+from accelbench.remote import limits, services
 from accelbench.remote.vm import Vm
 
 _ECC = "ecc.errors.uncorrected.volatile.total"
@@ -47,7 +48,7 @@ def examine(vm: Vm, used: Sequence[str] | None) -> Report:
             time.sleep(_SETTLING_SECONDS)
             report = _look(vm, used)
     except nvidia_smi.Hung:
-        return Report([f"nvidia-smi gives no answer in {nvidia_smi.ANSWER_SECONDS} s"])
+        return Report([f"nvidia-smi gives no answer in {limits.QUERY.seconds:g} s"])
     return report
 
 
@@ -56,7 +57,7 @@ def _look(vm: Vm, used: Sequence[str] | None) -> Report:
     if answer.fault or answer.status == _NO_DEVICES:
         return Report([answer.fault or "nvidia-smi finds no GPU"])
     if answer.has_failed:
-        return Report(failure=f"nvidia-smi fails with the status {answer.status}: {answer.said}")
+        return Report(failure=f"nvidia-smi fails with the status {answer.status}: {answer.output}")
     if listed and not listed[0].keys() >= _REMAPPING.keys():  # Older drivers tell it apart.
         rows = gpus.ask(vm, ("gpu_uuid", *_REMAPPING), "remapped-rows")[1]
         by_uuid = {row["gpu_uuid"]: row for row in rows}
@@ -91,7 +92,7 @@ def _unreadable(gpu: smi.Cells) -> list[str]:
 
 def missing(vm: Vm, report: Report, expected: int | None) -> list[str]:
     """A GPU that the driver could not start is left out of the list without a word."""
-    if expected is None and not (vm.system.is_container or vm.seat):
+    if expected is None and not (vm.system.is_container or vm.abilities.assigns_gpus):
         driven = sum(each.driver == "nvidia" for each in nvidia_driver.gpus_on_bus(vm))
         # Under a scheduler, which sets the variable, other jobs' GPUs are hidden.
         if report.listed < driven and nvidia_driver.visible_names(vm) is None:
@@ -107,16 +108,6 @@ def gone(before: Report, after: Report) -> list[str]:
     return [f"GPU {gpu['index']} is gone from nvidia-smi's list" for gpu in lost]
 
 
-def table_problems(vm: Vm) -> tuple[list[str], list[str]]:
-    """The faults and the blemishes that only nvidia-smi with no arguments may tell."""
-    answer = nvidia_smi.run(vm)
-    return list(filter(None, [answer.fault])), list(filter(None, [answer.corrupt_inforom]))
-
-
-def fabric_problems(vm: Vm, report: Report, *, is_patient: bool) -> list[str]:
-    return nvlink_fabric.wait(vm, [gpu["index"] for gpu in report.used], is_patient=is_patient)
-
-
 def set_up_problems(vm: Vm, report: Report, expected: int | None) -> list[str]:
     """What a benchmark of the user's own may have brought about on purpose."""
     found = []
@@ -129,11 +120,17 @@ def set_up_problems(vm: Vm, report: Report, expected: int | None) -> list[str]:
 
 
 def _users(vm: Vm, chosen: Sequence[smi.Cells]) -> list[str]:
-    """A desktop's graphics are not among them."""
+    """A desktop's graphics are not among them, nor are the run's own services."""
     indexes = {gpu["uuid"]: gpu["index"] for gpu in chosen}
-    return [
-        f"GPU {indexes[app['gpu_uuid']]} is in use by process {app['pid']} "
-        f"({app['process_name'] or 'name unknown'})"
+    apps = [
+        app
         for app in gpus.query(vm, ("gpu_uuid", "pid", "process_name"), "compute-apps")
         if app["gpu_uuid"] in indexes and not str(app["process_name"]).endswith(_DAEMONS)
+    ]
+    ours = services.own_processes(vm, [str(app["pid"]) for app in apps]) if apps else set()
+    return [
+        f"GPU {indexes[str(app['gpu_uuid'])]} is in use by process {app['pid']} "
+        f"({app['process_name'] or 'name unknown'})"
+        for app in apps
+        if app["pid"] not in ours
     ]

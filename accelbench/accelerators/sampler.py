@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from accelbench import runtimes
 from accelbench.accelerators import gpus, smi
 from accelbench.accelerators.telemetry import Reading
-from accelbench.packages import python_environment, user_python
 from accelbench.remote.vm import Vm
 
 FIELDS = (
@@ -67,10 +67,9 @@ class Sampler:
         """Does nothing if an earlier controller has, or if the run has none of the GPUs."""
         vm = self._vm
         if self._kind == "tpu":
-            if vm.software.workload_python:
-                user_python.require([vm], lambda _: ["tpu_info"])
-            python = python_environment.command(vm, "telemetry", "cpu")
-            command = [*python, *python_environment.module(vm, "telemetry"), str(period)]
+            runtime = runtimes.on_host(vm, "telemetry")
+            runtime.require(["tpu_info"])
+            command = runtime.command(runtime.python(*runtimes.module("telemetry"), str(period)))
         else:
             found = gpus.ours(vm, ["driver_version", *_LIMITS], used)
             if not found:

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 Row = dict[str, str | None]
 """A query's answer for one GPU, by field, without the unit in the field's name."""
@@ -18,12 +16,6 @@ ERRORS = ("[Unknown Error]", "ERR!")
 _ABSENT = re.compile(r"\[.*\]|N/A|ERR!|")
 _NUMBER = re.compile(r"(-?\d{1,20}(?:\.\d+)?) ?(?:[A-Za-z]+|%)?", re.ASCII)
 _STYLING = re.compile(r"\x1b?\[\d+m")
-_TABLE_GPU = re.compile(
-    r"^\| +(?P<index>\d{1,4}) +(?P<name>\S.*?)(?<! ) ++(?:On|Off|N/A|TCC|WDDM) +\|.*\n"
-    r"\|\s*\S+ +(?P<temperature>\S+) +\S+ +(?P<power>\S+) */ *(?P<cap>\S+) +\|"
-    r" *+(?:(?P<used>\S+) */ *(?P<total>\S+) *|[^|]*+)\| *(?P<utilization>\S+)",
-    re.MULTILINE,
-)
 
 
 def number(cell: str | None) -> float | None:
@@ -51,65 +43,24 @@ def value(cell: str) -> str | None:
     return None if _ABSENT.fullmatch(cell) else cell
 
 
-class TableGpu(NamedTuple):
-    number: int
-    name: str
-    temperature_c: float | None
-    power_w: float | None
-    power_cap_w: float | None
-    memory_used_mib: float | None
-    memory_total_mib: float | None
-    utilization_percent: float | None
+def parse_cuda_version(text: str) -> str | None:
+    """The newest that the driver can run. Only nvidia-smi with no arguments prints it."""
+    found = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", text)
+    return found[1] if found else None
 
 
-@dataclass(frozen=True)
-class Table:
-    driver_version: str | None
-    cuda_version: str | None
-    """The newest that the driver can run. No query gives it."""
-    gpus: list[TableGpu]
+def parse_links(text: str) -> list[list[str]]:
+    """From each GPU to each, such as NV18, PIX or SYS, and X to itself.
 
-
-def parse_table(text: str) -> Table:
-    """What nvidia-smi prints with no arguments."""
-    driver = re.search(r"(?:Driver|KMD) Version: *([\d.]+)", text)
-    cuda = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", text)
-    gpus = [
-        TableGpu(int(index), name, *map(number, readings))
-        for index, name, *readings in _TABLE_GPU.findall(text.replace("\r", ""))
-    ]
-    return Table(driver[1] if driver else None, cuda[1] if cuda else None, gpus)
-
-
-@dataclass(frozen=True)
-class Topology:
-    gpu_links: list[list[str]]
-    """From each GPU to each, such as NV18, PIX or SYS, and X to itself."""
-    nic_count: int
-    cpu_affinity: list[str | None]
-    numa_affinity: list[str | None]
-
-    def link_kinds(self, among: Container[object]) -> list[str]:
-        rows = (row for index, row in enumerate(self.gpu_links) if index in among)
-        links = {link for row in rows for index, link in enumerate(row) if index in among}
-        return sorted(links - {"X"})
-
-
-def parse_topology(text: str) -> Topology:
-    """The matrix of `nvidia-smi topo -m`, whose columns are parted by one tab or by two."""
+    `text` is that of `nvidia-smi topo -m`, whose first rows and columns are the GPUs.
+    """
     lines = _STYLING.sub("", text.lstrip("\ufeff")).partition("Legend")[0].splitlines()
-    table = [re.findall(r"CPU Affinity|NUMA Affinity|GPU NUMA ID|\S+", line) for line in lines]
-    header, *rows = [row for row in table if row and row[0] != "WARNING:"] or [[]]
-    rows = [row for row in rows if "X" in row]
-    gpus = [dict(zip(header, row[1:], strict=False)) for row in rows if row[0].startswith("GPU")]
-    names = [name for name in header if re.fullmatch(r"GPU\d+", name)]
+    rows = [row[1:] for row in map(str.split, lines) if "X" in row and row[0].startswith("GPU")]
+    return [row[: len(rows)] for row in rows]
 
-    def column(name: str) -> list[str | None]:
-        return [value(gpu.get(name, "")) for gpu in gpus]
 
-    return Topology(
-        [[gpu[name] for name in names if name in gpu] for gpu in gpus],
-        len(rows) - len(gpus),
-        column("CPU Affinity"),
-        column("NUMA Affinity"),
+def link_kinds(links: Sequence[Sequence[str]], among: Container[object]) -> list[str]:
+    rows = (row for index, row in enumerate(links) if index in among)
+    return sorted(
+        {link for row in rows for index, link in enumerate(row) if index in among} - {"X"}
     )

@@ -36,10 +36,10 @@ def apply(vm: Vm, flags: Gpus, used: Sequence[str] | None, save: Callable[[], No
         answer = nvidia_smi.run(vm, *change, as_root=True)
         if answer.has_failed and answer.fault:
             raise answer.error(vm)
-        if answer.has_failed or "not supported" in answer.said.lower():  # That may exit with 0.
+        if answer.has_failed or "not supported" in answer.output.lower():  # That may exit with 0.
             _note(vm, earlier)
             raise errors.Benchmarks.UnsupportedConfigError(
-                f"On {vm.name}, `nvidia-smi {' '.join(change)}` had no effect: {answer.said}"
+                f"On {vm.name}, `nvidia-smi {' '.join(change)}` had no effect: {answer.output}"
             )
 
 

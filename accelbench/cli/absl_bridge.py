@@ -56,6 +56,7 @@ class _AbslOption(Option):
 class AbslBridge:
     def __init__(self) -> None:
         self._is_needed = False
+        self._for_good: Mapping[str, Any] = {}
 
     def load(self, path: Path) -> tuple[ModuleType, FlagGroup]:
         """Imports a user's module. Returns it, and the flags that it defined."""
@@ -68,6 +69,14 @@ class AbslBridge:
         options = {name: _as_option(name, absl.FLAGS[name]) for name in names}
         return module, FlagGroup(path.stem, f"Flags of {path.name}.", options)
 
+    def adopt(self, module: ModuleType) -> FlagGroup:
+        """The flags of a plug-in's module, which may have been imported long before."""
+        self._is_needed = True
+        own = absl.FLAGS.get_key_flags_for_module(module)
+        self.share(core_groups())
+        options = {flag.name: _as_option(flag.name, flag) for flag in own}
+        return FlagGroup(module.__name__, f"Flags of {module.__name__}.", options)
+
     def share(self, groups: list[FlagGroup]) -> None:
         """Lets modules read our flags, as in `FLAGS.num_vms`."""
         for option in (option for group in groups for option in group.options.values()):
@@ -77,6 +86,10 @@ class AbslBridge:
                 absl.DEFINE_flag(flag, module_name="accelbench")
 
     def set_for_good(self, values: Mapping[str, Any]) -> None:
+        self._for_good = values  # A plug-in may be chosen only later.
+        self._set(values)
+
+    def _set(self, values: Mapping[str, Any]) -> None:
         if self._is_needed:
             for name, value in values.items():
                 if name in absl.FLAGS:
@@ -93,7 +106,7 @@ class AbslBridge:
         from absl.testing import flagsaver
 
         with flagsaver.flagsaver():
-            self.set_for_good(values)
+            self._set({**self._for_good, **values})
             try:
                 absl.FLAGS.validate_all_flags()
             except absl.Error as error:

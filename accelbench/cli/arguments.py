@@ -1,12 +1,10 @@
-"""The command line, from `argv` to checked flags. absl reads the syntax."""
+"""The command line, from `argv` to checked flags. The syntax is absl's."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from absl import flags as absl
 
 from accelbench import errors
 from accelbench.config import secrets, text_files
@@ -30,17 +28,8 @@ class Parsed:
     """Flags that no option matches."""
 
 
-class _Recorder(absl.Flag):  # type: ignore[type-arg]
-    def __init__(self, name: str, is_switch: bool, typed: Typed) -> None:
-        super().__init__(absl.ArgumentParser(), None, name, None, name, boolean=is_switch)
-        self._typed = typed
-
-    def parse(self, argument: object) -> None:
-        self._typed.setdefault(self.name, []).append(str(argument))
-
-
 def expand_flagfiles(argv: Sequence[str]) -> list[str]:
-    """As absl does, but for files saved with any encoding or line ending."""
+    """As absl does, but also for files with a byte order mark or CRLF."""
     return list(_expanded(iter(argv), opened=[], within=()))
 
 
@@ -74,9 +63,7 @@ def _split(line: str) -> list[str]:
 
 def parse(argv: Sequence[str], schema: FlagSchema, extra: Mapping[str, Option]) -> Parsed:
     """`extra` holds the flags that ask for information, which no config file may set."""
-    parsed = Parsed({}, [], [])
-    parser = absl.FlagValues()
-    known_words, words = [], list(argv)
+    parsed, words = Parsed({}, [], []), list(argv)
     while words:
         word = words.pop(0)
         if not (match := _FLAG.fullmatch(word)):
@@ -91,18 +78,16 @@ def parse(argv: Sequence[str], schema: FlagSchema, extra: Mapping[str, Option]) 
                 raise errors.Config.InvalidValue(f"{word}: --{name} is not an on/off flag.")
         takes_next = value is None and words and not _FLAG.fullmatch(words[0])
         if option is None:
-            value = words.pop(0) if takes_next else value or ("true" if value is None else "")
-            name = match["name"] if not schema.is_from_pkb(name) else name
+            if value is None:
+                value = words.pop(0) if takes_next else "true"
+            name = name if schema.is_from_pkb(name) else match["name"]
             parsed.foreign.append((name, Node(value, f"--{name}")))
             continue
-        if name not in parser:
-            parser[name] = _Recorder(name, option.kind is bool, parsed.typed)
-        known_words.append(word)
-        if value is None and option.kind is not bool:
-            if not takes_next:
+        if value is None:
+            if not (option.kind is bool or takes_next):
                 raise errors.Config.MissingOption(f"--{name} needs a value.")
-            known_words.append(words.pop(0))
-    parser(["pkb", *known_words])
+            value = "true" if option.kind is bool else words.pop(0)
+        parsed.typed.setdefault(name, []).append(value)
     return parsed
 
 

@@ -49,12 +49,12 @@ class Console(logging.Handler):
             if progress := getattr(record, "progress", None):
                 self._show_progress(prefix, Progress(*secrets.hidden(list(progress))))
                 return
+            style = _STYLES.get(record.levelno)
             if hasattr(record, "stage"):
                 self.end_bar()
+                style = "bold"
             text = _PREFIXES.get(record.levelno, "") + secrets.hidden(record.getMessage())
-            self._write(
-                prefix, text, "bold" if hasattr(record, "stage") else _STYLES.get(record.levelno)
-            )
+            self._write(prefix, text, style)
 
     def _write(self, prefix: str, text: str, style: str | None) -> None:
         if self.is_live:

@@ -13,13 +13,15 @@ from accelbench.cli import reports, request, run
 from accelbench.cli.console import Console
 from accelbench.cli.request import Request
 from accelbench.config.options import build
-from accelbench.config.settings import SNAPSHOT, Data, Machines, Software, Ssh
+from accelbench.config.settings import SNAPSHOT, Machines, Software, Ssh
 from accelbench.config.spelling import suggest
 from accelbench.datasets import catalogue, integrity, inventory, tasks
 from accelbench.datasets.catalogue import GB, DataSet
-from accelbench.datasets.sources import ON_MACHINE, Folder, Source
-from accelbench.remote.transport import Patience
+from accelbench.remote.transport import Timeouts
 from accelbench.runner import data_disk, polling, rates, this_machine
+from accelbench.storage import ON_MACHINE
+from accelbench.storage.base import Source
+from accelbench.storage.folder import Folder
 
 _ACTIONS = ("list", "fetch", "prepare", "verify", "upload", "disk")
 _SYSTEM_GB = 30
@@ -28,10 +30,11 @@ _SYSTEM_GB = 30
 def data(
     words: Sequence[str], asked: Request, argv: Sequence[str], console: Console
 ) -> tuple[str, int]:
-    if _sizes(asked) and [word.lower() for word in words] != ["prepare", "mnist_netcdf"]:
-        raise errors.Config.InvalidValue(
-            "--train_size and --test_size are for `pkb data prepare mnist_netcdf`."
-        )
+    if _sizes(asked):
+        sized = [f"prepare {name}" for name, each in catalogue.every().items() if each.takes_sizes]
+        if " ".join(words).lower() not in sized:
+            commands = " or ".join(f"`pkb data {each}`" for each in sized)
+            raise errors.Config.InvalidValue(f"--train_size and --test_size are for {commands}.")
     match words:
         case [] | ["list"]:
             return _catalogue(asked.invocation.format), 0
@@ -53,10 +56,10 @@ def _catalogue(output_format: str) -> str:
     if output_format == "json":
         sets = [
             asdict(each) | {"downloads": [download._asdict() for download in each.downloads]}
-            for each in catalogue.DATA_SETS.values()
+            for each in catalogue.every().values()
         ]
         return reports.as_json({"datasets": sets})
-    return "\n\n".join(map(_entry, catalogue.DATA_SETS.values()))
+    return "\n\n".join(map(_entry, catalogue.every().values()))
 
 
 def _entry(dataset: DataSet) -> str:
@@ -83,7 +86,7 @@ def _size(size: float) -> str:
 
 
 def _location(dataset: DataSet, asked: Request) -> str | None:
-    return asked.invocation.source or build(Data, asked.planner.flags).location(dataset.name)
+    return asked.invocation.source or dataset.location(asked.planner.flags)
 
 
 def _sizes(asked: Request) -> dict[str, int]:
@@ -111,7 +114,7 @@ def _task(action: str, dataset: DataSet, asked: Request) -> tuple[str, int]:
     if asked.invocation.dry_run:
         text = f"{source} holds {found.layout.form}, {_size(found.size)}."
         return _plan(asked, text, source, found.layout.form, found.size), 0
-    with this_machine.as_vm(build(Software, flags), Patience.of(build(Ssh, flags))) as vm:
+    with this_machine.as_vm(build(Software, flags), Timeouts.of(build(Ssh, flags))) as vm:
         arguments = [] if action == "verify" else [asked.invocation.dest]
         facts = getattr(tasks, action)(vm, found, *arguments)
     status = int(bool(facts.get("problems")))
@@ -140,9 +143,8 @@ def _summary(facts: dict[str, Any], source: str) -> str:
     if "read" in facts and not facts["problems"]:
         text += " All are sound." if facts["read"] else " Their listing is sound; none was read."
     if cases := facts.get("unofficial_cases"):
-        text += (
-            f"\n{integrity.describe(cases, all_of_them=True)}, so runs on it are not comparable."
-        )
+        difference = integrity.describe(facts["dataset"], cases, all_of_them=True)
+        text += f"\n{difference}, so runs on it are not comparable."
     return text
 
 
@@ -194,7 +196,7 @@ def _delete_disk(asked: Request, name: str) -> str:
 def _make_disk(
     dataset: DataSet, asked: Request, argv: Sequence[str], console: Console
 ) -> tuple[str, int]:
-    if dataset.is_part:
+    if dataset.part_of:
         raise errors.Config.InvalidValue(
             f"{dataset.name} is read from a snapshot of the whole: `pkb data disk {dataset.whole}`."
         )

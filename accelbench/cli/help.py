@@ -33,7 +33,8 @@ Runs MLPerf-class benchmarks, with PerfKitBenchmarker's flags, YAML and results.
   pkb score PATH... [--round=4.0]         judge and score MLPerf logs
   pkb data list|fetch|prepare|verify|upload|disk NAME [--source=] [--dest=]
   pkb regressions [accept KEY]            show what got slower, and why
-  pkb compare RUN_URI | RUN_A RUN_B       rank machines, or diff two runs
+  pkb compare RUN... [--metric=NAME]      rank runs, or set two side by side
+  pkb compare [A] B --fail_if_worse=5     exit with 3 if B is over 5% worse
   pkb sweep [--delete]                    find what is left in the cloud
   pkb resume RUN_URI                      finish a run whose controller died
   pkb nightly --benchmark_config_file=F   run a suite, and say what got slower
@@ -43,8 +44,7 @@ Runs MLPerf-class benchmarks, with PerfKitBenchmarker's flags, YAML and results.
 """
 _TAIL = """
   --flagfile               Reads more flags from a file, one on each line.
-  --helpmatch              Shows every flag whose module or name matches a
-                           regex: --helpmatch=mlperf, --helpmatch=ssh.
+  --helpmatch              Shows the flags whose module or name matches a regex.
   --helpfull, --version
 
 Exit status: 0 if every run succeeded, 1 otherwise."""
@@ -102,7 +102,7 @@ def _as_markdown(group: FlagGroup, options: list[Option]) -> Iterator[str]:
 
 def _meaning(option: Option) -> str:
     parts = [option.help]
-    if 0 < len(option.choices) <= _MAX_CHOICES_SHOWN:
+    if not callable(option.choices) and 0 < len(option.choices) <= _MAX_CHOICES_SHOWN:
         parts.append(f"{'Any' if option.is_list else 'One'} of: {', '.join(option.choices)}.")
     if option.repeatable:
         parts.append("Repeatable.")

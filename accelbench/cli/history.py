@@ -9,12 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from accelbench import errors, files
-from accelbench.cli import reports
+from accelbench.cli import reports, run_names
 from accelbench.config.invocation import Invocation
-from accelbench.config.spelling import closest, suggest
+from accelbench.config.spelling import counted, suggest
 from accelbench.mlperf import text
-from accelbench.results import csv_file, destinations, records
-from accelbench.results.history import endings, labels, location, results_files
+from accelbench.results import csv_file, destinations, endings, records
+from accelbench.results.history import labels, location, results_files, tidy
 from accelbench.results.history.model import Run
 from accelbench.results.history.store import History
 from accelbench.results.json_file import RESULTS_FILE
@@ -23,7 +23,6 @@ from accelbench.results.records import Record
 _log = logging.getLogger(__name__)
 _LISTED = 30
 _BAD_LINES_SHOWN = 20
-_SUGGESTED = 500
 
 
 def history(words: Sequence[str], flags: Invocation) -> tuple[str, int]:
@@ -38,20 +37,10 @@ def history(words: Sequence[str], flags: Invocation) -> tuple[str, int]:
         return actions[action](opened, rest, flags)
 
 
-def find_runs(opened: History, name: str) -> list[Run]:
-    if runs := opened.find(name):
-        return runs
-    recent = [run.id for run in opened.runs(limit=_SUGGESTED)]
-    begun = [each for each in recent if each.startswith(name)]
-    commands = (each.partition("-")[0] for each in recent)
-    match = begun[0] if len(begun) == 1 else closest(name, [*commands, *recent], 0.7)
-    hint = f"Did you mean '{match}'?" if match else "`pkb history` lists them."
-    raise errors.Config.InvalidValue(f"The history has no run {name}. {hint}")
-
-
 def _chosen(opened: History, names: Sequence[str], flags: Invocation) -> Iterator[Run]:
     """Newest first."""
-    runs = (run for name in names for run in find_runs(opened, name)) if names else opened.runs()
+    named = (run for name in names for run in run_names.find(opened, name, flags.temp_dir))
+    runs = {(run.id, run.test): run for run in named}.values() if names else opened.runs()
     return (run for run in runs if not flags.benchmarks or run.test in flags.benchmarks)
 
 
@@ -61,8 +50,12 @@ def _list(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str
         return reports.as_json({"runs": list(map(asdict, runs))}), 0
     rows = []
     for run in itertools.islice(runs, None if names else _LISTED):
-        main = [f"{s.metric} {v:,.6g} {s.unit}".strip() for s, v in opened.values(run) if s.is_main]
-        failure = (run.detail or "").partition("\n")[0][:60]
+        main = [
+            f"{s.metric} {reports.number(v)} {s.unit}".strip()
+            for s, v in opened.values(run)
+            if s.is_main
+        ]
+        failure = run.reason[:60]
         shown = main[:2] if run.is_trusted or not failure else []
         outcome = ", ".join(filter(None, [*shown, failure]))
         when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(run.time))
@@ -76,14 +69,17 @@ def _list(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str
 
 
 def _export(opened: History, names: Sequence[str], flags: Invocation) -> tuple[str, int]:
-    """Adds to each file the samples that it lacks, so it may be the one that runs append to."""
-    if not (flags.json_path or flags.csv_path):
-        raise errors.Config.MissingOption("pkb history export needs --json_path or --csv_path.")
-    destinations.check(flags, "json_path", "csv_path")
+    """Adds to a results file the samples that it lacks, so it may be one that runs append to."""
+    if not (flags.json_path or flags.csv_path or flags.tidy_csv_path):
+        raise errors.Config.MissingOption(
+            "pkb history export needs --json_path, --csv_path or --tidy_csv_path."
+        )
+    destinations.check(flags, "json_path", "csv_path", "tidy_csv_path")
     runs = sorted(_chosen(opened, names, flags), key=lambda run: run.time)
-    if not runs and flags.json_path and "w" in flags.json_write_mode:
+    replaced = flags.tidy_csv_path or ("w" in flags.json_write_mode and flags.json_path)
+    if not runs and replaced:
         raise errors.Config.InvalidValue(
-            f"The history has no such runs, so {flags.json_path} was left as it is. "
+            f"The history has no such runs, so {replaced} was left as it is. "
             "`pkb history` lists them."
         )
 
@@ -97,13 +93,20 @@ def _export(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
         if path := destinations.path_of(flags.csv_path):
             in_csv = csv_file.sample_uris(path)
             csv_file.extend(path, lambda: map(csv_file.row_of, samples(in_csv)))
+        if path := destinations.path_of(flags.tidy_csv_path):
+            tidy.write(opened, runs, path)
     except BrokenPipeError:
         pass  # A reader such as `head` has seen enough.
     except OSError as error:
         raise errors.Error(f"Cannot write {path}: {error.strerror}.") from None
-    if flags.format == "json":
-        return reports.as_json({"runs": len(runs)}), 0
-    return f"Exported {len(runs):,} runs.", 0
+    return _export_summary(len(runs), flags), 0
+
+
+def _export_summary(runs: int, flags: Invocation) -> str:
+    if "/dev/stdout" in (flags.json_path, flags.csv_path, flags.tidy_csv_path):
+        return ""  # Whatever reads it would take a summary for one more sample.
+    is_json = flags.format == "json"
+    return reports.as_json({"runs": runs}) if is_json else f"Exported {counted(runs, 'run')}."
 
 
 def _export_json(
@@ -159,7 +162,9 @@ def _import(opened: History, names: Sequence[str], flags: Invocation) -> tuple[s
     if flags.format == "json":
         return reports.as_json({"added": added, **counts, "problems": problems}), status
     summary = f"Imported {added:,} samples; {counts['samples'] - added:,} were there already."
-    return summary + f" Left out {counts['bad_lines']:,} bad lines or files." * status, status
+    if problems:
+        summary += f" Left out {counts['bad_lines']:,} bad lines or files."
+    return summary, status
 
 
 def _files(path: Path) -> list[Path]:

@@ -7,11 +7,11 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import accelbench
 from accelbench import errors
-from accelbench.cli import surroundings
+from accelbench.cli import startup
 from accelbench.config import secrets
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ def command() -> int:
     at exit, takes a good part of a short run.
     """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    surroundings.open_closed_streams()
-    surroundings.name_the_user()
+    startup.open_closed_streams()
+    startup.name_the_user()
     sys.excepthook = _show_bug
     status = main()
     gc.freeze()
@@ -68,7 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     output = secrets.hidden(output)
     try:
-        print(output.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), flush=True)
+        text = output.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
+        print(text, end="\n" if text else "", flush=True)
     except OSError as error:  # A reader or a terminal that went away is no failure.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or exiting flushes again.
         error.filename = "standard output"
@@ -90,7 +91,7 @@ def _dispatch(argv: Sequence[str]) -> tuple[str, int]:
     from accelbench.config.flag_schema import FlagSchema
 
     argv = arguments.expand_flagfiles(argv)
-    parsed = arguments.parse(argv, FlagSchema({}), help.INFORMATION_FLAGS)
+    parsed = arguments.parse(argv, FlagSchema(), help.INFORMATION_FLAGS)
     typed = parsed.typed
     asked = {name for name, texts in typed.items() if texts[-1] != "false"}
     if "version" in asked:
@@ -100,14 +101,14 @@ def _dispatch(argv: Sequence[str]) -> tuple[str, int]:
     if parsed.positionals[:1] == ["resume"]:
         argv = [*argv, *(f"--run_uri={word}" for word in parsed.positionals[1:2])]
         argv.append("--run_stage=run,cleanup,teardown")
-    surroundings.require_folders()
+    startup.require_folders()
     environment.learn_secrets()
     if {*parsed.positionals[:1]} <= _WITH_SECRET_FLAGS:
         argv = [*environment.secret_flags(), *argv]
-    return _serve(argv)
+    return _run_command(argv)
 
 
-def _serve(argv: Sequence[str]) -> tuple[str, int]:
+def _run_command(argv: Sequence[str]) -> tuple[str, int]:
     from accelbench.cli import environment, help, request
     from accelbench.cli.console import Console
     from accelbench.runner import journal
@@ -129,7 +130,7 @@ def _serve(argv: Sequence[str]) -> tuple[str, int]:
 
 
 def _subcommand(asked: "Request", argv: Sequence[str], console: "Console") -> tuple[str, int]:
-    from accelbench.cli import reports, run, upkeep
+    from accelbench.cli import maintenance, reports, run
     from accelbench.config.spelling import suggest
 
     if not (words := asked.parsed.positionals):
@@ -137,8 +138,8 @@ def _subcommand(asked: "Request", argv: Sequence[str], console: "Console") -> tu
     (name, *rest), flags = words, asked.invocation
     bare: dict[str, _Subcommand] = {
         "list": lambda: (reports.benchmark_list(asked.catalog, flags.format), 0),
-        "doctor": lambda: upkeep.doctor(asked),
-        "sweep": lambda: upkeep.sweep(asked),
+        "doctor": lambda: maintenance.doctor(asked),
+        "sweep": lambda: maintenance.sweep(asked),
         "resume": lambda: run.run(asked, console, is_resuming=True),
         "nightly": lambda: _load("nightly")(asked, console),
         "report": lambda: _load("report")(flags),
@@ -147,7 +148,7 @@ def _subcommand(asked: "Request", argv: Sequence[str], console: "Console") -> tu
         "score": lambda: _load("score")(rest, flags),
         "history": lambda: _load("history")(rest, flags),
         "regressions": lambda: _load("regressions")(rest, flags),
-        "compare": lambda: _load("compare")(rest, flags),
+        "compare": lambda: _load("compare")(rest, flags, asked.planner.flags),
         "data": lambda: _load("data")(rest, asked, argv, console),
         "schedule": lambda: _load("schedule")(rest, asked),
     }
@@ -169,8 +170,6 @@ def _subcommand(asked: "Request", argv: Sequence[str], console: "Console") -> tu
     raise errors.Config.UnrecognizedOption(f"unknown command or argument '{word}'.{hint}")
 
 
-def _load(name: str) -> Callable[..., tuple[str, int]]:
+def _load(name: str) -> Any:
     """The function of that name, in the module of that name."""
-    module = importlib.import_module(f"accelbench.cli.{name}")
-    function: Callable[..., tuple[str, int]] = getattr(module, name)
-    return function
+    return getattr(importlib.import_module(f"accelbench.cli.{name}"), name)

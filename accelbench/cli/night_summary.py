@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from accelbench.cli import reports
-from accelbench.results.night import Night
+from accelbench.results.night import Night, dollars
 from accelbench.results.regressions.model import Alert, Notice
 
 
@@ -21,13 +21,8 @@ def as_json(
     night: Night, alerts: Sequence[Alert], report: Path | None, notices: Sequence[Notice] = ()
 ) -> str:
     found = [
-        {
-            "kind": alert.kind,
-            "test": alert.test,
-            "title": alert.title,
-            "detail": alert.detail,
-            "is_new": alert.key in night.new_alerts,
-        }
+        {name: getattr(alert, name) for name in ("kind", "test", "title", "detail")}
+        | {"is_new": alert.key in night.new_alerts}
         for alert in alerts
     ]
     more = {
@@ -42,24 +37,11 @@ def as_json(
 def as_text(
     night: Night, alerts: Sequence[Alert], report: Path | None, notices: Sequence[Notice] = ()
 ) -> str:
-    rows = [
-        (
-            entry.name + " (again)" * entry.is_rerun,
-            entry.status,
-            _dollars(entry.cost_usd),
-            (entry.detail or "").partition("\n")[0],
-        )
-        for entry in night.entries
-    ]
-    budget = f" of ${night.budget_usd:,.2f}" if night.budget_usd else ""
+    rows = [(e.title, e.status, dollars(e.cost_usd), e.reason) for e in night.entries]
     lines = ["", reports.table([("RUN", "STATUS", "COST", ""), *rows]), ""] if rows else []
     lines += [f"PROBLEM: {problem}" for problem in night.problems]
     for told in (alerts, notices):
         lines += [f"{each.kind.upper()}: {each.title}\n  {each.detail}" for each in told]
-    lines.append(f"Cost:    {_dollars(night.cost_usd)}{budget}")
+    lines.append(f"Cost:    {night.spending}")
     lines += [f"Report:  {report}"] if report else []
     return reports.printable("\n".join(lines))
-
-
-def _dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"${amount:,.2f}"

@@ -22,9 +22,9 @@ from accelbench.results.regressions.analysis import analyse_as_asked
 from accelbench.results.regressions.model import Analysis
 from accelbench.results.report import page
 from accelbench.results.status import Status
-from accelbench.runner import leftovers
-from accelbench.runner.purse import Purse
+from accelbench.runner import leftovers, turns
 from accelbench.runner.run_folder import RunFolder
+from accelbench.runner.shared_budget import SharedBudget
 from accelbench.runner.signals import Stopper
 from accelbench.runner.suite import Suite
 
@@ -44,6 +44,7 @@ def nightly(request: Request, console: Console) -> tuple[str, int]:
         )
     if len(stages.parse(flags.run_stage)) < len(stages.Stage):
         raise errors.Config.InvalidValue("pkb nightly takes no --run_stage: it leaves no machine.")
+    turns.refuse_for_nights(flags)
     if flags.dry_run:  # The budget is dealt out as the night goes, so it is no reason to refuse.
         request.planner.invocation = replace(flags, max_cost_usd=None)
         return run.run(request, console)
@@ -72,7 +73,7 @@ class _Nightly:
             suite, self.folder.run_uri, time.time(), budget_usd=self._flags.max_cost_usd
         )
         self._key = self.night.run_uri
-        self._purse = Purse(request.catalog, self._flags)
+        self._budget = SharedBudget(request.catalog, self._flags)
         self._whole_analysis: Analysis | None = None
         self._by_id: dict[str, RunSpec] = {}
         self._names: dict[str, str] = {}
@@ -99,10 +100,8 @@ class _Nightly:
                 _log.error("%s", problem)
                 self.night.problems.append(problem)
 
-    @contextlib.contextmanager
-    def _history(self) -> Iterator[History]:
-        with location.opened(self._flags, creates=True) as history:
-            yield history
+    def _history(self) -> contextlib.AbstractContextManager[History]:
+        return location.opened(self._flags, creates=True)
 
     def carry_out(self) -> None:
         runs, dead = list[RunSpec](), list[str]()
@@ -161,7 +160,7 @@ class _Nightly:
             flags if is_rerun else self._flags,
             folder,
             {},
-            purse=self._purse,
+            budget=self._budget,
             stopper=self.stopper,
         )
         with self.noting_failure("The suite cannot be run"):
@@ -177,7 +176,7 @@ class _Nightly:
                     detail=result.detail or ("The night was stopped." if is_skipped else None),
                     run=state.uuid or None,
                     seconds=sum(end - start for _, start, end in state.stage_spans),
-                    cost_usd=self._purse.cost_usd(spec, folder.run_uri),
+                    cost_usd=self._budget.cost_usd(spec, folder.run_uri),
                     is_rerun=is_rerun,
                 )
                 self.night.entries.append(entry)
@@ -200,8 +199,8 @@ class _Nightly:
             history.note(night.KIND, self._key, asdict(self.night))
             with self.noting_failure("There is no report"):
                 destinations.check(flags, "report_path", "summary_path")
-                html = destinations.path_of(flags.report_path) or folder / "report.html"
                 if analysis:
+                    html = destinations.path_of(flags.report_path) or folder / "report.html"
                     markdown = destinations.path_of(flags.summary_path) or folder / "summary.md"
                     page.write(
                         history,

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from accelbench.cli.reports import as_json, flag_text
+from accelbench.config.invocation import Invocation
 from accelbench.config.specs import MachineSpec, RunSpec
+from accelbench.config.spelling import counted
 from accelbench.providers.base import Request
-from accelbench.runner import orders
+from accelbench.runner import orders, turns
 from accelbench.runner.budget import Allowance
 from accelbench.runner.catalog import Benchmark
 
@@ -19,14 +21,22 @@ class Plan(NamedTuple):
     allowance: Allowance
     requests: Sequence[Request]
     benchmark: Benchmark
+    reuses_machines_of: str | None = None
+    """The uid of the run that rents them."""
 
 
-def render(plans: Sequence[Plan], output_format: str) -> str:
+def render(plans: Sequence[Plan], rotations: Sequence[turns.Rotation], flags: Invocation) -> str:
+    reuses = flags.reuse_machines
+    renters = {run.uid: first.uid for first, *others in rotations for run in others}
+    saving = turns.saving([(p.run, p.allowance) for p in plans if p.run.uid in renters])
+    if reuses:
+        plans = [_in_turn(p, renters[p.run.uid]) if p.run.uid in renters else p for p in plans]
     expected = _total(plan.allowance.expected_cost_usd for plan in plans)
     most = _total(plan.allowance.max_cost_usd for plan in plans)
-    if output_format == "json":
+    if flags.format == "json":
         costs = {"expected_cost_usd": expected, "max_cost_usd": most}
-        return as_json({"runs": list(map(_document, plans)), **costs})
+        reuse = {"enabled": reuses, **saving._asdict()}
+        return as_json({"runs": list(map(_document, plans)), **costs, "reuse_machines": reuse})
     cost = "at an unknown cost" if most is None else f"for at most ${most:,.2f}"
     if expected:
         cost = f"for about ${expected:,.2f} and at most ${most:,.2f}"
@@ -35,8 +45,28 @@ def render(plans: Sequence[Plan], output_format: str) -> str:
     lines = [line for plan in plans for line in _lines(plan)]
     if unchecked := dict.fromkeys(subject for plan in plans for subject in _unchecked(plan)):
         lines += ["Not checked:", *(f"  {subject}" for subject in unchecked)]
+    if reuses or saving.machines_saved:
+        lines.append(_saving(saving, reuses=reuses))
     runs = "1 run" if len(plans) == 1 else f"{len(plans)} runs"
     return "\n".join([*lines, f"{runs} planned, {cost}. Nothing was started."])
+
+
+def _in_turn(plan: Plan, renter: str) -> Plan:
+    minutes = plan.allowance.expected_minutes
+    less = minutes and minutes - turns.saved_minutes(plan.allowance)
+    allowance = replace(plan.allowance, expected_minutes=less)
+    return plan._replace(allowance=allowance, requests=(), reuses_machines_of=renter)
+
+
+def _saving(saving: turns.Saving, *, reuses: bool) -> str:
+    count, minutes, usd = saving
+    if not count:
+        return "--reuse_machines saves nothing: no two runs ask a provider for the same machines."
+    return (
+        f"--reuse_machines {'saves' if reuses else 'would save'} {counted(count, 'machine')}"
+        f": about {minutes:,.0f} minutes{f' and ${usd:,.2f}' if usd else ''} of provisioning, "
+        "and installing and staging again."
+    )
 
 
 def _total(costs: Iterable[float | None]) -> float | None:
@@ -65,9 +95,12 @@ def _document(plan: Plan) -> dict[str, Any]:
             for name, group in run.vm_groups.items()
             if name not in run.tpu_groups
         },
-        "tpu_groups": {name: _set(asdict(group)) for name, group in run.tpu_groups.items()},
+        "tpu_groups": {
+            name: _without_empty(asdict(group)) for name, group in run.tpu_groups.items()
+        },
         "expected_minutes": allowance.expected_minutes,
         "deadline_seconds": allowance.seconds,
+        "reuses_machines_of": plan.reuses_machines_of,
         "deadline_counts_only_stalls": allowance.counts_only_stalls,
         "hourly_usd": allowance.hourly_usd,
         "expected_cost_usd": allowance.expected_cost_usd,
@@ -85,11 +118,13 @@ def _document(plan: Plan) -> dict[str, Any]:
 
 def _machine(machine: MachineSpec) -> dict[str, Any]:
     host = asdict(machine.host) | {"password": None} if machine.host else {}
-    disks = [_set(asdict(disk)) for disk in machine.disks]
-    return _set({"cloud": machine.cloud, **host, **asdict(machine.vm_spec), "disks": disks})
+    disks = [_without_empty(asdict(disk)) for disk in machine.disks]
+    return _without_empty(
+        {"cloud": machine.cloud, **host, **asdict(machine.vm_spec), "disks": disks}
+    )
 
 
-def _set(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _without_empty(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value not in (None, (), [])}
 
 
@@ -110,7 +145,12 @@ def _lines(plan: Plan) -> Iterator[str]:
     if rented := [request for request in plan.requests if request.slot]:
         keepers = dict.fromkeys(r.protection or "only this process and pkb sweep" for r in rented)
         deadline = f"{plan.allowance.seconds / 60:,.0f} minutes"
+        if plan.allowance.later_seconds:
+            deadline += f", and {plan.allowance.held_seconds / 60:,.0f} for all turns"
         yield f"  deadline: {deadline} (kept by: {'; '.join(keepers)})"
+    if plan.reuses_machines_of:
+        minutes = plan.allowance.seconds / 60
+        yield f"  deadline: {minutes:,.0f} minutes, on the machines of {plan.reuses_machines_of}"
     if plan.allowance.rates:
         yield from _cost(plan.allowance)
     yield from (f"  caveat: {caveat}" for caveat in plan.benchmark.caveats(run))

@@ -1,91 +1,135 @@
-"""Machines by their results and by cost, as `pkb compare` prints them."""
+"""Runs by their results and by cost, as `pkb compare` prints them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from accelbench.cli import reports
-from accelbench.results.report import races, wording
-from accelbench.results.report.latest import Latest
-from accelbench.results.report.races import Contender, Race
+from accelbench.results.regressions import directions
+from accelbench.results.report import wording
+from accelbench.results.report.rankings import Entry, Ranking
+from accelbench.results.report.summaries import RunSummary
+
+Unranked = Sequence[tuple[RunSummary, str]]
+_UUID_LENGTH, _SHORT_LENGTH = 36, 8
 
 
-def adds_to_a_pair(runs: Sequence[Latest]) -> bool:
-    """Whether it says more than the metrics of two runs side by side do."""
+def adds_to_pair(rankings: Sequence[Ranking]) -> bool:
+    """Whether they say more than the metrics of two runs side by side do."""
     return any(
-        race.why_apart or len({each.latest.name.machine for each in race.contenders}) > 1
-        for race in races.of(runs)
+        ranking.why_apart
+        or len({each.summary.name.machine for each in ranking.entries}) > 1
+        or sum(each.usd is not None for each in ranking.entries) > 1
+        for ranking in rankings
     )
 
 
-def document(runs: Sequence[Latest]) -> dict[str, Any]:
-    found = races.of(runs)
-    ranking = [
+def document(rankings: Sequence[Ranking], unranked: Unranked) -> dict[str, Any]:
+    rows = [
         {
-            "task": race.title,
-            "run": each.latest.run.id,
+            "task": ranking.title,
+            "run": each.summary.run.id,
+            "runs": [summary.run.id for summary in each.summaries],
             "machine": each.setup,
-            "flags": each.flags,
-            "metric": race.criterion.metric,
+            "flags": each.series.labels,
+            "metric": ranking.criterion.metric,
             "value": each.value,
-            "unit": race.criterion.unit,
+            "unit": ranking.criterion.unit,
+            "higher_is_better": ranking.higher_is_better,
+            "interval": ranking.interval(each),
+            "within_noise": ranking.is_within_noise(each),
+            "columns": each.columns,
             "seconds": each.seconds,
             "cost_usd": each.usd,
             "speed": each.speed,
-            "hourly_usd": each.latest.median("hourly_price"),
+            "hourly_usd": each.hourly_usd,
             "verdict": each.verdict.word,
-            "ranked_apart": race.why_apart or None,
+            "ranked_apart": ranking.why_apart or None,
         }
-        for race in found
-        for each in race.contenders
+        for ranking in rankings
+        for each in ranking.entries
     ]
-    unranked = [
-        {"run": each.run.id, "name": str(each.name), "reason": why}
-        for each, why in races.unranked(runs, found)
-    ]
-    return {"ranking": ranking, "unranked": unranked}
+    rest = [{"run": each.run.id, "name": str(each.name), "reason": why} for each, why in unranked]
+    return {"ranking": rows, "unranked": rest}
 
 
-def text(runs: Sequence[Latest]) -> str:
-    found = races.of(runs)
-    parts = ["\n".join([race.title, _table(race), *_remarks(race)]) for race in found]
-    if rest := [f"  {e.name} ({e.run.id})\n    {why}" for e, why in races.unranked(runs, found)]:
+def text(rankings: Sequence[Ranking], unranked: Unranked) -> str:
+    parts = ["\n".join([each.title, _table(each), *_remarks(each)]) for each in rankings]
+    if rest := [f"  {each.name} ({each.run.id})\n    {why}" for each, why in unranked]:
         parts.append("\n".join(["Not ranked:", *rest]))
     return "\n\n".join(parts)
 
 
-def _table(race: Race) -> str:
-    criterion, first = race.criterion, race.contenders[0]
-    columns: dict[str, Callable[[Contender], str]] = {"MACHINE": lambda each: each.setup}
-    if first.seconds is not None:
-        columns["TIME"] = lambda each: wording.duration(each.seconds)
-    if criterion.cost:
-        columns["COST"] = lambda each: wording.dollars(each.usd)
-    if criterion.unit != "seconds":  # In upper case, MB/s and ms would be other units.
-        heading = criterion.unit.upper() if criterion.is_rate else criterion.unit
-        columns[heading] = lambda each: wording.number(each.value)
-    elif any(each.speed for each in race.contenders):
-        columns["SAMPLES/SEC"] = lambda each: wording.number(each.speed)
-    columns["PER HOUR"] = lambda each: wording.dollars(each.latest.median("hourly_price"))
-    columns[""] = lambda each: ", ".join(_honours(race, each))
-    rows = ([cell(each) for cell in columns.values()] for each in race.contenders)
-    return reports.table([list(columns), *rows])
+def direction_warnings(rankings: Sequence[Ranking]) -> Iterator[str]:
+    """For those whose order nobody has declared."""
+    for ranking in rankings:
+        metric = ranking.criterion.metric
+        if ranking.higher_is_better is None:
+            yield f"Nothing says which way {metric} is better. Give --better=higher or lower."
+        elif not any(directions.is_declared(each.series) for each in ranking.entries):
+            way = "higher" if ranking.higher_is_better else "lower"
+            yield f"By its name or unit, {metric} is taken to be better if {way}. See --better."
 
 
-def _honours(race: Race, contender: Contender) -> Iterator[str]:
-    if race.is_best(contender):
-        yield race.criterion.honour
-    if race.is_cheapest(contender):
+def _table(ranking: Ranking) -> str:
+    columns = list(_columns(ranking))
+    rows = ([cell(each) for _, cell in columns] for each in ranking.entries)
+    return reports.table([[heading for heading, _ in columns], *rows])
+
+
+def _columns(ranking: Ranking) -> Iterator[tuple[str, Callable[[Entry], str]]]:
+    criterion, entries = ranking.criterion, ranking.entries
+    is_priced = any(each.hourly_usd is not None or each.usd is not None for each in entries)
+    if not ranking.is_declared or len({each.setup for each in entries}) < len(entries):
+        yield "RUN", _short_id
+    yield "MACHINE", lambda each: each.setup
+    if entries[0].seconds is not None:
+        yield "TIME", lambda each: wording.duration(each.seconds)
+    if criterion.cost and is_priced:
+        yield "COST", lambda each: wording.dollars(each.usd)
+    if criterion.is_rate or entries[0].seconds is None:
+        # In upper case, MB/s and ms would be other units.
+        is_upper = criterion.is_rate and criterion.unit.islower()
+        heading = criterion.unit.upper() if is_upper else criterion.unit or "VALUE"
+        yield heading, lambda each: wording.number(each.value)
+    elif any(each.speed for each in entries):
+        yield "SAMPLES/SEC", lambda each: wording.number(each.speed)
+    yield from map(_declared_column, criterion.columns)
+    if is_priced:
+        yield "PER HOUR", lambda each: wording.dollars(each.hourly_usd)
+    if any(len(each.summaries) > 1 for each in entries):
+        yield "RUNS", lambda each: str(len(each.summaries))
+    if any(map(ranking.interval, entries)):
+        yield "FROM THE FIRST", lambda each: wording.interval(ranking.interval(each))
+    yield "", lambda each: ", ".join(_marks(ranking, each))
+
+
+def _declared_column(metric: str) -> tuple[str, Callable[[Entry], str]]:
+    return metric, lambda each: wording.number(each.columns[metric])
+
+
+def _short_id(entry: Entry) -> str:
+    command, dash, rest = entry.summary.run.id.partition("-")
+    return command + dash + (rest[:_SHORT_LENGTH] if len(rest) == _UUID_LENGTH else rest)
+
+
+def _marks(ranking: Ranking, entry: Entry) -> Iterator[str]:
+    if ranking.is_best(entry):
+        yield ranking.criterion.best_word
+    if ranking.is_within_noise(entry):
+        yield "within noise"
+    if ranking.is_cheapest(entry):
         yield "cheapest"
 
 
-def _remarks(race: Race) -> Iterator[str]:
-    if race.why_apart:
-        yield race.why_apart
-    verdicts = (each.verdict for each in race.contenders)
+def _remarks(ranking: Ranking) -> Iterator[str]:
+    if ranking.why_apart:
+        yield ranking.why_apart
+    verdicts = (each.verdict for each in ranking.entries)
     for reason in dict.fromkeys(each.reason for each in verdicts if each.reason):
         yield f"Not comparable with MLPerf's results. {reason.rstrip('.')}."
     yield from dict.fromkeys(
-        f"Warning for {each.latest.name.setup}: {warning}"
-        for each in race.contenders
-        if (warning := each.latest.run.context.get("warning"))
+        f"Warning for {summary.name.setup}: {warning}"
+        for each in ranking.entries
+        for summary in each.summaries
+        if (warning := summary.run.context.get("warning"))
     )

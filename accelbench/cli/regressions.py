@@ -4,7 +4,6 @@ import statistics
 import textwrap
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from accelbench import errors
@@ -51,13 +50,7 @@ def _only(found: Analysis, tests: Sequence[str]) -> Analysis:
             raise errors.Config.InvalidValue(
                 f"--benchmarks: the history has no results of {test}.{suggest(test, known)}"
             )
-    return replace(
-        found,
-        assessments=[each for each in found.assessments if each.series.test in tests],
-        suspects=[each for each in found.suspects if each.series.test in tests],
-        alerts=[each for each in found.alerts if each.test in tests],
-        notices=[each for each in found.notices if each.test in tests],
-    )
+    return found.only(lambda each: each.series.test in tests)
 
 
 def _accept(history: History, found: Analysis, keys: Sequence[str], flags: Invocation) -> str:
@@ -105,7 +98,9 @@ def _document(found: Analysis) -> dict[str, Any]:
         ],
         "notices": [notice.as_json() for notice in found.notices],
         "alerts": [
-            vars(alert) | {"series": [each.key for each in alert.series]} for alert in found.alerts
+            {name: getattr(alert, name) for name in ("kind", "key", "test", "title", "detail")}
+            | {"series": [each.key for each in alert.series], "runs": alert.runs}
+            for alert in found.alerts
         ],
         "suspects": [vars(each) | series_fields(each.series) for each in found.suspects],
         "series": [
@@ -126,14 +121,10 @@ def _document(found: Analysis) -> dict[str, Any]:
 
 def _sections(found: Analysis) -> Iterator[str]:
     for alert in found.alerts[:_SHOWN]:
-        words, accept, arguments = alert.detail.rpartition(alerts.ACCEPT)
-        told, mark, condition = words.rpartition(" If ")
         heading = f"{alert.kind.upper()}  {alert.title}"
-        yield "\n  ".join(
-            [heading, *_wrapped(told), mark.lstrip() + condition + accept + arguments]
-        )
-    if len(found.alerts) > _SHOWN:
-        yield f"... and {len(found.alerts) - _SHOWN:,} more alerts. --format=json has all."
+        story = _wrapped(" ".join(alert.sentences))
+        yield "\n  ".join([heading, *story, " ".join(alert.how_to_accept)])
+    yield from _left_out(found.alerts, "more alerts")
     if found.suspects:
         yield "Suspects, until a rerun or more nights tell:\n" + "\n".join(
             f"  {alerts.subject(each.series)}: {each.series.metric} {each.change_percent:+.1f}% "
@@ -142,14 +133,17 @@ def _sections(found: Analysis) -> Iterator[str]:
         )
     for notice in found.notices[:_SHOWN]:
         yield "\n  ".join([f"{notice.kind.upper()}  {notice.title}", *_wrapped(notice.detail)])
-    if len(found.notices) > _SHOWN:
-        yield f"... and {len(found.notices) - _SHOWN:,} more notices. --format=json has all."
+    yield from _left_out(found.notices, "more notices")
     if steps := _steps(found):
         heading_row = ("FIRST NIGHT", "BENCHMARK", "METRIC", "CHANGE", "VERDICT", "CHANGED")
-        older = f"\n... and {len(steps) - _SHOWN:,} older steps. --format=json has all."
         table = reports.table([heading_row, *map(_row, steps[::-1][:_SHOWN])])
-        yield table + older * (len(steps) > _SHOWN)
+        yield "\n".join([table, *_left_out(steps, "older steps")])
     yield "\n".join(_summary(found))
+
+
+def _left_out(items: Sequence[object], what: str) -> Iterator[str]:
+    if len(items) > _SHOWN:
+        yield f"... and {len(items) - _SHOWN:,} {what}. --format=json has all."
 
 
 def _wrapped(text: str) -> list[str]:
@@ -160,7 +154,7 @@ def _row(step: Step) -> tuple[str, ...]:
     if step.is_regression:
         verdict = "open" if step.is_open else "accepted" if step.is_accepted else "closed"
     else:
-        is_directed = directions.higher_is_better(step.series.metric, step.series.unit) is not None
+        is_directed = directions.of(step.series) is not None
         verdict = "better" if is_directed else "changed"
     what = alerts.subject(step.series), step.series.metric, f"{step.change_percent:+.1f}%"
     return step.date, *what, verdict, causes.in_words(step.what_changed, most=1)
@@ -177,7 +171,7 @@ def _summary(found: Analysis) -> Iterator[str]:
         worst = f" in the median series, and {max(known):.1f}% in the noisiest"
         yield (
             f"Judged {len(known):,} series. The smallest detectable change is "
-            f"{statistics.median(known):.1f}%{worst * (min(known) < max(known))}."
+            f"{statistics.median(known):.1f}%{worst if min(known) < max(known) else ''}."
         )
     if short := len(limits) - len(known):
         yield (

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from accelbench.cli import reports
 from accelbench.config.invocation import Invocation
-from accelbench.files import user_path
 from accelbench.results import destinations
 from accelbench.results.history import location
 from accelbench.results.regressions.analysis import analyse_as_asked
@@ -17,11 +16,9 @@ _log = logging.getLogger(__name__)
 
 def report(flags: Invocation) -> tuple[str, int]:
     """Returns what to print, and the exit status, which alerts do not change."""
-    names = {"report_path": flags.report_path or "report.html", "summary_path": flags.summary_path}
-    destinations.check(replace(flags, report_path=names["report_path"]), *names)
-    html_path, markdown_path = (
-        user_path(name).absolute() if name else None for name in names.values()
-    )
+    flags = replace(flags, report_path=flags.report_path or "report.html")
+    destinations.check(flags, "report_path", "summary_path")
+    html_path, markdown_path = map(destinations.path_of, (flags.report_path, flags.summary_path))
     now, ignoring = time.time(), flags.ignore_labels
     with location.opened(flags) as history:
         analysis = analyse_as_asked(history, flags, now=now)
@@ -35,9 +32,6 @@ def report(flags: Invocation) -> tuple[str, int]:
         )
     _log.info("Wrote %s", html_path)
     if flags.format == "json":
-        paths = {
-            "report_path": str(html_path),
-            "summary_path": markdown_path and str(markdown_path),
-        }
+        paths = {"report_path": html_path, "summary_path": markdown_path}
         return reports.as_json({**paths, "alerts": len(analysis.alerts), "summary": summary}), 0
     return summary, 0

@@ -10,7 +10,7 @@ from accelbench.config.specs import RunSpec
 from accelbench.results.highlights import Highlight
 from accelbench.results.records import jsonable
 from accelbench.results.status import RunResult
-from accelbench.runner.catalog import Benchmark
+from accelbench.runner.catalog import Catalog
 
 _MAX_RUNS_WITH_METRICS = 12
 _MAX_ROWS_OF_A_METRIC = 20
@@ -31,8 +31,9 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines)
 
 
-def benchmark_list(benchmarks: Mapping[str, Benchmark], output_format: str) -> str:
-    about = {name: str(each.defaults.get("description") or "") for name, each in benchmarks.items()}
+def benchmark_list(catalog: Catalog, output_format: str) -> str:
+    working = filter(None, map(catalog.working, catalog))
+    about = {each.name: str(each.defaults.get("description") or "") for each in working}
     if output_format == "json":
         return as_json({"benchmarks": [{"name": n, "description": d} for n, d in about.items()]})
     return table([(name, " ".join(text.split())) for name, text in about.items()])
@@ -64,18 +65,23 @@ def closing_table(results: Sequence[RunResult]) -> str:
     return printable(table(rows))
 
 
+def number(value: float) -> str:
+    """Six digits, but millions in full."""
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+
+
 def _metric_rows(highlights: Sequence[Highlight]) -> Iterator[tuple[str, ...]]:
     for metric, group in itertools.groupby(highlights, lambda each: each.metric):
-        kin = list(group)
-        for each in kin[:_MAX_ROWS_OF_A_METRIC]:
+        rows = list(group)
+        for each in rows[:_MAX_ROWS_OF_A_METRIC]:
             low, high, count = min(each.values), max(each.values), len(each.values)
             yield (
                 f"{metric} {flag_text(each.labels)}".rstrip(),
-                f"{each.median:,.6g} {each.unit}" + ("" if each.is_valid else " (not valid)"),
+                f"{number(each.median)} {each.unit}" + ("" if each.is_valid else " (not valid)"),
                 f"{count:,}",
-                f"{low:,.6g} to {high:,.6g}" if count > 1 else "",
+                f"{number(low)} to {number(high)}" if count > 1 else "",
             )
-        if more := len(kin[_MAX_ROWS_OF_A_METRIC:]):
+        if more := len(rows[_MAX_ROWS_OF_A_METRIC:]):
             yield (f"{metric}: {more:,} more in the results",)
 
 

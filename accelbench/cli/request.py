@@ -1,19 +1,20 @@
 """Everything that the user asked for: flags, remembered flags, config and their own modules."""
 
-import importlib
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from accelbench import errors, providers
+from accelbench import errors, providers, registry
 from accelbench.cli import arguments
 from accelbench.cli.absl_bridge import AbslBridge
 from accelbench.cli.help import INFORMATION_FLAGS
 from accelbench.config import secrets, stages, text_files, user_config
-from accelbench.config.flag_schema import FlagGroup, Flags, FlagSchema, values
+from accelbench.config.compare_flags import CompareFlags
+from accelbench.config.flag_schema import FlagGroup, FlagSchema, values
 from accelbench.config.invocation import Invocation
 from accelbench.config.options import build, declared
 from accelbench.config.plan import Planner
@@ -53,7 +54,7 @@ class Request:
 
 def read(argv: Sequence[str]) -> Request:
     """Reads the command line twice: the first time only to learn which modules add flags to it."""
-    early = _early_flags(argv)
+    early = arguments.parse(argv, FlagSchema(), INFORMATION_FLAGS).typed
     user = _load_config(early)
     invocation = _invocation(user, early)
     earlier_run, remembered, withheld = None, {}, []
@@ -69,18 +70,17 @@ def read(argv: Sequence[str]) -> Request:
         invocation = _invocation(user, early)
 
     bridge = AbslBridge()
-    catalog = Catalog(bridge.scope)
-    schema = FlagSchema(_deferred_flags(catalog))
-    for name in dict.fromkeys(invocation.benchmark_modules):
-        module, absl_flags = bridge.load(user_path(name).absolute())
-        for group in (absl_flags, *catalog.add(module, absl_flags).flag_groups()):
-            schema.add(group)
-    if invocation.benchmark_modules:
-        bridge.share(schema.groups())
+    catalog = Catalog(bridge.scope, bridge.adopt)
+    schema = FlagSchema()
+    _defer_flags(schema, catalog, shipped=True)
+    _add_users_benchmarks(invocation.benchmark_modules, catalog, schema, bridge)
+    _defer_flags(schema, catalog, shipped=False)  # Only now, or sharing would import them all.
+    schema.add(compare_flags := FlagGroup.of(CompareFlags))  # Last, so a module keeps its own.
 
     parsed = arguments.parse(argv, schema, INFORMATION_FLAGS)
     for name, node in parsed.foreign:
         schema.pass_over(name, node)
+    _check_compare_flags(compare_flags, parsed, schema)
     typed = parsed.typed | {name: early[name] for name in _PATH_FLAGS if name in early}
     command_line = arguments.check(remembered, schema) | arguments.check(typed, schema)
     if not set(stages.parse(invocation.run_stage)) <= set(stages.GIVING_BACK):
@@ -94,8 +94,36 @@ def read(argv: Sequence[str]) -> Request:
     kept = {k: rest for k, v in kept.items() if (rest := [t for t in v if t != secrets.MASK])}
     withheld = sorted({*withheld, *(name for name in given if kept.get(name) != given[name])})
     launch = Launch(kept, os.getcwd(), withheld)
-    planner = Planner(schema, catalog, catalog.users_own, user, command_line)
+    planner = Planner(
+        schema, catalog, catalog.users_own, user, command_line, providers.abilities_of
+    )
     return Request(parsed, schema, catalog, bridge, user.root, planner, earlier_run, launch)
+
+
+def _check_compare_flags(group: FlagGroup, parsed: arguments.Parsed, schema: FlagSchema) -> None:
+    """Any other command would pass over --fail_if_worse, and so never fail."""
+    for name in parsed.typed.keys() & group.options:
+        if parsed.positionals[:1] != ["compare"] and schema.find(name) is group.options[name]:
+            raise errors.Config.UnrecognizedOption(f"--{name} works only with `pkb compare`.")
+
+
+def _add_users_benchmarks(
+    names: Sequence[str], catalog: Catalog, schema: FlagSchema, bridge: AbslBridge
+) -> None:
+    has_modules = False
+    for path in dict.fromkeys(user_path(name).absolute() for name in names):
+        if path.suffix.lower() in (".yaml", ".yml"):
+            from accelbench.benchmarks.from_yaml.benchmark import YamlBenchmark
+
+            benchmark = YamlBenchmark(path)
+            catalog.add(benchmark, benchmark.flags, is_shipped=True)
+            benchmark.add_flags_to(schema)
+        else:
+            has_modules = True
+            for group in catalog.add(*bridge.load(path)).flag_groups():
+                schema.add(group)
+    if has_modules:
+        bridge.share(schema.groups())
 
 
 def _return_to(folder: str) -> str:
@@ -108,7 +136,7 @@ def _return_to(folder: str) -> str:
 
 def _check_still_there(flags: arguments.Typed, remembered: Collection[str], run_uri: str) -> None:
     """The user did not type these names this time, so "cannot find" would be a riddle."""
-    given = values(_checked(flags))
+    given = _core_values(flags)
     for flag in ("benchmark_config_file", "benchmark_modules", "static_vm_file"):
         if flag not in remembered or not given[flag]:
             continue
@@ -133,23 +161,24 @@ def is_secret(name: str, texts: Sequence[str], schema: FlagSchema) -> bool:
     return option is not None and option.secret
 
 
-def _deferred_flags(catalog: Catalog) -> dict[str, Callable[[], list[FlagGroup]]]:
-    return {
-        **{prefix: partial(_provider_flags, prefix) for prefix in providers.FLAG_MODULES},
-        **{name: partial(_flags_of, catalog, name) for name in catalog.shipped},
-    }
+def _defer_flags(schema: FlagSchema, catalog: Catalog, *, shipped: bool) -> None:
+    for entry in registry.entry_points(registry.OPTIONS):
+        if entry.is_shipped == shipped:
+            schema.defer(entry.name, partial(_flags_at, entry))
+    for entry in registry.entry_points(registry.BENCHMARKS):
+        if entry.is_shipped == shipped:
+            schema.defer(entry.name, partial(_flags_of, catalog, entry.name))
 
 
-def _provider_flags(prefix: str) -> list[FlagGroup]:
-    return [FlagGroup.of(importlib.import_module(providers.FLAG_MODULES[prefix]).Options)]
+def _flags_at(entry: registry.EntryPoint) -> list[FlagGroup]:
+    with registry.tolerating_faults(), entry.blamed():
+        return [FlagGroup.of(entry.load())]
+    return []
 
 
-def _flags_of(catalog: Catalog, benchmark: str) -> list[FlagGroup]:
-    return catalog[benchmark].flag_groups()
-
-
-def _early_flags(argv: Sequence[str]) -> arguments.Typed:
-    return arguments.parse(argv, FlagSchema({}), INFORMATION_FLAGS).typed
+def _flags_of(catalog: Catalog, name: str) -> list[FlagGroup]:
+    benchmark = catalog.working(name)
+    return benchmark.flag_groups() if benchmark else []
 
 
 def _anchored(typed: arguments.Typed, folder: str) -> arguments.Typed:
@@ -168,12 +197,12 @@ def _anchored(typed: arguments.Typed, folder: str) -> arguments.Typed:
     return typed | paths
 
 
-def _checked(typed: arguments.Typed) -> Flags:
-    return arguments.check(typed, FlagSchema({}))
+def _core_values(typed: arguments.Typed) -> dict[str, Any]:
+    return values(arguments.check(typed, FlagSchema()))
 
 
 def _load_config(typed: arguments.Typed) -> user_config.UserConfig:
-    flags = build(Invocation, values(_checked(typed)))
+    flags = build(Invocation, _core_values(typed))
     return user_config.load(
         flags.benchmark_config_file, flags.config_override, flags.data_search_paths
     )
@@ -183,4 +212,4 @@ def _invocation(user: user_config.UserConfig, typed: arguments.Typed) -> Invocat
     options = declared(Invocation)
     top_level = user.root.child("flags")
     in_file = {n: options[n].read(node) for n, node in top_level.entries() if n in options}
-    return build(Invocation, in_file | values(_checked(typed)))
+    return build(Invocation, in_file | _core_values(typed))

@@ -16,9 +16,10 @@ from accelbench.config import stages
 from accelbench.config.invocation import default_temp_dir
 from accelbench.config.options import values_of
 from accelbench.config.specs import RunSpec
+from accelbench.config.spelling import counted
 from accelbench.results import uploads
 from accelbench.results.status import RunResult, Status
-from accelbench.runner import budget, data_checks, flag_labels, preflight
+from accelbench.runner import budget, data_checks, flag_labels, preflight, turns
 from accelbench.runner.run_folder import RunFolder
 from accelbench.runner.suite import Suite
 
@@ -55,23 +56,25 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
         )
     folder = request.earlier_run or RunFolder(flags.temp_dir, flags.run_uri or os.urandom(4).hex())
     runs = plan(request, folder.run_uri)
-    egress, provisions = {}, stages.Stage.PROVISION in stages.parse(flags.run_stage)
-    if provisions and not flags.dry_run:
-        egress = data_checks.survey(runs, request.catalog, flags)
+    provisions = stages.Stage.PROVISION in stages.parse(flags.run_stage)
+    rotations: list[turns.Rotation] = []
     if provisions or flags.dry_run:
-        allowances = budget.allowances(runs, request.catalog, flags, folder.run_uri, egress)
-        requests = preflight.rehearse(runs, allowances, folder.run_uri)
-        preflight.require_deadlines(runs, requests)
-    else:
+        plans, rotations = _rehearse(request, runs, folder.run_uri)
+        if flags.dry_run:
+            return plan_report.render(plans, rotations, flags), 0
+        allowances = {each.run.uid: each.allowance for each in plans}
+    else:  # A later stage only finishes the runs that have begun, so none takes a turn.
         allowances = budget.for_held_machines(runs, request.catalog)
-    if flags.dry_run:
-        plans = [
-            Plan(each, allowances[each.uid], requests[each.uid], request.catalog[each.name])
-            for each in runs
-        ]
-        return plan_report.render(plans, flags.format), 0
 
-    suite = Suite(runs, request.catalog, flags, folder, allowances, is_resuming=is_resuming)
+    suite = Suite(
+        runs,
+        request.catalog,
+        flags,
+        folder,
+        allowances,
+        is_resuming=is_resuming,
+        rotations=rotations,
+    )
     suite.preflight()
     if provisions:
         preflight.warn_of_caveats(runs, request.catalog)
@@ -90,6 +93,23 @@ def run(request: Request, console: Console, *, is_resuming: bool = False) -> tup
     return summary, int(has_failed or bool(problems))
 
 
+def _rehearse(
+    request: Request, runs: list[RunSpec], run_uri: str
+) -> tuple[list[Plan], list[turns.Rotation]]:
+    """A dry run gets the rotations also without --reuse_machines, to say what they would save."""
+    flags, catalog = request.invocation, request.catalog
+    turns.check(flags)
+    egress = {} if flags.dry_run else data_checks.survey(runs, catalog, flags)
+    allowances, rotations = budget.allowances(runs, catalog, flags, run_uri, egress), []
+    if flags.reuse_machines or flags.dry_run:
+        rotations = turns.rotations(runs, catalog, allowances)
+    if flags.reuse_machines:
+        allowances = turns.with_later_turns(allowances, rotations)
+    requests = preflight.rehearse(runs, allowances, run_uri)
+    preflight.require_deadlines(runs, requests)
+    return [Plan(r, allowances[r.uid], requests[r.uid], catalog[r.name]) for r in runs], rotations
+
+
 @contextlib.contextmanager
 def working_in(folder: RunFolder, request: Request, console: Console) -> Iterator[None]:
     flags = request.invocation
@@ -103,7 +123,7 @@ def working_in(folder: RunFolder, request: Request, console: Console) -> Iterato
 def _summary(results: list[RunResult], suite: Suite, folder: RunFolder, temp_dir: str) -> str:
     lines = ["", reports.closing_table(results), ""]
     if count := sum(result.sample_count for result in results):
-        lines.append(f"Results: {suite.results_path} ({count:,} sample{'s' * (count > 1)})")
+        lines.append(f"Results: {suite.results_path} ({counted(count, 'sample')})")
     lines.append(f"Log:     {folder.path / _LOG_FILE}")
     if folder.uids_with_machines():
         words = [f"--run_uri={folder.run_uri}", "--run_stage=cleanup,teardown"]

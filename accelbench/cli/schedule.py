@@ -4,8 +4,10 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from accelbench import errors, files
+from accelbench.benchmarks.from_yaml.benchmark import YamlBenchmark
 from accelbench.cli import arguments, environment, reports, run
 from accelbench.cli.request import Request, is_secret
 from accelbench.config import secrets
@@ -13,6 +15,7 @@ from accelbench.config.flag_schema import FlagSchema
 from accelbench.config.invocation import SECRET_FLAGS_VARIABLE, SECRET_VARIABLES, WEBHOOK_VARIABLE
 from accelbench.config.spelling import suggest
 from accelbench.config.tree import Node
+from accelbench.runner import turns
 from accelbench.schedule.plan import Plan
 from accelbench.schedule.render import render
 from accelbench.schedule.targets import TARGETS
@@ -64,6 +67,7 @@ def _plan(request: Request, target: str) -> Plan:
         raise errors.Config.MissingOption(
             "pkb schedule needs a suite: --benchmark_config_file=nightly/local.yaml is one to try."
         )
+    turns.refuse_for_nights(flags)
     if flags.run_uri or flags.run_stage != ("all",):
         raise errors.Config.InvalidValue(
             "pkb schedule takes no --run_uri or --run_stage: each night is a whole run of its own."
@@ -71,6 +75,8 @@ def _plan(request: Request, target: str) -> Plan:
     runs = run.plan(request, "schedule", asks_benchmarks=target not in _HOSTED)
     if target in _HOSTED:
         _refuse_secrets_in(request.suite, request.schema)
+        for name in {each.name for each in runs}:
+            _refuse_files_elsewhere(request.catalog[name].module)
     variables = {name for name in SECRET_VARIABLES if os.environ.get(name)}
     if request.parsed.typed.get("webhook_url", [""])[-1]:
         variables.add(WEBHOOK_VARIABLE)
@@ -112,6 +118,12 @@ def _refuse_secrets_in(node: Node, schema: FlagSchema) -> None:
             _refuse_secrets_in(item, schema)
     elif secrets.are_in(node.value):
         raise node.invalid(_COMMITTED)
+
+
+def _refuse_files_elsewhere(benchmark: ModuleType) -> None:
+    for file in benchmark.files if isinstance(benchmark, YamlBenchmark) else ():
+        if not file.source.resolve().is_relative_to(Path.cwd()):
+            raise file.node.invalid("the runner gets only this folder, and this is outside it.")
 
 
 def _write(folder: Path, texts: Mapping[str, str]) -> None:

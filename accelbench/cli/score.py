@@ -105,5 +105,5 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:,.6g}"
+        return reports.number(value)
     return "-" if value is None else str(value)

@@ -4,16 +4,23 @@ import functools
 import logging
 import os
 import random
+import signal
+import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import IO, Any, ParamSpec, TypeVar
 
 from absl import flags
 
 from accelbench import errors
+from accelbench.config import settings
 from accelbench.packages import pkb_folders
+from accelbench.remote import commands
+from accelbench.remote.commands import PathLike
+from accelbench.remote.limits import Limit
+from accelbench.remote.transport import Outcome
 from accelbench.remote.vm import Vm
 from accelbench.runner.context import current_run
 
@@ -34,6 +41,82 @@ class TimeoutExceededRetryError(RetryError):
 
 class RetriesExceededRetryError(RetryError):
     substatus = errors.Substatus.RETRIES_EXCEEDED
+
+
+class IpAddressSubset:
+    """The values of `--ip_addresses`."""
+
+    ALL = INTERNAL, EXTERNAL, BOTH, REACHABLE = settings.IP_ADDRESSES
+
+
+def ShouldRunOnExternalIpAddress(ip_type: str | None = None) -> bool:
+    return (ip_type or flags.FLAGS["ip_addresses"].value) != IpAddressSubset.INTERNAL
+
+
+def ShouldRunOnInternalIpAddress(
+    sending_vm: Vm, receiving_vm: Vm, ip_type: str | None = None
+) -> bool:
+    chosen = ip_type or flags.FLAGS["ip_addresses"].value
+    if chosen == IpAddressSubset.REACHABLE:
+        return sending_vm.IsReachable(receiving_vm)
+    return chosen != IpAddressSubset.EXTERNAL
+
+
+def IssueCommand(
+    cmd: Iterable[PathLike],
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = 300,
+    cwd: PathLike | None = None,
+    should_pre_log: bool = True,
+    raise_on_failure: bool = True,
+    suppress_failure: Callable[[str, str, int], bool] | None = None,
+    suppress_logging: bool = False,
+    raise_on_timeout: bool = True,
+    stack_level: int = 1,
+    log_to_short_log: bool = True,
+) -> tuple[str, str, int]:
+    """Runs a program on the controller, with no shell. `env` replaces the whole environment."""
+    if isinstance(cmd, str):
+        raise ValueError("IssueCommand takes a list of words, not a string.")
+    argv = [str(word) for word in cmd]
+    stdout, stderr, status, has_timed_out = _run(argv, env, cwd, timeout)
+    if (
+        status
+        and not has_timed_out
+        and suppress_failure
+        and suppress_failure(stdout, stderr, status)
+    ):
+        return stdout, "", 0
+    commands.check(
+        "the controller",
+        commands.display(argv),
+        Outcome(status, "timeout" if has_timed_out and raise_on_timeout else None),
+        (stdout, stderr),
+        Limit(timeout),
+        ignore_failure=not raise_on_failure,
+        hide_output=suppress_logging,
+        failure=errors.VmUtil.IssueCommandError,
+    )
+    return stdout, stderr, status
+
+
+def _run(
+    argv: list[str], env: Mapping[str, str] | None, cwd: PathLike | None, timeout: float | None
+) -> tuple[str, str, int, bool]:
+    """Into files, because a pipe would make it wait for whatever the program leaves running."""
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        try:
+            status = subprocess.call(argv, env=env, cwd=cwd, timeout=timeout, **streams)
+            has_timed_out = False
+        except subprocess.TimeoutExpired:
+            status, has_timed_out = -signal.SIGKILL, True
+        return _text(stdout), _text(stderr), status, has_timed_out
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode(errors="replace")
 
 
 def GetTempDir() -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from accelbench.config import pkb_names, settings
@@ -48,39 +48,46 @@ def values(flags: Flags) -> dict[str, Any]:
 
 
 class FlagSchema:
-    """`deferred` maps a flag prefix to the function that imports its owner and lists its flags."""
-
-    def __init__(self, deferred: Mapping[str, Callable[[], Iterable[FlagGroup]]]) -> None:
-        self._deferred = dict(deferred)
-        self._groups: list[FlagGroup] = []
+    def __init__(self) -> None:
+        self._deferred: list[tuple[str, Callable[[], Iterable[FlagGroup]]]] = []
+        self._groups: dict[tuple[str, str], FlagGroup] = {}
         self._options: dict[str, Option] = {}
         self._warned: set[str] = set()
         for group in core_groups():
             self.add(group)
 
     def add(self, group: FlagGroup) -> None:
-        if group not in self._groups:  # Benchmarks may share their options.
-            self._groups.append(group)
+        """Benchmarks may share a group, and each may add to it."""
+        key = group.module, group.title
+        earlier = self._groups[key].options if key in self._groups else {}
+        self._groups[key] = replace(group, options={**earlier, **group.options})
         self._options = {**group.options, **self._options}  # The first to take a name keeps it.
 
+    def defer(self, prefix: str, load: Callable[[], Iterable[FlagGroup]]) -> None:
+        """`load` imports the flags' owner. Those that begin with `prefix` are looked for there."""
+        self._deferred.append((prefix, load))
+
     def groups(self) -> list[FlagGroup]:
-        self._load(list(self._deferred))
-        return self._groups
+        self._load()
+        return list(self._groups.values())
 
     def find(self, name: str) -> Option | None:
         """The option of that name, or of that old name."""
         if name not in self._options:
             name = pkb_names.OLD_FLAG_NAMES.get(name, name)
         if name not in self._options:
-            self._load([prefix for prefix in self._deferred if name.startswith(prefix)])
+            self._load(name)
         if name not in self._options:
-            self._load(list(self._deferred))
+            self._load()
         return self._options.get(name)
 
-    def _load(self, prefixes: list[str]) -> None:
-        for prefix in prefixes:
-            for group in self._deferred.pop(prefix)():
-                self.add(group)
+    def _load(self, name: str | None = None) -> None:
+        """The likely owners of that flag, or else all."""
+        for prefix, load in list(self._deferred):
+            if name is None or name.startswith(prefix):
+                self._deferred.remove((prefix, load))
+                for group in load():
+                    self.add(group)
 
     def read(self, entries: Iterable[tuple[str, Node]]) -> Flags:
         """Checks flags from one place, and files them under their current names."""

@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from accelbench.config import static_hosts
+from accelbench.config.abilities import Abilities
 from accelbench.config.options import Option, build, decode, option
-from accelbench.config.settings import CLOUDS, LOCAL, MAX_MACHINES, SLURM, Machines
+from accelbench.config.settings import MAX_MACHINES, Machines, cloud_names
 from accelbench.config.specs import DiskSpec, MachineSpec, TpuGroupSpec, VmGroupSpec, VmSpec
 from accelbench.config.tree import Node, merge
 
@@ -43,14 +44,14 @@ _NAME_A_MACHINE = ("machine_type", *GPU_FLAGS)
 HARDWARE_FLAGS = frozenset((*_VM_FLAGS, *_DISK_FLAGS, "zone", "os_type"))
 """They describe a machine to be made, and so say nothing true about one that exists."""
 
-_CLOUD = Option(name="cloud", choices=CLOUDS)
+_CLOUD = Option(name="cloud", choices=cloud_names)
 
 
 @dataclass(frozen=True)
 class _GroupKeys:
     vm_count: int | None = option(1, minimum=0, maximum=MAX_MACHINES)
     disk_count: int = option(1, minimum=0, maximum=128)
-    cloud: str | None = option(None, choices=CLOUDS)
+    cloud: str | None = option(None, choices=cloud_names)
     os_type: str | None = None
     placement_group_name: str | None = None
     cidr: str | None = None
@@ -61,7 +62,13 @@ class _GroupKeys:
 class GroupReader:
     """`flags` holds only the flags that were set. `pool` is the hosts of `--static_vm_file`."""
 
-    def __init__(self, flags: Mapping[str, Any], pool: Sequence[MachineSpec]) -> None:
+    def __init__(
+        self,
+        flags: Mapping[str, Any],
+        pool: Sequence[MachineSpec],
+        abilities_of: Callable[[str], Abilities],
+    ) -> None:
+        self._abilities_of = abilities_of
         self._flags = flags
         self._machines = build(Machines, flags)
         self._pool = list(pool)
@@ -107,7 +114,8 @@ class GroupReader:
             raise node.missing("give a tpu_type, here or as --tpu_type.")
         zone = self._machines.tpu_zone or next(iter(self._machines.zone), tpu.tpu_zone)
         vm_spec = self._overridden(VmSpec(zone=zone), _TPU_VM_FLAGS)
-        return VmGroupSpec((MachineSpec(tpu.cloud, vm_spec, tpu=replace(tpu, tpu_zone=zone)),))
+        tpu, abilities = replace(tpu, tpu_zone=zone), self._abilities_of(tpu.cloud)
+        return VmGroupSpec((MachineSpec(tpu.cloud, vm_spec, tpu=tpu, abilities=abilities),))
 
     def _vm_group(self, node: Node, has_own_hosts: bool) -> VmGroupSpec:
         keys = decode(_GroupKeys, node, other_keys=["vm_spec", "disk_spec", "static_vms"])
@@ -127,19 +135,14 @@ class GroupReader:
         disk_node = _entry_for(cloud, node.child("disk_spec"))
         vm_spec = decode(VmSpec, _with_named_machine_type(vm_node) if vm_node else Node(None))
         disks = (self._overridden(decode(DiskSpec, disk_node), _DISK_FLAGS),) if disk_node else ()
-        if cloud == LOCAL:
-            local = MachineSpec(LOCAL, VmSpec(install_packages=vm_spec.install_packages))
-            machines += [local] * (count - len(machines))
-        elif cloud == SLURM:
-            node_spec = self._overridden(vm_spec, {name: name for name in GPU_FLAGS})
-            machines += [MachineSpec(SLURM, node_spec)] * (count - len(machines))
-        elif len(machines) < count and vm_node is None:
-            raise node.child("vm_spec").missing(f"it has no entry for {cloud}.")
-        vm_spec = self._overridden(vm_spec, _VM_FLAGS)
         os_type = self._machines.os_type or keys.os_type
         for _ in range(count - len(machines)):
-            placed = replace(vm_spec, zone=next(self._zones, vm_spec.zone))
-            machines.append(MachineSpec(cloud, placed, disks * keys.disk_count, os_type=os_type))
+            machine = MachineSpec(cloud, vm_spec, abilities=self._abilities_of(cloud))
+            if machine.abilities.is_rented:
+                if vm_node is None:
+                    raise node.child("vm_spec").missing(f"it has no entry for {cloud}.")
+                machine = replace(machine, disks=disks * keys.disk_count, os_type=os_type)
+            machines.append(replace(machine, vm_spec=self._ordered(vm_spec, machine.abilities)))
 
         switch = {"install_packages": "install_packages"}
         return VmGroupSpec(
@@ -150,6 +153,15 @@ class GroupReader:
             provision_order=keys.provision_order,
             provision_delay_seconds=keys.provision_delay_seconds,
         )
+
+    def _ordered(self, vm_spec: VmSpec, abilities: Abilities) -> VmSpec:
+        """As much of `vm_spec` and the flags as the provider lets a run choose."""
+        if abilities.is_rented:
+            vm_spec = self._overridden(vm_spec, _VM_FLAGS)
+            return replace(vm_spec, zone=next(self._zones, vm_spec.zone))
+        if abilities.assigns_gpus:
+            return self._overridden(vm_spec, {name: name for name in GPU_FLAGS})
+        return VmSpec(install_packages=vm_spec.install_packages)
 
     def _own_hosts(self, listed: Node, count: int) -> list[MachineSpec]:
         tags = self._machines.static_vm_tags

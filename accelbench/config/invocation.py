@@ -7,6 +7,7 @@ from accelbench.config import stages
 from accelbench.config.addresses import check_webhook, parse_bucket, parse_table
 from accelbench.config.checks import check_positive, spelt
 from accelbench.config.options import option
+from accelbench.config.pkb_names import DEFAULT_BENCHMARK
 from accelbench.config.secrets import Secret
 
 WEBHOOK_VARIABLE = "ACCELBENCH_WEBHOOK_URL"
@@ -50,14 +51,14 @@ class Invocation:
     benchmarks: tuple[str, ...] | None = option(
         None,
         "What to run: benchmarks, or named configs. Default: the config file's `benchmarks` "
-        "list, or else those of --benchmark_modules, or else cluster_boot.",
+        f"list, or else those of --benchmark_modules, or else {DEFAULT_BENCHMARK}.",
     )
     benchmark_config_file: str | None = option(None, "A YAML config in PKB's format.")
     config_override: tuple[str, ...] = option(
         (), "KEY.KEY=VALUE, laid over the config file.", commas=False, repeatable=True
     )
     benchmark_modules: tuple[str, ...] = option(
-        (), "Python files that hold your own benchmarks.", repeatable=True
+        (), "Python or YAML files that hold your own benchmarks.", repeatable=True
     )
     data_search_paths: tuple[str, ...] = option(
         (".",), "Where to look for configs, imports and data files.", commas=False, repeatable=True
@@ -81,6 +82,9 @@ class Invocation:
         check=_check_run_uri,
     )
     run_processes: int = option(1, "How many runs go at the same time.", minimum=1)
+    reuse_machines: bool = option(
+        False, "Runs that ask for the same machines take turns on one set, and divide its cost."
+    )
     stop_after_benchmark_failure: bool = option(False, "Starts no more runs once one has failed.")
     max_cost_usd: float | None = option(
         None,
@@ -107,6 +111,10 @@ class Invocation:
     )
     collapse_labels: bool = option(True, "Writes `labels` text in place of a `metadata` object.")
     csv_path: str | None = option(None, "Also writes the results as CSV.")
+    tidy_csv_path: str | None = option(
+        None,
+        "With `pkb history export`: writes one table for analysis, with a row for each sample.",
+    )
     bigquery_table: str | None = option(
         None, "Also loads the results into [PROJECT:]DATASET.TABLE.", check=_check_table
     )

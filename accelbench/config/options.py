@@ -38,31 +38,34 @@ def option(
     help: str = "",
     *,
     name: str | None = None,
-    choices: Iterable[str] = (),
+    choices: Iterable[str] | Callable[[], Iterable[str]] = (),
     minimum: float | None = None,
     maximum: float | None = None,
     commas: bool = True,
     repeatable: bool = False,
     check: Callable[[Any], object] | None = None,
+    needs_cloud: str | None = None,
 ) -> Any:
     """Declares a field.
 
     Args:
         name: The flag's name, if it is not the class's PREFIX followed by the field's name.
-        choices: The allowed words. Case is ignored.
+        choices: The allowed words. Case is ignored. A function is asked when a value is read.
         commas: Whether a comma separates the items of a list, or is part of one.
         repeatable: Whether repeating the flag adds to a list, or replaces it.
         check: Raises ValueError, with the reason, for a bad value.
+        needs_cloud: The provider that it is meant for. It is refused if --cloud was forgotten.
     """
     details = {
         "help": help,
         "name": name,
-        "choices": tuple(choices),
+        "choices": choices if callable(choices) else tuple(choices),
         "minimum": minimum,
         "maximum": maximum,
         "commas": commas,
         "repeatable": repeatable,
         "check": check,
+        "needs_cloud": needs_cloud,
     }
     return dataclasses.field(default=default, metadata={"option": details})
 
@@ -76,12 +79,13 @@ class Option:
     is_list: bool = False
     is_optional: bool = True
     help: str = ""
-    choices: tuple[str, ...] = ()
+    choices: tuple[str, ...] | Callable[[], Iterable[str]] = ()
     minimum: float | None = None
     maximum: float | None = None
     commas: bool = True
     repeatable: bool = False
     check: Callable[[Any], object] | None = None
+    needs_cloud: str | None = None
     secret: bool = False
 
     def read(self, node: Node) -> Any:
@@ -113,11 +117,11 @@ class Option:
         except (ValueError, KeyError, OverflowError):
             got = "" if self.secret else f", got {describe(node.value)}"
             raise node.invalid(f"expected {_EXPECTED[self.kind]}{got}.") from None
-        if self.choices:
-            for choice in self.choices:
+        if choices := list(self.choices() if callable(self.choices) else self.choices):
+            for choice in choices:
                 if choice.lower() == value.lower():
                     return choice
-            raise node.invalid(f"'{value}' is not allowed.{suggest(value, self.choices)}")
+            raise node.invalid(f"'{value}' is not allowed.{suggest(value, choices)}")
         if self.minimum is not None and value < self.minimum:
             raise node.invalid(f"must be at least {self.minimum:,}, got {value}.")
         if self.maximum is not None and value > self.maximum:

@@ -1,5 +1,6 @@
-"""Names that PKB knows and we do not, and what to do when a user's config holds one."""
+"""PKB's names, and what to do when a user's config holds one that we do not have."""
 
+DEFAULT_BENCHMARK = "cluster_boot"
 OLD_FLAG_NAMES = {
     "zones": "zone",
     "extra_zones": "zone",
@@ -36,6 +37,7 @@ _IGNORED = {
         collect_delete_samples collect_lsmem collect_meminfo create_started_stage_samples
         gpu_samples record_ulimit collectd dstat iostat mpstat sar vmstat""",
     _OTHER_CLOUD: "azure_infiniband azure_low_priority_vms",
+    "XLA picks the layout, and no step calls the host": "resnet_data_format resnet_skip_host_call",
     "nothing outlives a run": "persistent_timeout_minutes",
     "accelbench always backs off, and tries the zones of --zone and --failover_zones": """
         retry_on_rate_limited smart_capacity_retry smart_quota_retry""",
@@ -58,6 +60,7 @@ _REFUSED = {
         after_prepare_sleep_time after_run_sleep_time before_cleanup_pause before_run_pause
         between_runs_sleep_time freeze randomize_run_order restore run_processes_delay
         simulate_maintenance skip_pending_runs_file skip_teardown_conditions use_vpn""",
+    "the only back end is ONNX Runtime": "mlperf_inference_cpu_tvm_pip_install",
     "what you asked for would not be measured": "cluster_boot_test_port_listening",
 }
 IGNORED_FLAGS = {name: reason for reason, names in _IGNORED.items() for name in names.split()}

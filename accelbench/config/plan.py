@@ -6,12 +6,13 @@ From low to high: a flag's default, `flags` in BENCHMARK_CONFIG, top-level `flag
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Protocol
 
 from accelbench import errors
 from accelbench.config import matrix, secrets, selection, settings, static_hosts
+from accelbench.config.abilities import Abilities
 from accelbench.config.flag_schema import Flags, FlagSchema, values
 from accelbench.config.groups import GPU_FLAGS, HARDWARE_FLAGS, GroupReader
 from accelbench.config.invocation import Invocation
@@ -34,6 +35,9 @@ class Benchmark(Protocol):
     @property
     def options_class(self) -> type | None: ...
 
+    @property
+    def is_shipped(self) -> bool: ...
+
     def configure(self, user_config: Block, flags: Mapping[str, Any]) -> Mapping[str, Any]:
         """The whole config of one run."""
 
@@ -46,7 +50,9 @@ class Planner:
         users_own: Sequence[str],
         user: UserConfig,
         command_line: Flags,
+        abilities_of: Callable[[str], Abilities],
     ) -> None:
+        self._abilities_of = abilities_of
         self._schema = schema
         self._benchmarks = benchmarks
         self._users_own = users_own
@@ -113,7 +119,7 @@ class Planner:
             )
 
         chosen = values(flags)
-        reader = GroupReader(chosen, self._pool(chosen.get("static_vm_file")))
+        reader = GroupReader(chosen, self._pool(chosen.get("static_vm_file")), self._abilities_of)
         run = RunSpec(
             name=choice.benchmark,
             label=choice.label,
@@ -162,17 +168,31 @@ class Planner:
             self._warn(f"--num_vms has no effect on {run.label}: no group has `vm_count: null`.")
         clouds = {machine.cloud for machine in run.machines}
         if "cloud" not in run.flags and clouds == {run.placement.cloud}:  # Rented by default.
-            for name in run.flags.keys() & {"slurm_login", "slurm_partition", "slurm_account"}:
-                raise flags[name].node.invalid("this flag needs --cloud=Slurm.")
-        if run.gpus.changes_settings and (rootless := clouds & {*settings.ROOTLESS}):
+            for name in run.flags:
+                if (option := self._schema.find(name)) and option.needs_cloud:
+                    raise flags[name].node.invalid(f"this flag needs --cloud={option.needs_cloud}.")
+        if run.placement.ip_addresses != "INTERNAL":
+            self._check_external_addresses(run, flags["ip_addresses"].node)
+        if run.gpus.changes_settings and (rootless := run.rootless_cloud):
             raise errors.Config.InvalidValue(
-                f"Changing a GPU's settings takes root, which --cloud={min(rootless)} does not use."
+                f"Changing a GPU's settings takes root, which --cloud={rootless} does not use."
             )
-        used = GPU_FLAGS if settings.SLURM in clouds else {"gpu_count"}
+        abilities = {machine.abilities for machine in run.machines}
+        used = GPU_FLAGS if any(each.assigns_gpus for each in abilities) else {"gpu_count"}
         unused = sorted(run.flags.keys() & HARDWARE_FLAGS - used)
-        if unused and clouds <= {settings.LOCAL, settings.STATIC, settings.SLURM}:
+        if unused and not run.rents_machines:
             names = ", ".join(f"--{name}" for name in unused)
             self._warn(f"{run.label} makes no cloud machine, so these have no effect: {names}.")
+
+    def _check_external_addresses(self, run: RunSpec, flag: Node) -> None:
+        rented = [machine for machine in run.machines if machine.abilities.is_rented]
+        if self._benchmarks[run.name].is_shipped:
+            self._warn(f"--ip_addresses has no effect on {run.label}, which uses internal ones.")
+        elif any(run.ssh.via_internal_ip or not m.vm_spec.assign_external_ip for m in rented):
+            raise flag.invalid(
+                "with --ssh_via_internal_ip or --noassign_external_ip, machines are known only "
+                "by their internal addresses."
+            )
 
 
 def _for_runs(flags: Flags) -> Flags:

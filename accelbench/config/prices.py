@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from accelbench.config import text_files
 from accelbench.config.options import Option
-from accelbench.config.settings import CLOUDS
+from accelbench.config.settings import cloud_names
 from accelbench.config.tree import Node, Origin
 from accelbench.config.yaml_reader import YamlReader
 from accelbench.files import user_path
@@ -76,7 +76,7 @@ class Prices:
         return next((usd for usd in found if usd is not None), None)
 
     def shipped_items(self, cloud: str, section: str) -> list[str]:
-        entries = self._shipped[cloud].entries
+        entries = self._shipped[cloud].entries if cloud in self._shipped else ()
         return list(dict.fromkeys(each.item for each in entries if each.section == section))
 
     def own_entries(self) -> Iterator[Entry]:
@@ -89,7 +89,7 @@ class Prices:
 
 def _read(path: Path) -> dict[str, _List]:
     root = Node(YamlReader().read(text_files.read(path), str(path)), "", Origin(str(path)))
-    root.allow_keys(CLOUDS)
+    root.allow_keys(cloud_names())
     if not root.mapping():
         raise root.invalid("it holds no prices.")
     return {cloud: _list(cloud, node, path) for cloud, node in root.entries()}

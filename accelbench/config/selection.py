@@ -5,13 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from accelbench.config.options import Option
-from accelbench.config.pkb_names import OTHER_BENCHMARKS
+from accelbench.config.pkb_names import DEFAULT_BENCHMARK, OTHER_BENCHMARKS
 from accelbench.config.spelling import closest, suggest
 from accelbench.config.tree import Node
 from accelbench.config.user_config import UserConfig
 
 _log = logging.getLogger(__name__)
-_DEFAULT = "cluster_boot"
 _SECTIONS = ("flags", "benchmarks")
 _NAME = Option(name="name")
 
@@ -32,7 +31,9 @@ def choose(
     if asked_for is None and root.child("benchmarks").items():
         choices = [_listed(entry, root, available) for entry in root.child("benchmarks").items()]
     else:
-        labels = dict.fromkeys((users_own or [_DEFAULT]) if asked_for is None else asked_for)
+        labels = dict.fromkeys(
+            (users_own or [DEFAULT_BENCHMARK]) if asked_for is None else asked_for
+        )
         flag = Node(None, "--benchmarks")
         if not labels:
             raise flag.invalid("name at least one benchmark. `pkb list` shows them.")
@@ -50,19 +51,20 @@ def benchmark_blocks(user: UserConfig, available: Collection[str]) -> list[Node]
 
 
 def _listed(entry: Node, root: Node, available: Collection[str]) -> Choice:
+    """As in PKB, `- mlperf: null` means the defaults. A bare name means what --benchmarks does."""
     if isinstance(entry.value, str):
-        entry = entry._replace(value={entry.value: None})
+        return _choice(entry.value, root.child(entry.value), entry, root, available)
     if len(entry.mapping()) != 1:
         raise entry.invalid(
             "expected one benchmark, as in `- mlperf:`, with its config indented beneath the name."
         )
     [(label, config)] = entry.entries()
-    if config.value is None:
-        config = root.child(label)
-    elif root.child(label).value and root.child(label).value != config.value:
-        _log.warning(
-            config.locate(f"has its own config, so the top-level '{label}' does not apply.")
-        )
+    block = root.child(label)
+    if config.value is None and label not in available:  # A named config has no defaults.
+        config = block
+    elif block.value and block.value != config.value:
+        own = "asks for the defaults" if config.value is None else "has its own config"
+        _log.warning(config.locate(f"{own}, so the top-level '{label}' does not apply."))
     return _choice(label, config, entry, root, available)
 
 
@@ -108,4 +110,6 @@ def _check_top_level(user: UserConfig, available: Collection[str]) -> None:
             )
         else:
             hint = suggest(key, [*available, *_SECTIONS])
+            if key in ("name", "command", "metrics"):
+                hint = " If this file defines a benchmark, give it to --benchmark_modules."
             raise node.unrecognized(f"unknown top-level key '{key}'.{hint}")

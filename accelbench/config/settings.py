@@ -9,23 +9,26 @@ from accelbench.config.options import option
 from accelbench.config.ssh_address import SshAddress, jump_hosts_in
 from accelbench.errors import Substatus
 
-LOCAL = "Local"
-STATIC = "Static"
-SLURM = "Slurm"
-ROOTLESS = (LOCAL, SLURM)
-"""Where we use no sudo and change no system setting."""
-CLOUDS = (
-    *(LOCAL, SLURM, "GCP", "AWS", "Azure", "AliCloud", "CloudStack", "DigitalOcean", "Docker"),
-    *("IBMCloud", "Kubernetes", "Mesos", "OCI", "OpenStack", "ProfitBricks", "Rackspace"),
+_CLOUDS_OF_PKB = (
+    *("Azure", "AliCloud", "CloudStack", "DigitalOcean", "Docker", "IBMCloud", "Kubernetes"),
+    *("Mesos", "OCI", "OpenStack", "ProfitBricks", "Rackspace"),
 )
-"""Every name that a PKB config may hold. providers/ says which of them make machines."""
 MAX_MACHINES = 1024
 SNAPSHOT = "snapshot:"
 SNAPSHOT_MOUNTS = "/mnt/datasets"
 
+IP_ADDRESSES = ("INTERNAL", "EXTERNAL", "BOTH", "REACHABLE")
 _NEVER_RETRIED = (Substatus.PROCESS_KILLED, Substatus.UNCATEGORIZED, Substatus.INVALID_VALUE)
 _RETRIED = tuple(str(each) for each in Substatus if each not in _NEVER_RETRIED)
 LONGEST_RUN_MINUTES = 120 * 24 * 60
+
+
+def cloud_names() -> tuple[str, ...]:
+    """Every name that a config may hold. Static hosts are listed, and not asked for by name."""
+    from accelbench import registry  # --version does without it.
+
+    installed = (name for name in registry.names(registry.PROVIDERS) if name != "Static")
+    return (*installed, *_CLOUDS_OF_PKB)
 
 
 def _check_named(program: str) -> None:
@@ -42,7 +45,7 @@ def _check_version(version: str) -> None:
 class Machines:
     """Flags that choose machines. One that is set beats the matching key in every group."""
 
-    cloud: str = option("GCP", "Where machines come from. Local is this one.", choices=CLOUDS)
+    cloud: str = option("GCP", "Where machines come from. Local is this one.", choices=cloud_names)
     num_vms: int = option(
         1, "The size of each group whose `vm_count` is null.", minimum=1, maximum=MAX_MACHINES
     )
@@ -63,6 +66,11 @@ class Machines:
         choices=("closest_supported", "cluster_if_supported", "cluster", "COLLOCATED", "none"),
     )
     assign_external_ip: bool | None = option(None, "Whether machines get a public address.")
+    ip_addresses: str = option(
+        "INTERNAL",
+        "The addresses over which a module of yours measures between machines.",
+        choices=IP_ADDRESSES,
+    )
     skip_firewall_rules: bool = option(False, "Leaves the firewall to you.")
     machine_type: str | None = option(None, "The cloud's machine type.")
     os_type: str | None = option(None, "The operating system of a cloud machine.")
@@ -127,7 +135,7 @@ class Software:
         False, "For tests: CPU devices stand in for the accelerators, and the samples say so."
     )
     container_image: str | None = option(
-        None, "An image that holds the workload's packages, so that none is built."
+        None, "An image that the workload runs in. On Slurm, also the path of a .sqsh file."
     )
     container_base_image: str = option(
         "python:3.12-slim-bookworm", "What the workload's image is built on."
@@ -149,6 +157,11 @@ class Software:
     cuda_toolkit_version: str = option(
         "12.9", "What vm.Install('cuda_toolkit') installs. None or empty installs only the driver."
     )
+
+    @property
+    def uses_our_pins(self) -> bool:
+        """Otherwise the user's Python or image brings the workload's packages."""
+        return not (self.workload_python or self.container_image)
 
 
 def _check_clocks(speeds: Sequence[int]) -> None:
@@ -197,14 +210,6 @@ class Gpus:
 class Data:
     """Flags for data. A location is gs://, s3://, https://, a folder, vm:PATH or snapshot:NAME."""
 
-    imagenet_data_dir: str | None = option(None, "Where your copy of ImageNet is.")
-    kits19_data_dir: str | None = option(None, "Where KiTS19 is. Default: its publisher.")
-    mnist_data_dir: str | None = option(None, "Where MNIST is. Default: its publisher.")
-    mnist_netcdf_data_dir: str | None = option(
-        None, "Where MNIST is for pnetcdf_mnist, as NetCDF or IDX. Default: its publisher."
-    )
-    coco_data_dir: str | None = option(None, "Where COCO is. Default: its publisher.")
-    wmt_data_dir: str | None = option(None, "Where the sentence pairs are. Default: WMT's site.")
     root: str | None = option(
         None,
         "Where data is staged on the machines. Default: /data if rented, or else a lasting folder.",
@@ -222,9 +227,9 @@ class Data:
         name="aws_preprovisioned_data_bucket",
     )
 
-    def preprovisioned_for(self, clouds: Collection[str]) -> str | None:
-        """The bucket for machines on those clouds, with its scheme."""
-        if self.aws_bucket and ("AWS" in clouds or not self.bucket):
+    def preprovisioned_for(self, schemes: Collection[str | None]) -> str | None:
+        """The bucket, with its scheme, for machines whose own clouds have those schemes."""
+        if self.aws_bucket and ("s3" in schemes or not self.bucket):
             return f"s3://{self.aws_bucket.removeprefix('s3://').rstrip('/')}"
         return self.bucket and f"gs://{self.bucket.removeprefix('gs://').rstrip('/')}"
 
@@ -232,14 +237,6 @@ class Data:
     def in_names(dataset: str) -> str:
         """For snapshots and disks, whose names may hold no underscore."""
         return dataset.replace("_", "-")
-
-    @staticmethod
-    def whole_of(dataset: str) -> str:
-        """A part of a data set shares the flag and the snapshots of the whole."""
-        return "imagenet" if dataset == "imagenet_val" else dataset
-
-    def location(self, dataset: str) -> str | None:
-        return getattr(self, f"{self.whole_of(dataset)}_data_dir", None) or None
 
 
 @dataclass(frozen=True)
@@ -251,6 +248,12 @@ class Reporting:
         "key:value labels for every sample. They beat all others.",
         check=parse_metadata,
         repeatable=True,
+    )
+    hourly_price_usd: float | None = option(
+        None,
+        "What an hour of each machine costs, if it is not rented: Local, your own hosts and "
+        "Slurm's nodes. Also with `pkb compare`.",
+        check=check_positive,
     )
     owner: str | None = option(None, "The samples' owner. Default: your login name.")
     official: bool = option(False, "The samples' `official` field.")

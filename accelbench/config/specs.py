@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from accelbench.config import secrets, settings
+from accelbench.config.abilities import Abilities
+from accelbench.config.checks import parse_metadata
 from accelbench.config.options import option
 from accelbench.config.secrets import Secret
 from accelbench.config.ssh_address import SshAddress
@@ -20,6 +22,11 @@ class DiskSpec:
     provisioned_iops: int | None = option(None, minimum=1)
     provisioned_throughput: int | None = option(None, minimum=1)
     interface: str | None = None
+
+    @property
+    def total_gb(self) -> int:
+        """Over all its stripes."""
+        return (self.disk_size or 0) * self.num_striped_disks
 
 
 def mounted_apart(disks: Sequence[DiskSpec]) -> Iterator[DiskSpec]:
@@ -42,7 +49,7 @@ class VmSpec:
     boot_disk_type: str | None = None
     install_packages: bool = True
     assign_external_ip: bool = True
-    vm_metadata: tuple[str, ...] = ()
+    vm_metadata: tuple[str, ...] = option((), check=parse_metadata)
     boot_startup_script: str | None = None
     # GCP
     project: str | None = None
@@ -59,9 +66,6 @@ class VmSpec:
     # AWS
     use_spot_instance: bool = False
     spot_price: float | None = None
-    # Azure
-    low_priority: bool = False
-    accelerated_networking: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class StaticHost:
 class TpuGroupSpec:
     """An entry of `tpu_groups`."""
 
-    cloud: str = option("GCP", choices=settings.CLOUDS)
+    cloud: str = option("GCP", choices=settings.cloud_names)
     tpu_type: str | None = None
     tpu_topology: str | None = None
     tpu_tf_version: str | None = None
@@ -120,13 +124,14 @@ class MachineSpec:
     vm_spec: VmSpec
     disks: tuple[DiskSpec, ...] = ()
     host: StaticHost | None = None
-    """Set if `cloud` is Static."""
+    """Set if it is one of the user's own."""
     tpu: TpuGroupSpec | None = None
     os_type: str | None = None
     gpus: OrderedGpus | None = None
     """What its cloud says that it comes with. None if only the machine can tell."""
     vcpus: int | None = None
     """The same, on all of a slice's workers."""
+    abilities: Abilities = field(default_factory=Abilities)
 
 
 @dataclass(frozen=True)
@@ -186,16 +191,9 @@ class RunSpec:
     """The run's value on each axis of its matrix and zip."""
     datasets: Mapping[str, str | None] = field(default_factory=dict)
     """Those that the benchmark will stage, each with its location. None is its publisher."""
+    snapshots: Mapping[str, str] = field(default_factory=dict)
+    """The data sets that come on a disk of their own, each with the snapshot's name."""
     gpus: settings.Gpus = field(default_factory=settings.Gpus)
-
-    @property
-    def snapshots(self) -> dict[str, str]:
-        """The data sets that come on a disk of their own, each with the snapshot's name."""
-        return {
-            settings.Data.whole_of(name): location.removeprefix(settings.SNAPSHOT)
-            for name, location in self.datasets.items()
-            if location and location.startswith(settings.SNAPSHOT)
-        }
 
     @property
     def shown_flags(self) -> dict[str, Any]:
@@ -205,6 +203,15 @@ class RunSpec:
     @property
     def machines(self) -> list[MachineSpec]:
         return [machine for group in self.vm_groups.values() for machine in group.machines]
+
+    @property
+    def rents_machines(self) -> bool:
+        return any(machine.abilities.is_rented for machine in self.machines)
+
+    @property
+    def rootless_cloud(self) -> str | None:
+        """The provider, if there is one, on whose machines we may not use root."""
+        return next((each.cloud for each in self.machines if not each.abilities.may_use_root), None)
 
     @property
     def tpu_groups(self) -> dict[str, TpuGroupSpec]:

@@ -1,7 +1,19 @@
-"""Suggestions for a name that was not recognised."""
+"""Names and counts in messages, and suggestions for a name that was not recognised."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+_NAMES_SHOWN = 5
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def closest(name: str, candidates: Iterable[str], cutoff: float = 0.6) -> str | None:

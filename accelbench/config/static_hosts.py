@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from accelbench.config import text_files
 from accelbench.config.options import Option, declared, decode
-from accelbench.config.settings import STATIC
 from accelbench.config.specs import DiskSpec, MachineSpec, StaticHost, VmSpec
 from accelbench.config.tree import Block, Node, Origin
 from accelbench.config.yaml_reader import YamlReader
@@ -67,4 +66,4 @@ def _machine(entry: Node, disks: list[DiskSpec]) -> MachineSpec:
     vm_spec = VmSpec(
         machine_type=host.machine_type, zone=host.zone, install_packages=host.install_packages
     )
-    return MachineSpec(STATIC, vm_spec, tuple(disks), host)
+    return MachineSpec("Static", vm_spec, tuple(disks), host)

@@ -1,18 +1,20 @@
-"""Every data set that accelbench knows. A checksum is here only if others have published it."""
+"""What a data set is, and the data sets that benchmarks have declared."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
 
-from accelbench import errors
-from accelbench.config.settings import Data
+from accelbench import errors, registry
+from accelbench.config.options import Option
 from accelbench.config.spelling import suggest
+from accelbench.datasets.layouts import Layout, require
+from accelbench.storage.base import File, Source
 
 GB = 10**9
-KITS19_CASES = 210
-NETCDF_FILE = "mnist_images.nc"
+
+_known: dict[str, "DataSet"] = {}
 
 
 class Download(NamedTuple):
@@ -20,215 +22,133 @@ class Download(NamedTuple):
     url: str | None
     """None if it cannot be fetched without an account."""
     checksum: str | None = None
+    """Only one that others have published, such as `sha256:HEX`."""
     size: int | None = None
 
+    @classmethod
+    def at(cls, url: str, md5: str) -> "Download":
+        return cls(url.rpartition("/")[2], url, f"md5:{md5}")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class DataSet:
+    """Its files are used as they are published. One that has other forms overrides `recognise`."""
+
     name: str
     title: str
-    layout: str
+    layout: str = "the publisher's files"
     """Of what a benchmark reads."""
-    accepts: str
+    accepts: str = "the publisher's files"
     folder: str
     """Where that is, under a machine's data folder."""
     raw_bytes: int
-    prepared_bytes: int
+    prepared_bytes: int = 0
+    """By default, as many as raw."""
     source: str
     licence: str
     downloads: tuple[Download, ...]
 
-    @property
-    def whole(self) -> str:
-        """The name of the data set that this is a part of, or else its own."""
-        return Data.whole_of(self.name)
+    part_of: ClassVar[str] = ""
+    """A part shares the flag and the snapshots of the whole."""
+    read_by_name: ClassVar[str] = ""
+    """A pattern for the files that a workload picks out of the data's folder by itself."""
+    has_later_editions: ClassVar[bool] = False
+    """They add files under the same names, which must not be read with it."""
+    takes_sizes: ClassVar[bool] = False
+    """Its conversion heeds --train_size and --test_size."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "prepared_bytes", self.prepared_bytes or self.raw_bytes)
 
     @property
-    def is_part(self) -> bool:
-        return self.whole != self.name
+    def whole(self) -> str:
+        return self.part_of or self.name
 
     @property
     def flag(self) -> str:
         return f"{self.whole}_data_dir"
 
     @property
+    def option(self) -> Option:
+        default = " Default: its publisher." if self.is_public else ""
+        return Option(name=self.flag, help=f"Where the data set {self.whole} is.{default}")
+
+    @property
     def is_public(self) -> bool:
         return all(download.url for download in self.downloads)
 
+    @property
+    def published_checksums(self) -> dict[str, str | None]:
+        """Those that any file of the same name must have."""
+        return {each.name: each.checksum for each in self.downloads}
+
+    @property
+    def prepared_names(self) -> list[str]:
+        """What to ask a web server for if it has neither a manifest nor the publisher's files."""
+        return []
+
+    @property
+    def image_counts(self) -> Mapping[str, int]:
+        """In each split, if it is kept as shards of images."""
+        return {}
+
+    def location(self, flags: Mapping[str, Any]) -> str | None:
+        return flags.get(self.flag) or None
+
+    def recognise(self, files: Sequence[File]) -> Layout | None:
+        """From a listing alone. None if the set is not there, and `Incomplete` if a part is."""
+        names = [each.name for each in self.downloads]
+        if not (found := [file for file in files if file.name in names]):
+            return None
+        require(names, (file.name for file in found))
+        return Layout("published files", found)
+
+    def inspect(self, layout: Layout, source: Source) -> Layout:
+        """Corrects the layout by what the files' headers say."""
+        return layout
+
+    def narrowed(self, manifest: dict[str, Any]) -> dict[str, Any]:
+        """What the manifest of the whole says of this part."""
+        return manifest
+
+    def official_checksums(self, manifest: Mapping[str, Any]) -> dict[str, str | None]:
+        """Of the prepared files, named CASE_PART, that comparable results are measured on."""
+        return {}
+
+
+def declared_by(module: ModuleType) -> list[DataSet]:
+    listed = getattr(module, "DATA_SETS", ())
+    return [d for d in listed if isinstance(d, DataSet)] if isinstance(listed, Sequence) else []
+
+
+def add(module: ModuleType, *, is_shipped: bool) -> None:
+    """Takes in a benchmark's data sets. Several benchmarks may declare the same one."""
+    for each in declared_by(module):
+        if not is_shipped:
+            _add_installed(shipped=True)  # So that a clash is blamed on the newcomer.
+        if _known.setdefault(each.name.lower(), each) != each:
+            raise errors.Config.InvalidValue(
+                f"{module.__file__}: there is another data set '{each.name}' already. Import "
+                "that one, or rename yours."
+            )
+
 
 @cache
-def kits19_checksums() -> dict[str, Download]:
-    """Of the label volumes and the official arrays, by name. Nobody publishes the scans'."""
-    table = Path(__file__).parent.parent / "workloads/data/kits19-checksums.txt"
-    rows = (line.split() for line in table.read_text().splitlines() if not line.startswith("#"))
-    return {
-        name: Download(name, None, checksum, None if size == "-" else int(size))
-        for name, size, checksum in rows
-    }
+def _add_installed(*, shipped: bool) -> None:
+    for entry in registry.entry_points(registry.BENCHMARKS):
+        if entry.is_shipped == shipped:
+            with registry.tolerating_faults(), entry.blamed():
+                add(entry.load(), is_shipped=shipped)
 
 
-def _kits19() -> Iterator[Download]:
-    scans = "https://huggingface.co/datasets/neheller/KiTS-Challenge-Imaging/resolve/main/images"
-    commit = "456b293435b25303bbc7995f094f83a0afdff0eb"
-    labels = f"https://raw.githubusercontent.com/neheller/kits19/{commit}/data"
-    for case in (f"case_{number:05}" for number in range(KITS19_CASES)):
-        yield Download(f"{case}/imaging.nii.gz", f"{scans}/{case}.nii.gz")
-        name = f"{case}/segmentation.nii.gz"
-        yield kits19_checksums()[name]._replace(url=f"{labels}/{name}")
-
-
-def _at(url: str, md5: str | None = None) -> Download:
-    return Download(url.rpartition("/")[2], url, md5 and f"md5:{md5}")
-
-
-_MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist"
-_MNIST_FILES = (
-    _at(f"{_MNIST}/train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873"),
-    _at(f"{_MNIST}/train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432"),
-    _at(f"{_MNIST}/t10k-images-idx3-ubyte.gz", "9fb629c4189551a2d022fa330f9573f3"),
-    _at(f"{_MNIST}/t10k-labels-idx1-ubyte.gz", "ec29112dd5afa0611ce80d1b7f02629c"),
-)
-_MNIST_TERMS = "None stated by its makers (LeCun, Cortes and Burges)"
-_COCO = "http://images.cocodataset.org"  # Its certificate is for another name.
-_IMAGENET_TERMS = "Non-commercial research and teaching (Russakovsky et al.)"
-_IMAGENET_VALIDATION = (
-    Download("ILSVRC2012_img_val.tar", None, "md5:29b22e2961454d5413ddabcf34fc5622", 6744924160),
-    Download("ILSVRC2012_devkit_t12.tar.gz", None, "md5:fa75699e90414af021442c21a62c3abf"),
-)
-# The sizes and SHA-256s are those that TensorFlow Datasets records for wmt_t2t_translate.
-_WMT_FILES = {
-    "https://www.statmt.org/wmt13/training-parallel-europarl-v7.tgz": (
-        657632379,
-        "0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
-    ),
-    "https://www.statmt.org/wmt13/training-parallel-commoncrawl.tgz": (
-        918311367,
-        "c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
-    ),
-    "https://data.statmt.org/wmt18/translation-task/training-parallel-nc-v13.tgz": (
-        113157482,
-        "17992b7e919cfb754c60f4e754148bc23b80706ad0ed7b34150831a554b40c91",
-    ),
-    "https://data.statmt.org/wmt19/translation-task/dev.tgz": (
-        38654961,
-        "7a7deccf82ebb05ba508dba5eb21356492224e8f630ec4f992132b029b4b25e7",
-    ),
-}
-_ALL = (
-    DataSet(
-        name="imagenet",
-        title="ImageNet (ILSVRC2012): 1,281,167 + 50,000 photographs in 1,000 classes",
-        layout="TFRecords train-NNNNN-of-01024 and validation-NNNNN-of-00128, labels from 1",
-        accepts="TFRecord shards, one tar of them, the official archives with the development "
-        "kit, or folders train/ and val/ with a folder for each class",
-        folder="imagenet/combined",
-        raw_bytes=155 * GB,
-        prepared_bytes=155 * GB,
-        source="Your own copy. Make an account at https://image-net.org, accept its terms, and "
-        "download ILSVRC2012_img_train.tar, ILSVRC2012_img_val.tar and "
-        "ILSVRC2012_devkit_t12.tar.gz.",
-        licence=_IMAGENET_TERMS,
-        downloads=(
-            Download(
-                "ILSVRC2012_img_train.tar",
-                None,
-                "md5:1d675b47d978889d74fa0da5fadfb00e",
-                147897477120,
-            ),
-            *_IMAGENET_VALIDATION,
-        ),
-    ),
-    DataSet(
-        name="imagenet_val",
-        title="ImageNet's 50,000 validation photographs, for mlperf_inference",
-        layout="TFRecords validation-NNNNN-of-00128, labels from 1",
-        accepts="validation shards, one tar of them, ILSVRC2012_img_val.tar with the development "
-        "kit, or a folder val/ with a folder for each class, alone or in a whole ImageNet",
-        folder="imagenet/validation",
-        raw_bytes=6750 * 10**6,
-        prepared_bytes=6750 * 10**6,
-        source="Your own copy. Make an account at https://image-net.org, accept its terms, and "
-        "download ILSVRC2012_img_val.tar and ILSVRC2012_devkit_t12.tar.gz.",
-        licence=_IMAGENET_TERMS,
-        downloads=_IMAGENET_VALIDATION,
-    ),
-    DataSet(
-        name="kits19",
-        title="KiTS19: 210 CT scans with kidneys and tumours labelled, split 168 + 42",
-        layout="case_NNNNN_x.npy (float32) and case_NNNNN_y.npy (uint8), of shape (1, D, H, W)",
-        accepts="those arrays, or case_NNNNN/imaging.nii.gz and segmentation.nii.gz",
-        folder="kits19/preprocessed",
-        raw_bytes=29 * GB,
-        prepared_bytes=31 * GB,
-        source="https://github.com/neheller/kits19",
-        licence="CC BY-NC-SA 4.0 (Heller et al.)",
-        downloads=tuple(_kits19()),
-    ),
-    DataSet(
-        name="mnist",
-        title="MNIST: 60,000 + 10,000 handwritten digits",
-        layout="the four IDX files, such as train-images-idx3-ubyte.gz",
-        accepts="the four IDX files, packed or not",
-        folder="mnist/idx",
-        raw_bytes=12 * 10**6,
-        prepared_bytes=12 * 10**6,
-        source=_MNIST,
-        licence=_MNIST_TERMS,
-        downloads=_MNIST_FILES,
-    ),
-    DataSet(
-        name="mnist_netcdf",
-        title="MNIST as one NetCDF file, for pnetcdf_mnist",
-        layout=f"{NETCDF_FILE} (CDF-5), with the unsigned bytes train_samples, train_labels, "
-        "test_samples and test_labels",
-        accepts="one such .nc file, or MNIST's four IDX files",
-        folder="mnist/netcdf",
-        raw_bytes=12 * 10**6,
-        prepared_bytes=55 * 10**6,
-        source=_MNIST,
-        licence=_MNIST_TERMS,
-        downloads=_MNIST_FILES,
-    ),
-    DataSet(
-        name="coco",
-        title="COCO 2017 validation: 5,000 photographs with objects labelled",
-        layout="val2017/*.jpg and annotations/instances_val2017.json",
-        accepts="that layout, or val2017.zip and annotations_trainval2017.zip",
-        folder="coco/validation",
-        raw_bytes=1070 * 10**6,
-        prepared_bytes=840 * 10**6,
-        source="https://cocodataset.org",
-        licence="Annotations CC BY 4.0 (Lin et al.); each image under its own Flickr terms",
-        downloads=(
-            _at(f"{_COCO}/zips/val2017.zip", "442b8da7639aecaf257c1dceb8ba8c80"),
-            _at(
-                f"{_COCO}/annotations/annotations_trainval2017.zip",
-                "f4bbac642086de4f52a3fdda2de5fa2c",
-            ),
-        ),
-    ),
-    DataSet(
-        name="wmt",
-        title="WMT English-German: about 4.6 million sentence pairs, and newstest2013",
-        layout="train.de, train.en, dev.de and dev.en, with a sentence on each line",
-        accepts="WMT's archives, or your own pairs of files NAME.de and NAME.en",
-        folder="wmt/pairs",
-        raw_bytes=1750 * 10**6,
-        prepared_bytes=1400 * 10**6,
-        source="https://www.statmt.org/wmt18/translation-task.html",
-        licence="For research, under the terms of Europarl, Common Crawl and News Commentary",
-        downloads=tuple(
-            Download(url.rpartition("/")[2], url, f"sha256:{sha256}", size)
-            for url, (size, sha256) in _WMT_FILES.items()
-        ),
-    ),
-)
-DATA_SETS = {each.name: each for each in _ALL}
+def every() -> dict[str, DataSet]:
+    """This imports every benchmark."""
+    _add_installed(shipped=True)
+    _add_installed(shipped=False)
+    return dict(sorted(_known.items()))
 
 
 def named(name: str) -> DataSet:
-    if name.lower() not in DATA_SETS:
-        raise errors.Config.InvalidValue(
-            f"There is no data set '{name}'.{suggest(name, DATA_SETS)}"
-        )
-    return DATA_SETS[name.lower()]
+    if found := _known.get(name.lower()) or every().get(name.lower()):
+        return found
+    raise errors.Config.InvalidValue(f"There is no data set '{name}'.{suggest(name, every())}")

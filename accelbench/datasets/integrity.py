@@ -1,15 +1,16 @@
-"""Holds files to their checksums where they lie, and KiTS19's arrays to the official ones."""
+"""Holds files to their checksums where they lie, and prepared ones to the official ones."""
 
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.datasets import catalogue, jobs, layouts
+from accelbench.config.spelling import some
+from accelbench.datasets import catalogue, jobs
 from accelbench.datasets.inventory import IF_ON_PURPOSE, Inventory
-from accelbench.datasets.sources import MANIFEST
 from accelbench.remote.vm import Vm
+from accelbench.storage.base import MANIFEST
 
 
-def memory(vm: Vm, found: Inventory) -> str:
+def checksum_cache(vm: Vm, found: Inventory) -> str:
     """The file in which the machine remembers what it has read."""
     return f"{vm.transport.cache_folder}/checked/{found.dataset.whole}.jsonl"
 
@@ -19,7 +20,7 @@ def require_intact(vm: Vm, found: Inventory, *, travels: bool = False) -> None:
     if found.unlisted:  # The benchmark would read them too.
         remedy = f"Move them away. {IF_ON_PURPOSE}" if found.manifest else "Move them away"
         raise errors.Config.InvalidValue(
-            f"{found.source} has {layouts.some(found.unlisted)}, which {found.list_of_files} does "
+            f"{found.source} has {some(found.unlisted)}, which {found.list_of_files} does "
             f"not list. {remedy}."
         )
     required = {file.address: file.checksum for file in found.layout.files if file.checksum}
@@ -31,7 +32,7 @@ def require_intact(vm: Vm, found: Inventory, *, travels: bool = False) -> None:
         required=required,
         compared={},
         folder=found.source.location,
-        memory=None if travels else memory(vm, found),
+        memory=None if travels else checksum_cache(vm, found),
     )["corrupt"]
     if corrupt:
         names = sorted(file.name for file in found.layout.files if file.address in corrupt)
@@ -41,7 +42,7 @@ def require_intact(vm: Vm, found: Inventory, *, travels: bool = False) -> None:
         if found.manifest:
             remedy = f"Restore them, or prepare the data again from its source. {IF_ON_PURPOSE}"
         raise errors.Config.InvalidValue(
-            f"{found.source} is corrupt, by {standard}: {layouts.some(names)} (for the first, "
+            f"{found.source} is corrupt, by {standard}: {some(names)} (for the first, "
             f"expected {required[first]}, got {corrupt[first]}). {remedy}."
         )
 
@@ -49,30 +50,27 @@ def require_intact(vm: Vm, found: Inventory, *, travels: bool = False) -> None:
 def unofficial_cases(
     vm: Vm, found: Inventory, folder: str | None = None, *, travels: bool = False
 ) -> list[str]:
-    """Those of KiTS19 that differ from MLPerf's. `folder` has a copy of the source's files.
-
-    Our resampling rounds differently from the reference's, so of our arrays only labels can match.
-    """
-    if found.dataset.name != "kits19" or found.layout.action:
+    """Those that differ from MLPerf's. `folder` has a copy of the source's files."""
+    official = found.dataset.official_checksums(found.manifest or {})
+    if found.layout.action or not official:
         return []
-    are_ours = "labels_are_official" in (found.manifest or ())
-    official = catalogue.kits19_checksums()
     names = {
         f"{folder}/{file.name}" if folder else file.address: file.name
         for file in found.layout.files
-        if file.name in official and not (are_ours and file.name.endswith("_x.npy"))
+        if file.name in official
     }
     different = jobs.run(
         vm,
         "checking.check",
         required={},
-        compared={path: official[name].checksum for path, name in names.items()},
+        compared={path: official[name] for path, name in names.items()},
         folder=folder or found.source.location,
-        memory=None if travels else memory(vm, found),
+        memory=None if travels else checksum_cache(vm, found),
     )["different"]
     return sorted({names[path].rpartition("_")[0] for path in different})
 
 
-def describe(cases: Sequence[str], *, all_of_them: bool = False) -> str:
-    named = ", ".join(cases) if all_of_them else layouts.some(cases)
-    return f"KiTS19 differs from the official md5s in {named}"
+def describe(dataset: str, cases: Sequence[str], *, all_of_them: bool = False) -> str:
+    named = ", ".join(cases) if all_of_them else some(cases)
+    title = catalogue.named(dataset).title.partition(":")[0]
+    return f"{title} differs from the official md5s in {named}"

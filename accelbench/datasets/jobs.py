@@ -6,16 +6,13 @@ import logging
 import os
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from accelbench import errors, progress
-from accelbench.datasets.access import access_to
-from accelbench.packages import python_environment
+from accelbench import errors, progress, runtimes
 from accelbench.remote import limits
 from accelbench.remote.vm import Vm
-
-__all__ = ["access_to", "run"]
 
 _log = logging.getLogger(__name__)
 _LIMIT = replace(
@@ -25,12 +22,19 @@ _LIMIT = replace(
 )
 
 
+class Corrupt(errors.Benchmarks.PrepareException):
+    """Files arrived with other checksums than they should have."""
+
+    names: Sequence[str] = ()
+
+
 def run(vm: Vm, action: str, **arguments: Any) -> Any:
-    python = _python(vm, action.partition(".")[0])
-    job = {"action": action, "arguments": arguments}
+    runtime = _runtime(vm, action.partition(".")[0])
+    controller_pid = os.getpid() if vm.abilities.is_controller else None
+    job = {"action": action, "arguments": arguments, "controller_pid": controller_pid}
     path = f"{vm.transport.folder}/data-{os.urandom(4).hex()}.json"
     with tempfile.NamedTemporaryFile("w") as file:
-        file.write(json.dumps(job | {"controller_pid": os.getpid() if vm.is_local else None}))
+        file.write(json.dumps(job))
         file.flush()
         vm.PushFile(file.name, path)
     outcome: dict[str, Any] = {}
@@ -43,23 +47,31 @@ def run(vm: Vm, action: str, **arguments: Any) -> Any:
             if "notice" in message:
                 _log.info("%s", message["notice"])
 
-    command = [*python, *python_environment.module(vm, "data"), path]
+    command = runtime.command(runtime.python(*runtimes.module("data"), path))
     said, _ = vm.RobustRemoteCommand(command, on_line=read, limit=_LIMIT)
     if not outcome.keys() & {"result", "error"}:  # A very long line is not passed on whole.
         outcome = json.loads(said.splitlines()[-1])
     if "error" in outcome:
-        place = "" if vm.is_local else f"On {vm.name}: "
-        raise errors.Benchmarks.PrepareException(f"{place}{outcome['error']}")
+        place = "" if vm.abilities.is_controller else f"On {vm.name}: "
+        if "corrupt" in outcome:
+            corrupt = Corrupt(place + outcome["error"])
+            corrupt.names = outcome["corrupt"]
+            raise corrupt
+        raise errors.Benchmarks.PrepareException(place + outcome["error"])
     return outcome["result"]
 
 
-def _python(vm: Vm, module: str) -> list[str]:
+class _ControllersPython(runtimes.Runtime):
+    def interpreter(self) -> list[str]:
+        return ["env", "-u", "PYTHONSAFEPATH", sys.executable]
+
+
+def _runtime(vm: Vm, module: str) -> runtimes.Runtime:
     """Staging does without the packages that only converting needs."""
-    if module == "checking" and vm.is_local:  # The controller's own has all that this takes.
-        folder = python_environment.programs(vm)
-        return ["env", "-C", folder, "-u", "PYTHONSAFEPATH", sys.executable]
-    is_light = module in ("checking", "download", "upload")
-    return python_environment.command(vm, "data", "cpu" if is_light else "prepare")
+    if module == "checking" and vm.abilities.is_controller:
+        return _ControllersPython(vm)  # It has all that this takes.
+    is_light = module in ("checking", "download")
+    return runtimes.on_host(vm, "data", "cpu" if is_light else "prepare")
 
 
 def _show(task: str, done: int, total: int, seconds: float) -> None:

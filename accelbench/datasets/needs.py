@@ -15,12 +15,16 @@ _TO_CONVERT = {
 
 def to_stage(run: RunSpec, name: str, vm: Vm | None) -> set[str]:
     """Without a machine it is for this one, and as far as can be told with no network."""
+    if run.software.container_image:  # Staging runs outside it.
+        return set()
     location, is_there = run.datasets[name], staging.path_on_machine(run, name)
-    names = set() if is_there else to_fetch(location, is_local=not vm or vm.is_local)
+    names = set() if is_there else to_fetch(location, is_local=not vm or vm.abilities.is_controller)
     if vm:
         layout = staging.look(vm, run, name).layout
         action = layout.action
-        if not vm.is_local and any(str(f.checksum).startswith("crc32c:") for f in layout.files):
+        if not vm.abilities.is_controller and any(
+            str(f.checksum).startswith("crc32c:") for f in layout.files
+        ):
             names.add("crc32c")
     else:
         action = None if is_there or names else inventory.at(name, location).layout.action

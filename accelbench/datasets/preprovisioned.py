@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from accelbench import errors
+from accelbench import errors, storage
 from accelbench.config import text_files
 from accelbench.config.addresses import without_secrets
-from accelbench.datasets import sources, staging, transfer
-from accelbench.datasets.sources import File, Source
+from accelbench.datasets import staging, transfer
 from accelbench.remote.vm import Vm
+from accelbench.storage.base import File, Source
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,5 @@ class Preprovisioned:
 
 @cache
 def _file_at(place: str) -> tuple[Source, File] | None:
-    source = sources.at(place)
-    if probe := getattr(source, "probe", None):
-        return (source, file) if (file := probe("", place)) else None
-    exact = (file for file in source.files() if file.address == source.location)
-    return next(((source, file) for file in exact), None)
+    source = storage.at(place)
+    return (source, file) if (file := source.file()) else None

@@ -6,14 +6,16 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from accelbench.config.settings import SNAPSHOT, SNAPSHOT_MOUNTS, Data
+from accelbench.config.settings import SNAPSHOT, SNAPSHOT_MOUNTS
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, integrity, inventory, jobs, transfer
 from accelbench.datasets.inventory import Inventory
-from accelbench.datasets.sources import ON_MACHINE, Folder, OnMachine
+from accelbench.datasets.on_machine import OnMachine
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
+from accelbench.storage import ON_MACHINE
+from accelbench.storage.folder import Folder
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ class Staged(NamedTuple):
     unofficial_cases: Sequence[str]
 
     def labels(self, name: str) -> dict[str, Any]:
-        return {"dataset": Data.whole_of(name), **self.extent_labels}
+        return {"dataset": catalogue.named(name).whole, **self.extent_labels}
 
     @property
     def extent_labels(self) -> dict[str, Any]:
@@ -42,7 +44,7 @@ class Staged(NamedTuple):
     def why_not_comparable(self, name: str) -> str | None:
         reasons = [f"only a part of {name}"] if self.is_partial else []
         if self.unofficial_cases:
-            reasons.append(integrity.describe(self.unofficial_cases))
+            reasons.append(integrity.describe(name, self.unofficial_cases))
         return "; ".join(reasons) or None
 
 
@@ -50,7 +52,7 @@ def path_on_machine(run: RunSpec, name: str) -> str | None:
     """Where the data set already lies on the run's machines, if it does."""
     location = run.datasets[name] or ""
     if location.startswith(SNAPSHOT):
-        whole = catalogue.named(Data.whole_of(name))
+        whole = catalogue.named(catalogue.named(name).whole)
         return f"{SNAPSHOT_MOUNTS}/{whole.name}/{whole.folder}"
     return as_path_on_machine(run, location)
 
@@ -90,7 +92,11 @@ def stage(vms: Sequence[Vm], run: RunSpec, name: str, *, raw_root: str | None = 
 
     _log.info("Staging %s.", name)
     # A cluster's nodes may share the data and their home folder. The first then checks for all.
-    groups = (vms[:1], vms[1:]) if vms[0].seat and path_on_machine(run, name) else (vms,)
+    groups = (
+        (vms[:1], vms[1:])
+        if vms[0].abilities.shares_folders and path_on_machine(run, name)
+        else (vms,)
+    )
     results = (result for group in groups for result in in_parallel(on, group))
     folders, are_partial, cases = zip(*results, strict=True)
     staged = Staged(list(folders), any(are_partial), sorted(set().union(*cases)))
@@ -102,7 +108,9 @@ def stage(vms: Sequence[Vm], run: RunSpec, name: str, *, raw_root: str | None = 
 def provide(vm: Vm, found: Inventory, dest: str, raw: str) -> tuple[str, transfer.Moved]:
     """Returns the folder of the prepared files, which is not `dest` if they can stay put."""
     layout, source = found.layout, found.source
-    is_there = isinstance(source, OnMachine) or (isinstance(source, Folder) and vm.is_local)
+    is_there = isinstance(source, OnMachine) or (
+        isinstance(source, Folder) and vm.abilities.is_controller
+    )
     if is_there:
         integrity.require_intact(vm, found)
     if layout.action:
@@ -150,7 +158,7 @@ def needs_scratch_disk(run: RunSpec) -> bool:
     staged = (
         name
         for name in run.datasets
-        if run.data.whole_of(name) not in run.snapshots and not path_on_machine(run, name)
+        if catalogue.named(name).whole not in run.snapshots and not path_on_machine(run, name)
     )
     return sum(catalogue.named(name).raw_bytes for name in staged) > _MOST_ON_A_BOOT_DISK
 
@@ -160,7 +168,7 @@ def root_on(vm: Vm, run: RunSpec) -> str:
     if run.data.root:
         return run.data.root
     mounted = next((disk.mount_point for disk in vm.declared_disks if disk.mount_point), None)
-    if not vm.is_rented:
+    if not vm.abilities.is_rented:
         return f"{mounted}/accelbench-data" if mounted else f"{vm.transport.cache_folder}/data"
     script = ["sh", "-c", _MAKE_DATA_FOLDER, "data-folder", vm.user_name, mounted or ""]
     vm.RemoteCommand(vm.as_root(script))

@@ -6,22 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from accelbench import errors
-from accelbench.datasets import (
-    integrity,
-    inventory,
-    jobs,
-    layouts,
-    s3_upload,
-    sources,
-    staging,
-    transfer,
-)
+from accelbench import errors, storage
+from accelbench.config.spelling import some
+from accelbench.datasets import integrity, inventory, jobs, staging, transfer
 from accelbench.datasets.inventory import Inventory
-from accelbench.datasets.s3 import S3Bucket
-from accelbench.datasets.sources import BUCKETS, MANIFEST, File, Folder
 from accelbench.files import absolute
 from accelbench.remote.vm import Vm
+from accelbench.storage import BUCKETS
+from accelbench.storage.base import MANIFEST, File, StorageError
+from accelbench.storage.bucket import Bucket
+from accelbench.storage.folder import Folder
 
 Facts = dict[str, Any]
 
@@ -58,7 +52,7 @@ def prepare(vm: Vm, found: Inventory, dest: str | None) -> Facts:
     if "unofficial_cases" not in facts:
         facts |= _unofficial(vm, made)
     if made.unlisted:
-        others = layouts.some(made.unlisted)
+        others = some(made.unlisted)
         facts["problems"] = [f"It also holds {others}, of another set. Move them away."]
     return facts | _about(made) | {"dest": folder}
 
@@ -77,7 +71,7 @@ def _prepare_ready(vm: Vm, found: Inventory, folder: str, *, is_cache: bool) -> 
 
 
 def _prepare_into_bucket(vm: Vm, found: Inventory, dest: str) -> Facts:
-    sources.at(dest).files()  # A wrong bucket should not wait for hours of converting.
+    storage.at(dest).files()  # A wrong bucket should not wait for hours of converting.
     if found.layout.action or not isinstance(found.source, Folder):
         found = inventory.take(found.dataset, Folder(prepare(vm, found, None)["dest"]))
     counted = _require_sound(vm, found)
@@ -87,7 +81,7 @@ def _prepare_into_bucket(vm: Vm, found: Inventory, dest: str) -> Facts:
         [file] = apart.files()
         layout = replace(found.layout, files=[*found.layout.files, file])
         found = replace(found, layout=layout, manifest=json.loads(apart.read(file, 0, file.size)))
-    return _send(vm, found, dest) | _unofficial(vm, found)
+    return _send(found, dest) | _unofficial(vm, found)
 
 
 def _write_manifest(
@@ -96,13 +90,13 @@ def _write_manifest(
     """`is_flat` names the files as a copy has them, without the source's sub-folders."""
     facts: Facts = {"partial": found.is_partial}
     if images:
-        facts = {"partial": images != layouts.IMAGENET_IMAGES[found.dataset.name], "images": images}
+        facts = {"partial": images != found.dataset.image_counts, "images": images}
     paths = {
         file.name if is_flat else os.path.relpath(file.address, dest): file.address
         for file in found.layout.files
     }
-    job = {"paths": paths, "dest": dest, "memory": integrity.memory(vm, found), "facts": facts}
-    jobs.run(vm, "checking.write_manifest", dataset=found.dataset.name, **job)
+    job = {"dataset": found.dataset.name, "paths": paths, "dest": dest, "facts": facts}
+    jobs.run(vm, "checking.write_manifest", memory=integrity.checksum_cache(vm, found), **job)
 
 
 def _unofficial(vm: Vm, found: Inventory) -> Facts:
@@ -114,8 +108,7 @@ def verify(vm: Vm, found: Inventory) -> Facts:
     """Files elsewhere are held to what their server says. Those here are read, every byte."""
     facts: Facts = _about(found) | {"problems": [], "read": isinstance(found.source, Folder)}
     if facts["read"]:
-        # WMT has published a dev.tgz in every year.
-        published = {d.name: d.checksum for d in found.dataset.downloads if d.name != "dev.tgz"}
+        published = found.dataset.published_checksums
         files = [
             replace(f, checksum=f.checksum or published.get(f.base_name))
             for f in found.layout.files
@@ -126,7 +119,7 @@ def verify(vm: Vm, found: Inventory) -> Facts:
         if not facts["problems"]:
             facts |= _unofficial(vm, found)
         if images := result["images"]:
-            expected = layouts.IMAGENET_IMAGES.get(found.dataset.name)
+            expected = found.dataset.image_counts
             facts |= {"images": images, "partial": images != expected}
             if facts["partial"] and not (found.is_partial or result["problems"]):
                 facts["problems"] = [f"Expected {expected} images, got {images}."]
@@ -134,7 +127,7 @@ def verify(vm: Vm, found: Inventory) -> Facts:
         if not facts["read"]:
             found.source.require_readable(found.layout.files)
         found.require_whole()
-    except errors.Config.InvalidValue as error:
+    except (errors.Config.InvalidValue, StorageError) as error:
         facts["problems"].append(str(error))
     return facts
 
@@ -144,40 +137,31 @@ def upload(vm: Vm, found: Inventory, dest: str | None) -> Facts:
         raise errors.Config.InvalidValue(
             "upload takes --source=FOLDER and --dest=gs://BUCKET/PATH or s3://BUCKET/PATH."
         )
-    sources.at(dest).files()  # A wrong bucket should not wait for the reading.
+    storage.at(dest).files()  # A wrong bucket should not wait for the reading.
     _require_sound(vm, found)
-    return _send(vm, found, dest)
+    return _send(found, dest)
 
 
-def _send(vm: Vm, found: Inventory, dest: str) -> Facts:
-    bucket = sources.at(dest)
-    listed = bucket.files()
-    for theirs in (file for file in listed if file.name == MANIFEST and found.manifest):
-        assert found.manifest
-        if b'"dataset": "%s"' % found.manifest["dataset"].encode() not in bucket.read(
-            theirs, 0, 200
-        ):
+def _send(found: Inventory, dest: str) -> Facts:
+    bucket = storage.at(dest)
+    assert isinstance(bucket, Bucket)
+    if found.manifest and (theirs := bucket.file(MANIFEST)):
+        start = bucket.read(theirs, 0, 200)
+        if b'"dataset": "%s"' % found.manifest["dataset"].encode() not in start:
             raise errors.Config.InvalidValue(
                 f"{theirs.address} is not ours. Choose another --dest."
             )
-    if isinstance(bucket, S3Bucket):
-        sent = s3_upload.upload(bucket, found.layout.files, listed)
-    else:
-        job = {
-            "files": {file.name: file.address for file in found.layout.files},
-            "existing": {file.name: file.checksum for file in listed},
-        }
-        with bucket.opened_to(vm, ()) as access:
-            sent = jobs.run(vm, "upload.upload", **job, dest=bucket.location, access=access)
-    return _about(found) | {"dest": bucket.location, **sent}
+    sent = bucket.upload(found.layout.files)
+    counts = {"sent_files": len(sent), "sent_bytes": sum(file.size for file in sent)}
+    return _about(found) | {"dest": bucket.location, **counts}
 
 
 def with_sizes(found: Inventory, sizes: Mapping[str, int]) -> Inventory:
     """Has `prepare` keep only the first images of each split."""
     layout = found.layout
-    if layout.action != "mnist.to_netcdf":
+    if not layout.action:
         raise errors.Config.InvalidValue(
-            f"--train_size and --test_size choose from IDX files, and {found.source} holds "
+            f"--train_size and --test_size choose from raw files, and {found.source} holds "
             f"{layout.form} already."
         )
     sized = replace(layout, arguments=lambda place: layout.arguments(place) | {"sizes": sizes})
@@ -191,13 +175,13 @@ def _require_sound(vm: Vm, found: Inventory) -> dict[str, int]:
     """
     result = _read(vm, found, found.layout.files)
     if result["problems"]:
-        raise errors.Config.InvalidValue(layouts.some(result["problems"]))
+        raise errors.Config.InvalidValue(some(result["problems"]))
     return dict(result["images"])
 
 
 def _read(vm: Vm, found: Inventory, files: Sequence[File]) -> Facts:
-    listed = list(map(vars, files))
-    return dict(jobs.run(vm, "verify.verify", files=listed, memory=integrity.memory(vm, found)))
+    listed, cache = list(map(vars, files)), integrity.checksum_cache(vm, found)
+    return dict(jobs.run(vm, "verify.verify", files=listed, memory=cache))
 
 
 def _about(found: Inventory) -> Facts:
@@ -211,8 +195,8 @@ def _about(found: Inventory) -> Facts:
 
 
 def _folder(dest: str) -> str:
-    if not isinstance(sources.at(dest), Folder):
-        raise errors.Config.InvalidValue(f"--dest must be a folder here, not {sources.at(dest)}.")
+    if not isinstance(storage.at(dest), Folder):
+        raise errors.Config.InvalidValue(f"--dest must be a folder here, not {storage.at(dest)}.")
     return absolute(dest)
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from accelbench import errors, progress
+from accelbench import progress
 from accelbench.config.addresses import without_secrets
-from accelbench.datasets import first_fetch, jobs
-from accelbench.datasets.sources import File, Folder, Source
+from accelbench.datasets import access, first_fetch, jobs
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
+from accelbench.storage.base import File, Source
+from accelbench.storage.folder import Folder, crc32c_of
 
 _PUSHES_AT_ONCE = 4
 
@@ -30,7 +31,7 @@ def fetch(
     replaces: bool = False,
 ) -> Moved:
     """Verified files are left alone. `prune` removes any others that we once put there."""
-    if isinstance(source, Folder) and not vm.is_local:
+    if isinstance(source, Folder) and not vm.abilities.is_controller:
         return _push(vm, files, dest, prune=prune, replaces=replaces)
     files = source.with_checksums(files)
     unsummed = (file for file in files if not file.checksum and file.address.startswith("http"))
@@ -38,22 +39,12 @@ def fetch(
     recorded = first_fetch.recorded() if on_web else {}
     files = [replace(f, checksum=f.checksum or recorded.get(on_web.get(f.name, ""))) for f in files]
     try:
-        with source.opened_to(vm, files) as granted:
-            listed = list(map(vars, files))
-            result = jobs.run(
-                vm,
-                "download.stage",
-                files=listed,
-                dest=dest,
-                access=granted,
-                prune=prune,
-                replaces=replaces,
-            )
-    except errors.Benchmarks.PrepareException as error:
-        if any(checksum in str(error) for checksum in recorded.values()):
-            error.args = (
-                f"{error} If it was meant to change, drop its line in {first_fetch.path()}",
-            )
+        with access.granted(vm, source, files) as granted:
+            job = {"files": list(map(vars, files)), "prune": prune, "replaces": replaces}
+            result = jobs.run(vm, "download.stage", dest=dest, access=granted, **job)
+    except jobs.Corrupt as error:
+        if any(on_web.get(name) in recorded for name in error.names):
+            error.add_note(f"If it was meant to change, drop its line in {first_fetch.path()}.")
         raise
     first_fetch.record({on_web[n]: c for n, c in result["checksums"].items() if n in on_web})
     return Moved(result["fetched_files"], result["fetched_bytes"])
@@ -69,7 +60,7 @@ def _push(vm: Vm, files: Sequence[File], dest: str, **rights: bool) -> Moved:
 
     def send(name: str) -> None:
         file = by_name[name]
-        listed[name]["checksum"] = file.checksum or crc32c_of(Path(file.address))
+        listed[name]["checksum"] = file.checksum or crc32c_of(file.address)
         if places[name]:
             vm.PushFile(Path(file.address).resolve(), places[name])
             sent.append(file.size)
@@ -78,16 +69,3 @@ def _push(vm: Vm, files: Sequence[File], dest: str, **rights: bool) -> Moved:
     in_parallel(send, places, _PUSHES_AT_ONCE)
     jobs.run(vm, "download.stage", files=list(listed.values()), dest=dest, **rights)
     return Moved(len(sent), total)
-
-
-def crc32c_of(path: Path) -> str:
-    import google_crc32c
-
-    checksum = google_crc32c.Checksum()
-    try:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                checksum.update(block)
-    except OSError as error:
-        raise errors.Config.InvalidValue(f"Cannot read {path}: {error.strerror}.") from None
-    return f"crc32c:{checksum.digest().hex()}"

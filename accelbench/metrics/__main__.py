@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator
 
-from accelbench.metrics import TABLES
-from accelbench.metrics.model import HIGHER, LOWER, NEITHER, Table
+from accelbench import metrics
+from accelbench.metrics import HIGHER, LOWER, NEITHER, Table, engine
 
 _HEAD = """\
 # Metrics
 
-`make docs` writes this page from the declarations in `accelbench/metrics`. A metric with no better
-side raises no [alert](regressions.md). [Results](results.md) describes the files and the labels."""
+`make docs` writes this page from the benchmarks' declarations. A metric with no better side raises
+no [alert](regressions.md). [Results](results.md) describes the files and the labels."""
 _BETTER = {HIGHER: "Higher", LOWER: "Lower", NEITHER: ""}
 
 
 def page() -> str:
-    return "\n\n".join([_HEAD, *("\n".join(_section(table)) for table in TABLES)])
+    givers: dict[Table, list[str]] = {}
+    for name, declared in metrics.shipped().items():
+        for table in declared.tables:
+            givers.setdefault(table, []).append(name)
+    givers |= {table: [] for table in engine.TABLES}
+    return "\n\n".join([_HEAD, *("\n".join(_section(*each)) for each in givers.items())])
 
 
-def _section(table: Table) -> Iterator[str]:
-    sources = f"From {_listed(table.benchmarks)}.\n" if table.benchmarks else ""
+def _section(table: Table, benchmarks: list[str]) -> Iterator[str]:
+    sources = f"From {_listed(benchmarks)}.\n" if benchmarks else ""
     yield f"## {table.title}\n\n{sources}{table.about}\n"
     yield "| Metric | Unit | Better | Meaning |\n|---|---|---|---|"
     for each in table.metrics:
@@ -26,7 +31,7 @@ def _section(table: Table) -> Iterator[str]:
         yield f"| {_listed(each.names) or each.name} | {each.unit} | {better} | {each.meaning} |"
 
 
-def _listed(names: tuple[str, ...] | list[str]) -> str:
+def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 

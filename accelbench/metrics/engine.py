@@ -9,21 +9,22 @@ _SPANS = (
 
 _COST = Table(
     "Cost",
-    (),
-    "A run on rented machines has these once they are deleted, even if it failed. See "
+    "A run has these once its machines are given back, even if it failed, if they are rented or "
+    "have an `--hourly_price_usd`. See "
     "[how cost is counted](results.md#cost).",
     (
         Metric(
             "cost",
             "USD",
             LOWER,
-            "Of this attempt at the run, at list prices. Absent if a price is unknown",
+            "Of this attempt at the run, at list prices or your own. Absent if a price is unknown",
         ),
         Metric(
             "cost_per_converged_result",
             "USD",
             LOWER,
-            "The cost of all attempts, over the number of `time_to_train` samples",
+            "The cost of all attempts, over the number of finished results, such as "
+            "samples of `time_to_train`",
         ),
         Metric("hourly_price", "USD/hour", LOWER, "Of all the run's machines, with their disks"),
         Metric(
@@ -37,7 +38,6 @@ _COST = Table(
 )
 _TELEMETRY = Table(
     "Telemetry",
-    (),
     "For the timed part of each call of `Run`. See [GPUs and TPUs during a "
     "run](gpus.md#telemetry).",
     (
@@ -87,16 +87,20 @@ _TELEMETRY = Table(
 )
 _STAGING = Table(
     "Staging",
-    (),
     "For each machine and [data set](data.md#staging).",
     (
         Metric("staging_time", "seconds", LOWER, "Until the data was there and verified"),
         Metric("staging_rate", "MB/s", HIGHER, "Of what had to be fetched, if anything"),
+        Metric(
+            "snapshot_time",
+            "seconds",
+            LOWER,
+            "In `pkb data disk`, from unmounting the disk until its snapshot is ready",
+        ),
     ),
 )
 _TIMING = Table(
     "Timing",
-    (),
     "`--timing_measurements` chooses among the first three rows. `End to End` needs all"
     " five stages to succeed in one command.",
     (
@@ -114,7 +118,6 @@ _TIMING = Table(
 )
 _FACTS = Table(
     "Machine facts",
-    (),
     "For each machine of a run that succeeded. They only carry labels, and have the "
     "value 0 as in PKB.",
     (

@@ -1,11 +1,12 @@
-"""How a metric is declared."""
+"""How a benchmark declares its metrics and its ranking."""
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 HIGHER, LOWER, NEITHER = True, False, None
+HOURLY = "hourly_price"
 
 
 class Metric(NamedTuple):
@@ -13,25 +14,51 @@ class Metric(NamedTuple):
     """`step_time_{p50|p90}` stands for two names."""
     unit: str
     higher_is_better: bool | None
-    meaning: str
+    meaning: str = ""
     known_by: str = ""
     """For a family whose names come from outside: the `KEY` or `KEY:VALUE` among its labels."""
+    is_finished_result: bool = False
+    """Each sample is one whole result, so a run's cost is divided among them."""
 
     @property
     def names(self) -> list[str]:
-        parts = (part.split("|") for part in re.split(r"[{}]", self.name))
-        return [] if self.known_by else list(map("".join, itertools.product(*parts)))
+        parts = re.split(r"\{([^{}]*\|[^{}]*)\}", self.name)
+        choices = (part.split("|") if i % 2 else [part] for i, part in enumerate(parts))
+        return [] if self.known_by else list(map("".join, itertools.product(*choices)))
 
-    def describes(self, name: str, unit: str, labels: Mapping[str, str]) -> bool:
-        key, _, value = self.known_by.partition(":")
-        is_of_family = key in labels and value in ("", labels[key])
-        return unit == self.unit and (is_of_family if key else name in self.names)
+
+class Criterion(NamedTuple):
+    """What runs are ranked by. The metric's own declaration says which way is better."""
+
+    metric: str
+    unit: str
+    title: str = ""
+    """Follows the workload's name in a heading."""
+    parts: tuple[str, ...] = ()
+    """Labels that say what was measured. Each value has a ranking of its own, which names it."""
+    conditions: tuple[str, ...] = ()
+    """The same, but a ranking names them only where the runs differ in them."""
+    cost: str = ""
+    """The metric that says what the result cost. `HOURLY` counts for the result's own time."""
+    is_rate: bool = False
+    """Its time and cost are those of a million of what it counts."""
+    best_word: str = "best"
+    columns: tuple[str, ...] = ()
+    """More metrics to show beside it, in this order."""
+
+    @classmethod
+    def of_rate(cls, metric: str, unit: str, things: str, *conditions: str) -> "Criterion":
+        return cls(metric, unit, f"a million {things}", (), conditions, HOURLY, True, "fastest")
+
+
+Ranking = Sequence[Sequence[Criterion]]
+"""A run is ranked by every criterion of the first group in which it has a result."""
 
 
 class Table(NamedTuple):
+    """A section of docs/metrics.md."""
+
     title: str
-    benchmarks: tuple[str, ...]
-    """Those that give these metrics. With none, the engine adds them to any run."""
     about: str
     """Markdown, with a link to the guide."""
     metrics: tuple[Metric, ...]
@@ -39,3 +66,20 @@ class Table(NamedTuple):
     """Labels of these samples that differ between runs of one set-up, and so name no series."""
     trial: tuple[str, ...] = ()
     """A series with all of these labels is a search's trial, which a night may do without."""
+
+
+class Declarations(NamedTuple):
+    """All that a benchmark says of its results."""
+
+    tables: tuple[Table, ...]
+    ranking: Ranking = ()
+    correct_labels: Callable[[str, dict[str, str]], None] | None = None
+    """Given a stored sample's metric and labels, mends those that an older release got wrong."""
+
+    @property
+    def metrics(self) -> Iterator[Metric]:
+        return (metric for table in self.tables for metric in table.metrics)
+
+    @property
+    def varying_labels(self) -> frozenset[str]:
+        return frozenset(key for table in self.tables for key in table.varying)

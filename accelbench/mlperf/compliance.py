@@ -52,7 +52,7 @@ class Excerpt:
         self.path = path
         self.is_whole = True
 
-    def tapping(self, lines: Iterable[Line]) -> Iterator[Line]:
+    def copy_from(self, lines: Iterable[Line]) -> Iterator[Line]:
         """Passes the lines on, and keeps those that matter."""
         keys, size, garbled = keys_read(), 0, 0
         with self.path.open("wb") as file:
@@ -99,7 +99,7 @@ def has_rules(suite: str, round_name: str) -> bool:
 
 def check_logs(excerpts: Sequence[Excerpt], suite: str, round_name: str) -> list[Compliance]:
     job = [("log", [str(e.path), suite, f"{round_name}.0"]) for e in excerpts if e.is_whole]
-    answers = iter(_ask(job))
+    answers = iter(_run_checker(job))
     too_long = {"failure": f"its rules would read over {MAX_EXCERPT_BYTES >> 20} MiB of events"}
     return [_compliance(next(answers) if each.is_whole else too_long) for each in excerpts]
 
@@ -126,7 +126,7 @@ def check_convergence(
             if excerpt:
                 events += (e for e in excerpt.events() if e.key in _CONVERGENCE_KEYS[2:])
             Path(folder, f"result_{index}.txt").write_text("".join(map(_bare_line, events)))
-        [answer] = _ask([("set", [folder, suite, f"{round_name}.0", benchmark])])
+        [answer] = _run_checker([("set", [folder, suite, f"{round_name}.0", benchmark])])
     if "failure" in answer:
         return Convergence(None, answer["failure"])
     return Convergence(answer["passed"], answer["message"], answer["factor"])
@@ -140,7 +140,7 @@ def _bare_line(event: log.Event) -> str:
     return f"{log.Dialect.MLLOG}{record}\n" if len(record) < 1000 else ""
 
 
-def _ask(job: Sequence[tuple[str, list[str]]]) -> list[dict[str, Any]]:
+def _run_checker(job: Sequence[tuple[str, list[str]]]) -> list[dict[str, Any]]:
     if not job:
         return []
     command = [sys.executable, "-P", str(Path(__file__).with_name("checker_process.py"))]

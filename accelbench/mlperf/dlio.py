@@ -19,6 +19,7 @@ CHECKPOINT_RATES = {  # Really GiB.
     "load": "load_checkpoint_io_mean_GB_per_second",
 }
 
+ONLY_GENERATED = "it only generated data, and measured nothing"
 _CONFIG_FOLDERS = ("configs", ".hydra", "dlio_config")
 _IN_LOG = {
     UTILIZATION: r"Training Accelerator Utilization (?:\[AU\] )?\(%\)",
@@ -125,7 +126,7 @@ def read_log(path: Path) -> Run:
         run.accelerators = int(count)
     if not run.metrics:
         if "Generation done" in content and not steps:
-            raise _OnlyGenerated("it only generated data, and measured nothing")
+            raise _OnlyGenerated(ONLY_GENERATED)
         raise text.Unreadable("the run did not finish, or its log is cut short")
     return run
 

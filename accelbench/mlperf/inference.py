@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from accelbench.mlperf import accuracy, endpoints, inference_rules, loadgen, rounds, text
 from accelbench.mlperf.inference_rules import P90, SAMPLES, TOKENS, Benchmark, Bounds, Model, Score
 from accelbench.mlperf.loadgen import Run
-from accelbench.mlperf.verdict import Verdict, copies, disagreements, merged
+from accelbench.mlperf.verdict import RunFiles, Verdict, copies, disagreements, merged
 
 _UNMET = {
     "Performance constraints": "its tail latency was over the bound",
@@ -26,14 +26,6 @@ _SCENARIO_FOLDERS = {
 _EARLY_SERVER_RUNS = 5
 _SAMPLES_IN_A_QUERY = 8
 _MOST_FAILED = 0.01  # Beyond it, the 99th percentile would be a sample that got no answer.
-
-
-class Files(NamedTuple):
-    """Of one run. It has at least one of them."""
-
-    summary: Path | None
-    detail: Path | None
-    is_endpoints: bool = False
 
 
 class Submission(NamedTuple):
@@ -77,6 +69,7 @@ class _Entry:
             "valid": self.score is not None,
             "score": self.score,
             "loadgen_result": self.run.validity,
+            "loadgen_mode": self.run.mode,
             # An INVALID run's rates are no result. Its latencies help to see what went wrong.
             "metrics": {
                 name: value
@@ -88,7 +81,7 @@ class _Entry:
 
 
 def score(
-    runs: Sequence[Files],
+    runs: Sequence[RunFiles],
     submission: Submission,
     accuracy_report: Path | None = None,
     asked_round: str | None = None,
@@ -122,20 +115,15 @@ def _name(entry: _Entry, entries: Sequence[_Entry]) -> str:
 # Reading
 
 
-def _read(files: Files, submission: Submission) -> _Entry:
-    path = files.summary or files.detail
-    assert path is not None
+def _read(files: RunFiles, submission: Submission) -> _Entry:
     if files.is_endpoints:
-        return _read_endpoints(path, submission)
-    entry, found = _Entry(path), []
-    for each, reader in (files.summary, loadgen.read_summary), (files.detail, loadgen.read_detail):
-        try:
-            found += [reader(each)] if each else []
-        except text.Unreadable as error:
-            entry.remarks.append(f"{error}" if each == path else f"{each and each.name}: {error}")
+        return _read_endpoints(files.path, submission)
+    found, causes = files.read(loadgen.read_summary, loadgen.read_detail)
+    entry = _Entry(files.path, remarks=causes)
     if not (results := [run for run in found if run.validity]):
         cause = "; ".join(entry.remarks) or _why_no_result(found[-1])
         entry.failures, entry.remarks = [f"no result: {cause}"], []
+        entry.run.mode = found[-1].mode if found else None
         return entry
     first, last = results[0], results[-1]
     # The summary's figures are the published ones: the detailed log rounds some to six digits.
@@ -174,8 +162,8 @@ def _read_endpoints(path: Path, submission: Submission) -> _Entry:
 
 
 def _why_no_result(detail: Run) -> str:
-    if detail.mode == "AccuracyOnly":
-        return "it is an accuracy run, which measures no performance"
+    if detail.mode == loadgen.ACCURACY_MODE:
+        return loadgen.ONLY_ACCURACY
     if not detail.is_plain_text:
         return "the test did not finish, or its log is cut short"
     return "before v1.0 the results are only in mlperf_log_summary.txt"
@@ -228,10 +216,14 @@ def _judge_runs(
         lead.failures.append("no result: that round's MultiStream is another test")
     for entry in (entry for entry in entries if entry.has_results):
         entry.remarks += _breaches(entry.run, round_name, model)
-        late = _late(entry.run, round_name, model, submission.is_interactive) if model else ()
+        late = (
+            _latency_breaches(entry.run, round_name, model, submission.is_interactive)
+            if model
+            else ()
+        )
         # LoadGen's verdict decides on the score. The endpoints client has none, so the bounds do.
         (entry.failures if entry.run.is_endpoints else entry.remarks).extend(late)
-    _score(verdict, entries, run, model, submission.scenario)
+    _score(verdict, entries, run, round_name, model, submission.scenario)
 
     scenario, filed_as = verdict.details.get("scenario"), submission.scenario
     if scenario and filed_as and scenario != filed_as:
@@ -266,11 +258,11 @@ def _score(
     verdict: Verdict,
     entries: Sequence[_Entry],
     lead: Run,
+    round_name: str,
     model: Model | None,
     filed_as: str | None,
 ) -> None:
-    assert verdict.round is not None
-    round_name, scenario = verdict.round.name, (lead.scenario or "").removesuffix("Free")
+    scenario = (lead.scenario or "").removesuffix("Free")
     if scenario not in inference_rules.SCORES:
         verdict.problems.append(f"'{scenario}' is not one of LoadGen's scenarios.")
         return
@@ -353,7 +345,9 @@ def _breaches(run: Run, round_name: str, model: Model | None) -> Iterator[str]:
         yield "LoadGen was not set to count tokens, and the rules ask for it"
 
 
-def _late(run: Run, round_name: str, model: Model, is_interactive: bool) -> Iterator[str]:
+def _latency_breaches(
+    run: Run, round_name: str, model: Model, is_interactive: bool
+) -> Iterator[str]:
     """Where the latencies, or the bounds that LoadGen held them to, are beyond the rules'."""
     scenario = "Interactive" if is_interactive and run.scenario == "Server" else run.scenario
     bounds = model.bounds.get(scenario or "") or model.bounds.get(run.scenario or "", Bounds())

@@ -84,17 +84,19 @@ class Found:
         paths = (path for path, kind in self.results.items() if kind in kinds)
         return sorted(paths, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)))
 
-    def __or__(self, other: "Found") -> "Found":
-        return Found(
-            self.results | other.results,
-            self.passed_over | other.passed_over,
-            self.preparations | other.preparations,
-        )
+    @classmethod
+    def joined(cls, parts: Iterable["Found"]) -> "Found":
+        whole = cls()
+        for part in parts:
+            whole.results |= part.results
+            whole.passed_over |= part.passed_over
+            whole.preparations |= part.preparations
+        return whole
 
 
 def among(files: Sequence[Path]) -> Found:
     """Of files that the user names."""
-    found = _sort(_without_packed_twins(files), is_named=True)
+    found = _classify(_without_gzipped_copies(files), is_named=True)
     # A shell's * brings along the settings and reports that lie beside the logs.
     beside = (".json", ".yaml", ".yml", ".md", ".csv") if found.results else ()
     found.passed_over = {p: why for p, why in found.passed_over.items() if p.suffix not in beside}
@@ -102,19 +104,18 @@ def among(files: Sequence[Path]) -> Found:
 
 
 def below(root: Path) -> Found:
-    found, seen = Found(), {root.resolve()}
+    parts, seen = [], {root.resolve()}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         places = {Path(folder, name).resolve(): name for name in sorted(subfolders, reverse=True)}
         subfolders[:] = sorted(n for at, n in places.items() if at not in seen and n[0] != ".")
         seen |= places.keys()
         for name, (pattern, why) in itertools.product([*subfolders], _OTHER_FOLDERS.items()):
             if re.fullmatch(pattern, name):
-                found.passed_over[Path(folder, name)] = why
+                parts.append(Found(passed_over={Path(folder, name): why}))
                 subfolders.remove(name)
-        here = _in_one_folder([Path(folder, n) for n in names if not _MAY_QUOTE_A_LOG.fullmatch(n)])
-        found.results |= here.results
-        found.passed_over |= here.passed_over
-        found.preparations |= here.preparations
+        paths = [Path(folder, name) for name in names if not _MAY_QUOTE_A_LOG.fullmatch(name)]
+        parts.append(_in_one_folder(paths))
+    found = Found.joined(parts)
     captured = [path for path in found.results if path.name.endswith(("stdout", "stderr"))]
     for path in captured if len(captured) < len(found.results) else ():
         found.passed_over[path] = "it is a command's output, and the results have their own files"
@@ -130,7 +131,7 @@ def name_pattern(path: Path) -> str:
 
 
 def _in_one_folder(paths: Sequence[Path]) -> Found:
-    found = _sort(_without_packed_twins(paths), is_named=False)
+    found = _classify(_without_gzipped_copies(paths), is_named=False)
     found.passed_over = {p: why for p, why in found.passed_over.items() if _kind_by_name(p)}
     # A program's output often repeats the file that it also writes under the usual name.
     usual = {kind for path, kind in found.results.items() if _kind_by_name(path) is kind}
@@ -146,12 +147,12 @@ def _is_numbered_alike(path: Path, kind: Kind) -> bool:
     return kind is Kind.TRAINING and bool(re.fullmatch(r"result_.*\.txt(\.gz)?", path.name))
 
 
-def _without_packed_twins(paths: Sequence[Path]) -> list[Path]:
+def _without_gzipped_copies(paths: Sequence[Path]) -> list[Path]:
     plain = set(paths)
     return [path for path in paths if not (path.suffix == ".gz" and path.with_suffix("") in plain)]
 
 
-def _sort(paths: Iterable[Path], *, is_named: bool) -> Found:
+def _classify(paths: Iterable[Path], *, is_named: bool) -> Found:
     found = Found()
     for path in paths:
         try:
@@ -159,7 +160,7 @@ def _sort(paths: Iterable[Path], *, is_named: bool) -> Found:
             why = "" if kind else text.why_foreign(path, "MLPerf, LoadGen or DLIO results")
         except text.Unreadable as error:
             kind, why = None, str(error)
-        if kind := kind or _kind_of_remains(path):
+        if kind := kind or _kind_of_failed_run(path):
             found.results[path] = kind
         else:
             found.passed_over[path] = why
@@ -201,7 +202,7 @@ def _kind_by_content(path: Path, is_named: bool) -> Kind | None:
     return None
 
 
-def _kind_of_remains(path: Path) -> Kind | None:
+def _kind_of_failed_run(path: Path) -> Kind | None:
     """What a failed run left must count against its set. Another program's JSON must not."""
     if (kind := _kind_by_name(path)) in (Kind.DLIO_SUMMARY, Kind.ENDPOINTS_SUMMARY):
         with contextlib.suppress(text.Unreadable):
@@ -213,20 +214,15 @@ def _kind_of_remains(path: Path) -> Kind | None:
 
 def _preparations(found: Found) -> Iterator[tuple[Path, str]]:
     for path in found.of(Kind.DETAIL, Kind.DLIO_LOG):
-        if found.results[path] is Kind.DETAIL:
-            why = "it is an accuracy run, which measures no performance"
-            applies, report, mark = (
-                loadgen.is_accuracy_run(path),
-                Kind.SUMMARY,
-                loadgen.SUMMARY_HEADING,
-            )
+        if found.results[path] is Kind.DETAIL and loadgen.is_accuracy_run(path):
+            why, report, mark = loadgen.ONLY_ACCURACY, Kind.SUMMARY, loadgen.SUMMARY_HEADING
+        elif found.results[path] is Kind.DLIO_LOG and dlio.only_generated(path):
+            why, report, mark = dlio.ONLY_GENERATED, Kind.DLIO_SUMMARY, dlio.THROUGHPUT
         else:
-            why = "it only generated data, and measured nothing"
-            applies, report, mark = dlio.only_generated(path), Kind.DLIO_SUMMARY, dlio.THROUGHPUT
-        if applies:
-            yield path, why
-            beside = (other for other in found.of(report) if other.parent == path.parent)
-            yield from ((other, why) for other in beside if not _holds(other, mark))
+            continue
+        yield path, why
+        beside = (other for other in found.of(report) if other.parent == path.parent)
+        yield from ((other, why) for other in beside if not _holds(other, mark))
 
 
 def _holds(path: Path, mark: str) -> bool:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from accelbench.mlperf import log, text
 
+ACCURACY_MODE = "AccuracyOnly"
+ONLY_ACCURACY = "it is an accuracy run, which measures no performance"
 SUMMARY_HEADING = "MLPerf Results Summary"
 
 NUMBER = r"((?>\d{1,20}(?:\.\d*)?(?:e[-+]?\d{1,2})?))(?![.,]?\d)"

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import math
 import re
 from collections.abc import Container, Iterable, Iterator
 from enum import StrEnum
@@ -63,7 +62,15 @@ def number(value: object) -> float | None:
     """The value, if it is a finite number."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
-    return float(value) if abs(value) < 1e300 and math.isfinite(value) else None
+    return float(value) if abs(value) < 1e300 else None
+
+
+def number_or_numeral(value: object) -> float | None:
+    """As `number`, but it may be written as text."""
+    try:
+        return number(float(value) if isinstance(value, str) else value)
+    except ValueError:
+        return None
 
 
 def dialect_of(path: Path) -> Dialect | None:
@@ -173,7 +180,7 @@ def _decode_loosely(source: str) -> tuple[Any, int]:
 
 
 def _time(value: object) -> float:
-    if (time := number(float(value) if isinstance(value, str) else value)) is None:
+    if (time := number_or_numeral(value)) is None:
         raise ValueError
     return time
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from accelbench.mlperf import inference, kinds, storage, training_set
 from accelbench.mlperf.kinds import Found, Kind
-from accelbench.mlperf.verdict import Verdict
+from accelbench.mlperf.verdict import RunFiles, Verdict
 
 _RUN_FOLDER = re.compile(r"(.*[-_])?run[-_]?\d+", re.IGNORECASE)
 
@@ -20,10 +20,8 @@ def score(paths: Sequence[Path], asked_round: str | None = None) -> list[Verdict
     distinct = {path.resolve(): path for path in paths}.values()
     files = [path for path in distinct if not path.is_dir()]
     folders = [path for path in distinct if path.is_dir()]
-    named, in_folders = kinds.among(files), Found()
-    for folder in folders:
-        in_folders |= kinds.below(folder)
-    found = named | in_folders
+    named, in_folders = kinds.among(files), Found.joined(map(kinds.below, folders))
+    found = Found.joined([named, in_folders])
     scaling = [path for path in files if path.name == training_set.SCALING_FILE]
     verdicts = [
         *_score_training(named, in_folders, scaling, asked_round),
@@ -47,7 +45,7 @@ def _passed_over(causes: Mapping[Path, str]) -> Iterator[str]:
         yield f"Passed over {first}{others}: {why}."
 
 
-def _pairs(found: Found, report: Kind, log: Kind) -> Iterator[tuple[Path | None, Path | None]]:
+def _pairs(found: Found, report: Kind, log: Kind) -> Iterator[RunFiles]:
     """A run's report and log lie in one folder. Where several do, they are taken one by one."""
     by_folder = defaultdict(list)
     for path in found.of(report, log):
@@ -55,11 +53,11 @@ def _pairs(found: Found, report: Kind, log: Kind) -> Iterator[tuple[Path | None,
     for paths in by_folder.values():
         reports, logs = ([p for p in paths if found.results[p] is kind] for kind in (report, log))
         if len(reports) == 1:
-            yield reports[0], next(iter(logs), None)
+            yield RunFiles(reports[0], next(iter(logs), None))
         elif reports:
-            yield from ((path, None) for path in reports)
+            yield from (RunFiles(path, None) for path in reports)
         else:
-            yield from ((None, path) for path in logs)
+            yield from (RunFiles(None, path) for path in logs)
 
 
 def _score_training(
@@ -67,10 +65,10 @@ def _score_training(
 ) -> Iterator[Verdict]:
     sets: dict[object, list[Path]] = defaultdict(list)
     logs = in_folders.of(Kind.TRAINING)
-    company = Counter(path.parent for path in logs)
+    logs_in_folder = Counter(path.parent for path in logs)
     for path in logs:
         # run0/train.log and run1/train.log are one set.
-        is_alone = company[path.parent] == 1
+        is_alone = logs_in_folder[path.parent] == 1
         key = path.parent.parent, kinds.name_pattern(Path(*path.parts[-2:]))
         sets[key if is_alone else path.parent].append(path)
     if given := named.of(Kind.TRAINING):
@@ -94,38 +92,33 @@ def _scenario_folder(path: Path) -> Path:
 def _score_inference(found: Found, asked: str | None) -> Iterator[Verdict]:
     reports = (*found.of(Kind.ENDPOINTS_REPORT), *found.of(Kind.ACCURACY))  # The last is exact.
     accuracy = {_scenario_folder(path): path for path in reports}
-    results: dict[tuple[Path, str], list[inference.Files]] = defaultdict(list)
+    results: dict[tuple[Path, str], list[RunFiles]] = defaultdict(list)
     for files in _inference_runs(found):
-        path = files.summary or files.detail
-        assert path is not None
-        folder = _scenario_folder(path)
+        path, folder = files.path, _scenario_folder(files.path)
         if not (path.parent.name == "accuracy" and folder in accuracy):
             is_one_of_several = path.parent.name.startswith("run_")
             results[folder, "" if is_one_of_several else path.name].append(files)
     results |= {(folder, ""): [] for folder in sorted(accuracy.keys() - {k[0] for k in results})}
     for (folder, _), runs in results.items():
-        path = (runs[0].summary or runs[0].detail) if runs else accuracy[folder]
-        assert path is not None
+        path = runs[0].path if runs else accuracy[folder]
         yield inference.score(runs, inference.Submission.around(path), accuracy.get(folder), asked)
 
 
-def _inference_runs(found: Found) -> Iterator[inference.Files]:
-    yield from (inference.Files(*pair) for pair in _pairs(found, Kind.SUMMARY, Kind.DETAIL))
+def _inference_runs(found: Found) -> Iterator[RunFiles]:
+    yield from _pairs(found, Kind.SUMMARY, Kind.DETAIL)
     summaries = found.of(Kind.ENDPOINTS_SUMMARY)
     exact = set(map(_scenario_folder, summaries))  # The report has the same figures, rounded.
     reports = (p for p in found.of(Kind.ENDPOINTS_REPORT) if _scenario_folder(p) not in exact)
-    yield from (inference.Files(path, None, is_endpoints=True) for path in (*summaries, *reports))
+    yield from (RunFiles(path, None, is_endpoints=True) for path in (*summaries, *reports))
 
 
 def _score_storage(found: Found, roots: Sequence[Path], asked: str | None) -> Iterator[Verdict]:
-    sets: dict[Path | None, dict[Path, list[storage.Files]]] = defaultdict(dict)
-    for summary, log in _pairs(found, Kind.DLIO_SUMMARY, Kind.DLIO_LOG):
-        path = summary or log
-        assert path is not None
+    sets: dict[Path | None, dict[Path, list[RunFiles]]] = defaultdict(dict)
+    for files in _pairs(found, Kind.DLIO_SUMMARY, Kind.DLIO_LOG):
         # Below run1/ there may be a folder for each host.
-        above = path.parent.parent
-        run = above if _RUN_FOLDER.fullmatch(above.name) else path.parent
+        above = files.path.parent.parent
+        run = above if _RUN_FOLDER.fullmatch(above.name) else files.path.parent
         is_in_tree = any(root in run.parents for root in roots)
         runs = sets[run.parent if is_in_tree else None]
-        runs.setdefault(run, []).append(storage.Files(summary, log))
+        runs.setdefault(run, []).append(files)
     return (storage.score(list(runs.values()), asked) for runs in sets.values())

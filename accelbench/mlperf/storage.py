@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelbench.mlperf import checkpoints, dlio, rounds, text
+from accelbench.mlperf import checkpoints, dlio, rounds
 from accelbench.mlperf.dlio import IO_RATE, THROUGHPUT, UTILIZATION
-from accelbench.mlperf.verdict import Verdict, copies, disagreements, merged
+from accelbench.mlperf.verdict import RunFiles, Verdict, copies, disagreements, merged
 
 RUNS = 5
 ACCELERATORS = {
@@ -51,13 +51,6 @@ WORKLOADS = {
     "cosmoflow": Workload(70, 2_828_486, {"a100": (1, 0.00551), "h100": (1, 0.0035)}),
     "bert": Workload(90, 2500, {"v100": (48, 0.968)}),
 }
-
-
-class Files(NamedTuple):
-    """Of one DLIO command. It has at least one of them."""
-
-    summary: Path | None
-    log: Path | None
 
 
 @dataclass
@@ -117,7 +110,7 @@ def required_samples(
     return max(steps * batch_size * accelerators, _MEMORY_MULTIPLE * memory_bytes / record_bytes)
 
 
-def score(runs: Sequence[Sequence[Files]], asked_round: str | None = None) -> Verdict:
+def score(runs: Sequence[Sequence[RunFiles]], asked_round: str | None = None) -> Verdict:
     """`runs` are the consecutive runs of one result, each with the files of all its commands."""
     entries = [entry for files in runs for entry in _read(files)]
     if all(entry.fact("start") for entry in entries):
@@ -189,9 +182,8 @@ def _judge_checkpointing(verdict: Verdict, entries: Sequence[_Entry]) -> Sequenc
         if not (measured := [entry for entry in entries if entry.total(metric)]):
             verdict.problems.append(f"A result saves checkpoints and loads them. No run {phase}s.")
             continue
-        figures[f"{phase}_gib_per_second"] = statistics.fmean(
-            e.total(metric) or 0 for e in measured
-        )
+        rates = [entry.total(metric) or 0 for entry in measured]
+        figures[f"{phase}_gib_per_second"] = statistics.fmean(rates)
         duration = f"{phase}_checkpoint_duration_mean_seconds"
         if seconds := [s for e in measured if (s := e.parts[0].metrics.get(duration))]:
             figures[f"{phase}_seconds"] = statistics.fmean(seconds)
@@ -259,7 +251,7 @@ def _name(entry: _Entry, entries: Sequence[_Entry]) -> str:
     return "/".join(own) or entry.path.name
 
 
-def _read(commands: Sequence[Files]) -> Iterator[_Entry]:
+def _read(commands: Sequence[RunFiles]) -> Iterator[_Entry]:
     entries = [_read_command(files) for files in commands]
     hosts = {entry.fact("host") for entry in entries}
     if len(hosts) < len(entries):  # Not hosts side by side, then, but repeats.
@@ -272,16 +264,11 @@ def _read(commands: Sequence[Files]) -> Iterator[_Entry]:
     yield first
 
 
-def _read_command(files: Files) -> _Entry:
-    path = files.summary or files.log
-    assert path is not None
-    entry, run, causes = _Entry(path), dlio.Run(), []
-    for each, reader in zip(files, (dlio.read_summary, dlio.read_log), strict=True):
-        try:
-            run.fill_from(reader(each) if each else dlio.Run())
-        except text.Unreadable as error:
-            causes.append(str(error) if each == path else f"{each and each.name}: {error}")
-    run.fill_from(dlio.read_config(path.parent))
+def _read_command(files: RunFiles) -> _Entry:
+    path, (found, causes) = files.path, files.read(dlio.read_summary, dlio.read_log)
+    entry, run = _Entry(path), dlio.Run()
+    for each in (*found, dlio.read_config(path.parent)):
+        run.fill_from(each)
     if not run.metrics:
         entry.failures.append(f"no result: {'; '.join(causes) or 'it measured nothing'}")
         return entry

@@ -1,4 +1,4 @@
-"""Reads a log of any size as clean lines, however it was saved."""
+"""Reads a log of any size as clean lines."""
 
 import codecs
 import gzip
@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from accelbench import errors
-from accelbench.config import text_files
 
 MAX_LINE_BYTES = 16 << 20
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_REPORT_BYTES = 64 << 20
+NOT_UTF8 = "it is binary, or text that has to be saved as UTF-8"
 
 _BLOCK_BYTES = 1 << 20
 _GZIP_MARK = b"\x1f\x8b"
@@ -27,7 +27,7 @@ class Unreadable(errors.Error):
 def blocks(path: Path) -> Iterator[bytes]:
     """Runs of whole lines in UTF-8, with plain newlines and no terminal codes."""
     rest = b""
-    for chunk in _in_utf8(_chunks(path)):
+    for chunk in _chunks(path):
         # A carriage return at the very end may be the first half of a CRLF.
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
         if end:
@@ -40,14 +40,14 @@ def blocks(path: Path) -> Iterator[bytes]:
         yield _clean(rest)
 
 
-def read(path: Path) -> str:
+def read(path: Path, on_error: str = "replace") -> str:
     """The whole of a report, as opposed to a log that grows with the run."""
     content = bytearray()
     for block in blocks(path):
         content += block
         if len(content) > MAX_REPORT_BYTES:
             raise Unreadable(f"it is beyond the limit of {MAX_REPORT_BYTES >> 20} MiB for a report")
-    return content.decode(errors="replace").rstrip("\x1a")
+    return content.decode(errors=on_error).rstrip("\x1a")
 
 
 def why_foreign(path: Path, expected: str) -> str:
@@ -55,24 +55,13 @@ def why_foreign(path: Path, expected: str) -> str:
     start = next(blocks(path), b"")
     if not start.strip():
         return "it is empty"
-    return "it is binary, not a log" if b"\0" in start else f"it holds no {expected}"
+    return NOT_UTF8 if b"\0" in start else f"it holds no {expected}"
 
 
 def _clean(block: bytes) -> bytes:
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return _TERMINAL_CODE.sub(b"", block) if b"\x1b" in block else block
-
-
-def _in_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(chunks, b"")
-    if encoding := text_files.wide_encoding(first):
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        yield decoder.decode(first).encode()
-        yield from (decoder.decode(chunk).encode() for chunk in chunks)
-    else:
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
@@ -83,6 +72,8 @@ def _chunks(path: Path) -> Iterator[bytes]:
             file = stack.enter_context(path.open("rb"))
             is_packed = file.peek(2).startswith(_GZIP_MARK)
             source = stack.enter_context(gzip.open(file)) if is_packed else file
+            if source.peek(3).startswith(codecs.BOM_UTF8):
+                source.read(3)
             while chunk := source.read(_BLOCK_BYTES):
                 if is_packed and source.tell() > MAX_UNPACKED_BYTES:
                     limit = MAX_UNPACKED_BYTES >> 30

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from accelbench.mlperf import rules
-from accelbench.mlperf.log import Event, number
+from accelbench.mlperf.log import Event, number, number_or_numeral
 from accelbench.mlperf.rules import Rule, Target
 
 _QUALITY_KEYS = ("eval_accuracy", "eval_error", "averaged_validation_loss")
@@ -93,7 +93,7 @@ class TrainingRun:
 
     def is_same_as(self, other: "TrainingRun") -> bool:
         """Whether both logs are of one run. Either may lack its head or its tail."""
-        ours, theirs = self._marks(), other._marks()
+        ours, theirs = self._fingerprint(), other._fingerprint()
         shared = ours.keys() & theirs.keys()
         if not shared & {"run_start", "run_stop"}:
             return self.launched == other.launched < math.inf and (
@@ -101,7 +101,7 @@ class TrainingRun:
             )
         return all(ours[key] == theirs[key] for key in shared)
 
-    def _marks(self) -> dict[str, object]:
+    def _fingerprint(self) -> dict[str, object]:
         """Runs side by side may start together, but they differ in one of the others."""
         marks = {key: e.time for key in ("run_start", "run_stop") if (e := self.first(key))}
         ending = {"quality": repr(self.quality)} if "run_stop" in marks and self.quality else {}
@@ -152,7 +152,7 @@ class TrainingRun:
             return None
         for position, quality in self._evaluations:
             if all(target.is_met(quality) for target in targets):
-                return self._lateness(position, rule)
+                return self._too_many_epochs(position, rule)
         lead = targets[0]
         known = [quality for _, quality in self._evaluations if lead.part in quality]
         if not known:
@@ -162,7 +162,7 @@ class TrainingRun:
         wanted = " and ".join(map(str, targets))
         return f"its best quality was {reached}, short of the target of {wanted}"
 
-    def _lateness(self, position: float | None, rule: Rule | None) -> str | None:
+    def _too_many_epochs(self, position: float | None, rule: Rule | None) -> str | None:
         if not (rule and rule.max_samples and position) or self.is_open:
             return None
         per_epoch = number(self.value("samples_per_epoch")) or number(self.value("train_samples"))
@@ -183,12 +183,5 @@ def _quality(value: object) -> Quality:
     if isinstance(value, list | tuple):  # v0.6 maskrcnn.
         value = dict(zip(("BBOX", "SEGM") if len(value) > 1 else ("",), value, strict=False))
     parts = value if isinstance(value, Mapping) else {"": value}
-    numbers = {str(part).upper(): _as_number(raw) for part, raw in list(parts.items())[:8]}
+    numbers = {str(part).upper(): number_or_numeral(raw) for part, raw in list(parts.items())[:8]}
     return {part: found for part, found in numbers.items() if found is not None}
-
-
-def _as_number(value: object) -> float | None:
-    try:
-        return number(float(value) if isinstance(value, str) else value)
-    except ValueError:
-        return None

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from accelbench import errors
 from accelbench.mlperf import compliance, log, rounds, rules, text, training
 from accelbench.mlperf.compliance import Compliance, Excerpt
 from accelbench.mlperf.log import Dialect
@@ -85,18 +86,17 @@ def score(
     return verdict
 
 
-def trimmed_mean(minutes: Sequence[float], dropped: int) -> float:
-    """Without the fastest and the slowest. Infinite if too many did not converge."""
-    return statistics.fmean(sorted(minutes)[dropped : len(minutes) - dropped])
-
-
 def _read(path: Path, scratch: Path) -> _Entry:
     entry = _Entry(path, Excerpt(scratch))
     try:
         if not (dialect := log.dialect_of(path)):
             entry.problem = text.why_foreign(path, "MLPerf log lines")
+            # To count a log in UTF-16 as a failed run would change the score.
+            narrowed = (block.replace(b"\0", b"") for block in text.blocks(path))
+            if any(marker.encode() in block for block in narrowed for marker in Dialect):
+                raise errors.Config.ParseError(f"Cannot read {path}: {text.NOT_UTF8}.")
         lines = log.scan(path, dialect, training.KEYS | compliance.keys_read()) if dialect else ()
-        events = (line.event for line in entry.excerpt.tapping(lines) if line.event)
+        events = (line.event for line in entry.excerpt.copy_from(lines) if line.event)
         entry.run, entry.dialect = TrainingRun(events), dialect
     except text.Unreadable as error:
         entry.problem = str(error)
@@ -217,7 +217,8 @@ def _score_window(
     verdict: Verdict, entries: Sequence[_Entry], rule: Rule, scaling: set[Path]
 ) -> None:
     def mean(window: Sequence[_Entry]) -> float:
-        return trimmed_mean([entry.minutes for entry in window], rule.dropped)
+        """Infinite if too many did not converge."""
+        return statistics.fmean(entry.minutes for entry in _trimmed(window, rule.dropped))
 
     windows = [entries[start : start + rule.runs] for start in range(len(entries) - rule.runs + 1)]
     window = sorted(windows, key=mean)[len(windows) // 2]  # Of two in the middle, the slower.
@@ -239,13 +240,18 @@ def _score_window(
         return
     verdict.score = mean(window) * (factor or 1)
     verdict.details["scaling_factor"] = factor
-    for entry in sorted(window, key=lambda entry: entry.minutes)[rule.dropped : -rule.dropped]:
+    for entry in _trimmed(window, rule.dropped):
         entry.is_counted = True
     verdict.notes.append(
         f"The mean of {rule.runs} runs, without {rule.dropped} at each end"
         + (f", times {factor:.6g} from {SCALING_FILE}." if factor else ".")
     )
     _check_convergence(verdict, window, rule)
+
+
+def _trimmed(window: Sequence[_Entry], dropped: int) -> list[_Entry]:
+    """Without the fastest and the slowest."""
+    return sorted(window, key=lambda entry: entry.minutes)[dropped : len(window) - dropped]
 
 
 def _scaling_factor(paths: set[Path]) -> float | None:

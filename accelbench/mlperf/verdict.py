@@ -2,12 +2,41 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from accelbench.mlperf.rounds import Round
+from accelbench.mlperf.text import Unreadable
 
 _NAMES_SHOWN = 3
 _Run = TypeVar("_Run")
+
+
+class RunFiles(NamedTuple):
+    """What one run of LoadGen, the endpoints client or DLIO left. It has at least one of them."""
+
+    summary: Path | None
+    log: Path | None
+    is_endpoints: bool = False
+
+    @property
+    def path(self) -> Path:
+        path = self.summary or self.log
+        assert path is not None
+        return path
+
+    def read(
+        self, read_summary: Callable[[Path], _Run], read_log: Callable[[Path], _Run]
+    ) -> tuple[list[_Run], list[str]]:
+        """What each readable file says, and why each other is unreadable."""
+        runs, causes = [], []
+        for path, reader in (self.summary, read_summary), (self.log, read_log):
+            if path:
+                try:
+                    runs.append(reader(path))
+                except Unreadable as error:
+                    causes.append(str(error) if path == self.path else f"{path.name}: {error}")
+        return runs, causes
 
 
 @dataclass

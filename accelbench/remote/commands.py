@@ -3,13 +3,14 @@
 import logging
 import os
 import shlex
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from accelbench import errors
 from accelbench.config import secrets
 from accelbench.remote.limits import Limit
-from accelbench.remote.transport import Command, Outcome, Route
+from accelbench.remote.transport import Command, Outcome
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -42,43 +43,59 @@ def request(
     return Command(argv, dict(env or {}), timeout, may_sudo, limit.stall_seconds, limit.works_alone)
 
 
-def judge(
-    name: str,
-    route: Route,
+def check(
+    machine: str,
     shown: str,
     outcome: Outcome,
-    said: tuple[str, str],
+    output: tuple[str, str],
     limit: Limit,
+    *,
     ignore_failure: bool,
+    hide_output: bool = False,
+    failure: type[errors.CommandError] = errors.VirtualMachine.RemoteCommandError,
 ) -> int:
     """Logs how the command ended. Returns its exit status, or raises."""
-    # One NUL would make grep take the whole log for a binary file.
-    stdout, stderr = (_tail(text).rstrip().replace("\0", "\\0") for text in said)
+    stdout, stderr = ("", "") if hide_output else map(_tail, output)
     streams = [f"\n{n}: {t}" for n, t in (("stdout", stdout), ("stderr", stderr)) if t]
-    _log.debug("%s: %s%s", name, outcome.stopped or f"exit {outcome.code}", "".join(streams))
+    _log.debug("%s: %s%s", machine, outcome.stopped or f"exit {outcome.code}", "".join(streams))
     if outcome.code is not None and not outcome.stopped and (ignore_failure or not outcome.code):
         return outcome.code
 
-    last_words = (stderr or stdout).splitlines()[-_SHOWN_LINES:]
-    detail = "".join(f"\n  {line[:300]}" for line in last_words)
-    subject = f"On {name} ({route}), `{_shorten(shown)}`"
-    if outcome.stopped in ("timeout", "stalled"):
-        if outcome.stopped == "timeout":
-            ending = f"timed out after {limit.seconds:g} s."
-        else:
+    subject = f"On {machine}, `{_shorten(shown)}`"
+    match outcome.stopped:
+        case "hangup":
+            raise errors.VirtualMachine.ConnectionLostError(f"{subject} ended with its connection.")
+        case "timeout":
+            failure = errors.VmUtil.IssueCommandTimeoutError
+            ending = f"timed out after {limit.seconds:g} s. {limit.advice}"
+        case "stalled":
+            failure = errors.VmUtil.IssueCommandTimeoutError
             idle = "did no work" if limit.works_alone else "the machine was idle"
-            ending = (
-                f"made no progress: for {limit.stall_seconds:g} s it printed nothing, and {idle}."
-            )
-        raise errors.VmUtil.IssueCommandTimeoutError(
-            f"{subject} {ending} {limit.advice}".rstrip() + detail
-        )
-    if outcome.stopped == "hangup":
-        raise errors.VirtualMachine.ConnectionLostError(f"{subject} ended with its connection.")
-    ending = f"failed with exit status {outcome.code}"
-    if outcome.stopped:
-        ending = f"ended early: {outcome.stopped}"
-    raise errors.VirtualMachine.RemoteCommandError(f"{subject} {ending}.{detail}")
+            silence = f"for {limit.stall_seconds:g} s it printed nothing, and {idle}"
+            ending = f"made no progress: {silence}. {limit.advice}"
+        case None:
+            ending = f"failed with exit status {outcome.code}."
+        case cause:
+            ending = f"ended early: {cause}."
+    raise failure(
+        f"{subject} {ending}".rstrip(),
+        exit_status=None if outcome.stopped else outcome.code,
+        stdout=output[0],
+        stderr=output[1],
+        last_lines=last_lines(stderr or stdout),
+    )
+
+
+def describe_status(status: int) -> str:
+    if status - 128 not in set(signal.Signals):
+        return f"failed with exit status {status}"
+    name = signal.Signals(status - 128).name
+    return f"was killed by {name}" + (", perhaps for want of memory" if name == "SIGKILL" else "")
+
+
+def last_lines(output: str, count: int = _SHOWN_LINES) -> str:
+    """The end of a program's output, fit for a message."""
+    return "\n".join(f"  {line[:300]}" for line in _tail(output).splitlines()[-count:])
 
 
 def with_tries(limit: Limit, attempt: Callable[[], _T]) -> _T:
@@ -97,7 +114,9 @@ def display(command: CommandLine) -> str:
 
 def _tail(text: str) -> str:
     """A secret that was cut in two could no longer be masked."""
-    return str(secrets.hidden(text[-_SEARCHED_CHARACTERS:])[-_LOGGED_CHARACTERS:])
+    tail = str(secrets.hidden(text[-_SEARCHED_CHARACTERS:])[-_LOGGED_CHARACTERS:])
+    # One NUL would make grep take the whole log for a binary file.
+    return tail.rstrip().replace("\0", "\\0")
 
 
 def _shorten(text: str, limit: int = 200) -> str:

@@ -21,7 +21,7 @@ class Limit:
 _SOURCES = "Check the machine's way to that source, and its proxy or mirror."
 
 QUERY = Limit(2 * _MINUTE, advice="What it asks, such as a driver or a daemon, does not answer.")
-"""A question whose answer takes moments."""
+"""A question whose answer takes moments, or half a minute if eight GPUs have to wake up first."""
 COMMAND = Limit(stall_seconds=15 * _MINUTE)
 """Any command of ours that has no other."""
 INDEX = Limit(10 * _MINUTE, 3 * _MINUTE, works_alone=True, tries=3, advice=_SOURCES)

@@ -2,22 +2,25 @@
 
 Each machine gets a script that starts its ranks, so paths may differ from machine to machine. The
 script also says how its rank ended, which no launcher does in a way that can be relied on.
+
+With an image, each machine has one container for all its ranks, and the image's own mpiexec starts
+them. So its MPI need not match the machine's or Slurm's, and the image needs no ssh.
 """
 
 import contextlib
+import json
 import re
 import shlex
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from accelbench import errors
-from accelbench.config import secrets
 from accelbench.parallel import in_parallel
+from accelbench.remote.commands import describe_status, last_lines
 from accelbench.remote.vm import Vm
 
-_Failed = errors.VirtualMachine.RemoteCommandError
-_SHOWN_LINES = 8
 _RANK = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}}"
 # Given each rank's script, it runs its own.
 _CHOOSE = f'rank={_RANK}; exec bash "${{@:rank+1:1}}" "$rank"'
@@ -26,127 +29,181 @@ export {variables}
 cd {folder} || exit
 {command} 2> >(tee "$1.stderr" >&2) && exit
 status=$?
-echo "accelbench: rank $1 ended with $status" >&2
+printf 'accelbench {{"rank": %d, "status": %d}}\\n' "$1" $status >&2
 sleep 0.2 # For its last words, before the launcher kills everything.
 exit $status
 """
+# Under Slurm's variables, an mpiexec would try to use srun, which an image lacks. Open MPI
+# does not start without a home.
+_ENTER = """\
+export {variables}
+exec {container} bash -c \\
+    'unset "${{!SLURM_@}}" "${{!PMI@}}"; HOME=${{HOME:-/tmp}} exec "$@"' bash "$@"
+"""
 # mpiexec's way to the other machines.
-_SSH = """\
+_REMOTE_SHELL = """\
 #!/bin/bash
 while [[ $1 = -* ]]; do shift; done
 host=$1 command=${{*:2}}
 case $host in
-{prefixes}
+{cases}
 esac
-ssh -F {config} -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveInterval={interval} \\
-    -o ServerAliveCountMax={count} "$host" "${{command//{own_prefix}/"$prefix"}}" <&0
+command=${{command//{own_prefix}/"$prefix"}}
+[ -z "$enter" ] || printf -v command '%q ' bash "$enter" bash -c "$command"
+"${{shell[@]}}" "$command" <&0
 status=$?
-[ $status != 255 ] || echo "accelbench: lost $host" >&2
+[ $status != 255 ] || printf 'accelbench {{"lost": "%s"}}\\n' "$host" >&2
 exit $status
+"""
+# The same from a container: it asks the supervisor outside, through two named pipes.
+_RELAY = """\
+#!/bin/bash
+while [[ $1 = -* ]]; do shift; done
+printf %s "${*:2}" >"${0%/*}/$1.request"
+exit $(<"${0%/*}/$1.status")
 """
 # Launchers may wait for ever for the survivors, so this ends one once a rank or a host has.
 _SUPERVISE = """
-import re, subprocess, sys, threading, time
-launcher = subprocess.Popen(sys.argv[2:], stderr=subprocess.PIPE)
+import contextlib, json, os, re, subprocess, sys, threading, time
+ending, folder, relayed_hosts = json.loads(sys.argv[1])
+def in_background(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    return thread
+def start(command):
+    process = subprocess.Popen(command, stderr=subprocess.PIPE)
+    return process, in_background(watch, process.stderr)
+def watch(stderr, has_ended=False):
+    for line in stderr:
+        os.write(2, line)
+        if not has_ended and re.search(ending.encode(), line):
+            has_ended = True
+            in_background(end)
 def end():
     for stop in (launcher.terminate, launcher.kill):
         time.sleep(2)
-        stop()
-def watch(has_ended=False):
-    for line in launcher.stderr:
-        sys.stderr.buffer.write(line)
-        sys.stderr.flush()
-        if not has_ended and re.search(sys.argv[1].encode(), line):
-            has_ended = True
-            threading.Thread(target=end, daemon=True).start()
-watcher = threading.Thread(target=watch, daemon=True)
-watcher.start()
+        with contextlib.suppress(PermissionError):  # It is sudo.
+            stop()
+    os._exit(137)
+def relay(host):
+    with open(f"{folder}/{host}.request") as request:
+        status = start([f"{folder}/remote_shell", host, request.read()])[0].wait()
+    with open(f"{folder}/{host}.status", "w") as answer:
+        answer.write(str(status))
+for host in relayed_hosts:
+    for kind in ("request", "status"):
+        os.mkfifo(f"{folder}/{host}.{kind}")
+    in_background(relay, host)
+launcher, watcher = start(sys.argv[2:])
 status = launcher.wait()
 watcher.join(2)
-print("\\naccelbench: status", status if status >= 0 else 128 - status, file=sys.stderr)
+os._exit(status if status >= 0 else 128 - status)
 """
 _TRY_PMIX = ["srun", "--mpi=pmix", "--nodes=1", "--ntasks=1", "true"]
-_WRITE = 'umask 077; mkdir -p "${0%/*}" && printf %s "$TEXT" >"$0.new" && chmod u+x "$0.new"'
 # What sshd started is out of the agent's sight, so it is found by a variable.
 _KILL = """
 marked=$(grep -lzxF -- "$0" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3)
 [ -z "$marked" ] || kill -KILL $marked 2>/dev/null
 true
 """
+# On standard error: a record from the scripts above, or an MPI's own word of an abort.
 _ENDING = re.compile(
-    r"accelbench: rank (?P<rank>\d+) ended with (?P<status>\d+)"
-    r"|accelbench: lost (?P<host>\S+)"
+    r'accelbench (?P<record>{"(?:rank": \d+, "status": \d+|lost": "[\w.-]+")})'
     r"|(?:Abort\(\d+\) on node|MPI_ABORT was invoked on rank) (?P<aborted>\d+)"
 )
 
 
-class MpiJob:
-    """`counts` and `launchers` give each machine's number of ranks, and its mpiexec."""
+class _Ending(NamedTuple):
+    rank: int | None = None
+    status: int | None = None
+    """None if the rank aborted."""
+    lost: str | None = None
+    """The name of a machine that could not be reached."""
 
-    def __init__(
-        self, name: str, vms: Sequence[Vm], counts: Sequence[int], launchers: Sequence[str]
-    ) -> None:
+
+class Machine(NamedTuple):
+    vm: Vm
+    ranks: int
+    command: Sequence[str]
+    """Of each rank."""
+    mpiexec: str
+    container: Sequence[str]
+    """The words before a command that run it in a new container. Empty if there is no image."""
+
+
+class MpiJob:
+    def __init__(self, name: str, machines: Sequence[Machine]) -> None:
         self._name = name
-        self._vms = vms
-        self._launchers = launchers
-        self._by_rank = [vm for vm, count in zip(vms, counts, strict=True) for _ in range(count)]
-        self._is_spread = len(vms) > 1 and not all(vm.is_local for vm in vms)
+        self._machines = machines
+        self._first = machines[0]
+        self._vms = [each.vm for each in machines]
+        self._by_rank = [each.vm for each in machines for _ in range(each.ranks)]
+        self._is_spread = len(machines) > 1 and not self._first.vm.abilities.is_controller
 
     def run(
         self,
-        commands: Sequence[Sequence[str]],
         env: Mapping[str, str],
         stdout_path: Path | None,
         on_line: Callable[[str], None] | None,
+        shown_as: str | None,
     ) -> str:
-        first = self._vms[0]
-        in_parallel(
-            lambda pair: self._write_start(*pair, env), zip(self._vms, commands, strict=True)
-        )
+        first, container = self._first.vm, self._first.container
+        in_parallel(lambda machine: self._write_scripts(machine, env), self._machines)
         scripts = [f"{self._folder(vm)}/start" for vm in self._by_rank]
-        launcher = self._srun() if first.seat else self._mpiexec()
-        command = ["python3", "-I", "-S", "-c", _SUPERVISE, _ENDING.pattern]
+        has_srun = first.abilities.launcher == "srun" and not container
+        launcher = self._srun() if has_srun else self._mpiexec()
+        relayed = [vm.name for vm in self._vms] if container and self._is_spread else []
+        settings = json.dumps([_ENDING.pattern, self._folder(first), relayed])
+        supervisor = ["python3", "-I", "-S", "-c", _SUPERVISE, settings, *self._entry()]
         try:
             stdout, stderr = first.RobustRemoteCommand(
-                [*command, *launcher, "bash", "-c", _CHOOSE, "rank", *scripts],
+                [*supervisor, *launcher, "bash", "-c", _CHOOSE, "rank", *scripts],
                 name=self._name,
                 stdout_path=stdout_path,
                 on_line=on_line,
+                shown_as=shown_as or shlex.join(launcher),
             )
-            said, _, last_words = stderr.rpartition("accelbench: status")
-            if (status := int(last_words.split()[0])) or _ENDING.search(said):
-                raise self._explain(launcher[0], status, said.strip() or stdout)
-        except errors.Error:
-            in_parallel(self._kill_ranks, [vm for vm in self._vms if vm.transport.is_connected])
-            raise
-        return stdout
+            if not _ENDING.search(stderr):
+                return stdout
+            failure = self._explain(launcher[0], 0, stdout, stderr)
+        except errors.Error as error:
+            failure = error
+            if isinstance(error, errors.CommandError) and error.exit_status:
+                failure = self._explain(launcher[0], error.exit_status, error.stdout, error.stderr)
+        in_parallel(self._kill_ranks, [vm for vm in self._vms if vm.transport.is_connected])
+        raise failure
 
     def _folder(self, vm: Vm) -> str:
         return f"{vm.transport.folder}/ranks/{self._name}"
 
     def _write(self, vm: Vm, name: str, text: str) -> str:
-        """Replaces the file, so that ranks which are being rejoined keep the one that they read."""
-        path = f"{self._folder(vm)}/{name}"
-        vm.RemoteCommand(["sh", "-c", f'{_WRITE} && mv "$0.new" "$0"', path], env={"TEXT": text})
-        return path
+        return vm.write_private(f"{self._folder(vm)}/{name}", text)
 
-    def _write_start(self, vm: Vm, command: Sequence[str], env: Mapping[str, str]) -> None:
-        marks = {"ACCELBENCH_RUN": vm.transport.folder, "ACCELBENCH_RANKS": self._folder(vm)}
-        text = _START.format(
-            variables=shlex.join(f"{name}={value}" for name, value in {**env, **marks}.items()),
+    def _write_scripts(self, machine: Machine, env: Mapping[str, str]) -> None:
+        vm = machine.vm
+        marks = [f"ACCELBENCH_RUN={vm.transport.folder}", f"ACCELBENCH_RANKS={self._folder(vm)}"]
+        start = _START.format(
+            variables=shlex.join([*(f"{name}={value}" for name, value in env.items()), *marks]),
             folder=shlex.quote(self._folder(vm)),
-            command=shlex.join(map(str, command)),
+            command=shlex.join(map(str, machine.command)),
         )
-        self._write(vm, "start", text)
+        self._write(vm, "start", start)
+        if machine.container:
+            words = {"variables": shlex.join(marks), "container": shlex.join(machine.container)}
+            self._write(vm, "enter", _ENTER.format(**words))
+
+    def _entry(self) -> list[str]:
+        """Into the first machine's container, if there is one."""
+        return ["bash", f"{self._folder(self._first.vm)}/enter"] if self._first.container else []
 
     def _srun(self) -> list[str]:
         """The list of nodes gives their number. From 23.11, Slurm refuses --nodes beside it."""
-        seats = [vm.seat for vm in self._by_rank if vm.seat]
+        nodes = [vm.allocation for vm in self._by_rank if vm.allocation]
         return [
-            *("srun", f"--jobid={seats[0].job}", "--overlap", "--overcommit", "--cpu-bind=none"),
+            *_job_step(nodes[0].job),
             *(f"--mpi={self._protocol()}", "--kill-on-bad-exit=1", "--distribution=arbitrary"),
-            f"--ntasks={len(seats)}",
-            f"--nodelist={','.join(seat.node for seat in seats)}",
+            f"--ntasks={len(nodes)}",
+            f"--nodelist={','.join(each.node for each in nodes)}",
         ]
 
     def _protocol(self) -> str:
@@ -156,18 +213,18 @@ class MpiJob:
             return "pmix"
         if version and version >= 5:
             raise errors.Setup.InvalidSetupError(
-                f"{self._launchers[0]} is Open MPI {version}, whose ranks meet only through PMIx, "
+                f"{self._first.mpiexec} is Open MPI {version}, whose ranks meet only through PMIx, "
                 "and `srun --mpi=pmix` does not work on this cluster. MPICH needs no PMIx."
             )
         return "pmi2"
 
     def _open_mpi_version(self) -> int | None:
-        said = self._vms[0].RemoteCommand([self._launchers[0], "--version"])[0]
-        found = re.search(r"(?:Open MPI|OpenRTE)\D*(\d+)", said)
+        ask = [*self._entry(), self._first.mpiexec, "--version"]
+        found = re.search(r"(?:Open MPI|OpenRTE)\D*(\d+)", self._first.vm.RemoteCommand(ask)[0])
         return int(found[1]) if found else None
 
     def _mpiexec(self) -> list[str]:
-        first, mpiexec = self._vms[0], self._launchers[0]
+        first, mpiexec = self._first.vm, self._first.mpiexec
         is_open_mpi = bool(self._open_mpi_version())
         words = [mpiexec, "-n", str(len(self._by_rank))]
         if is_open_mpi:
@@ -178,54 +235,80 @@ class MpiJob:
         line = "{} slots={}\n" if is_open_mpi else "{}:{}\n"
         names = {vm: "localhost" if vm is first and is_open_mpi else vm.name for vm in self._vms}
         slots = "".join(line.format(names[vm], self._by_rank.count(vm)) for vm in self._vms)
-        hosts, ssh = self._write(first, "hosts", slots), self._write(first, "ssh", self._ssh())
-        if is_open_mpi:
-            # Only the first machine has a key, and the ranks' own PATH need not have its daemon.
-            words += ["--mca", "plm_rsh_agent", ssh, "--mca", "plm_rsh_no_tree_spawn", "1"]
-            return [*words, "--hostfile", hosts, "--prefix", _prefix(mpiexec)]
-        words += ["-launcher", "ssh", "-launcher-exec", ssh, "-localhost", first.internal_ip]
-        return [*words, "-f", hosts, "-genvnone", "-wdir", "/"]
+        hosts = self._write(first, "hosts", slots)
+        shell = self._write(first, "remote_shell", self._remote_shell())
+        if self._first.container:
+            shell = self._write(first, "relay", _RELAY)
+        if not is_open_mpi:
+            words += ["-launcher", "ssh", "-launcher-exec", shell, "-localhost", first.internal_ip]
+            return [*words, "-f", hosts, "-genvnone", "-wdir", "/"]
+        if self._first.container:  # It would end with a daemon that left for the background.
+            words.append("--leave-session-attached")
+        # Only the first machine has a key, and the ranks' own PATH need not have its daemon.
+        words += ["--mca", "plm_rsh_agent", shell, "--mca", "plm_rsh_no_tree_spawn", "1"]
+        return [*words, "--hostfile", hosts, "--prefix", _prefix(mpiexec)]
 
-    def _ssh(self) -> str:
-        first, patience = self._vms[0], self._vms[0].transport.patience
-        interval = max(round(patience.heartbeat_seconds or 0), 1)
-        prefixes = (
-            f"    {shlex.quote(vm.name)}) prefix={shlex.quote(_prefix(mpiexec))} ;;"
-            for vm, mpiexec in zip(self._vms, self._launchers, strict=True)
-        )
-        return _SSH.format(
-            prefixes="\n".join(prefixes),
-            own_prefix=re.sub(r"(\W)", r"\\\1", _prefix(self._launchers[0])),
-            config=shlex.quote(f"{first.transport.folder}/peer_config"),
-            interval=interval,
-            count=max(int((patience.silence_seconds or 0) // interval), 1),
+    def _remote_shell(self) -> str:
+        def case(machine: Machine) -> str:
+            vm, prefix = machine.vm, shlex.quote(_prefix(machine.mpiexec))
+            enter = shlex.quote(f"{self._folder(vm)}/enter" if machine.container else "")
+            shell = shlex.join(self._shell_on(vm))
+            return f"    {shlex.quote(vm.name)}) prefix={prefix} enter={enter} shell=({shell}) ;;"
+
+        return _REMOTE_SHELL.format(
+            cases="\n".join(map(case, self._machines)),
+            own_prefix=re.sub(r"(\W)", r"\\\1", _prefix(self._first.mpiexec)),
         )
 
-    def _explain(self, launcher: str, status: int, said: str) -> errors.Error:
-        endings = list(_ENDING.finditer(said))
-        for host in (ending["host"] for ending in endings if ending["host"]):
-            return errors.VirtualMachine.MachineLostError(
-                f"{self._vms[0].name} lost {host}, so the other ranks were stopped."
-                + _last_lines(said.partition("accelbench: lost")[0], 2)
+    def _shell_on(self, vm: Vm) -> list[str]:
+        """The words with which the first machine has `vm` run a line of shell."""
+        if node := vm.allocation:
+            place = ["--mpi=none", "--nodes=1", "--ntasks=1", f"--nodelist={node.node}"]
+            return [*_job_step(node.job), *place, "bash", "-c"]
+        transport = self._first.vm.transport
+        interval = max(round(transport.timeouts.heartbeat_seconds or 0), 1)
+        count = max(int((transport.timeouts.silence_seconds or 0) // interval), 1)
+        return [
+            *("ssh", "-F", f"{transport.folder}/peer_config", "-oBatchMode=yes"),
+            *("-oConnectTimeout=30", f"-oServerAliveInterval={interval}"),
+            *(f"-oServerAliveCountMax={count}", vm.name),
+        ]
+
+    def _explain(self, launcher: str, status: int, stdout: str, stderr: str) -> errors.Error:
+        first, endings = self._first.vm, list(map(_ending, _ENDING.finditer(stderr)))
+        if lost := next((ending.lost for ending in endings if ending.lost), None):
+            error = errors.VirtualMachine.MachineLostError(
+                f"{first.name} lost {lost}, so the other ranks were stopped."
             )
+            error.add_note(last_lines(_ENDING.split(stderr)[0], 2))
+            return error
+
+        rank, how = None, "aborted"
         if endings:
-            ending = min(endings, key=_is_a_consequence)
-            rank = int(ending["rank"] or ending["aborted"])
-            how = describe_status(int(ending["status"])) if ending["status"] else "aborted"
+            rank, own_status, _ = min(endings, key=_is_a_consequence)
+            if own_status:
+                how = describe_status(status := own_status)
         elif aborted := [rank for each in in_parallel(self._aborted, self._vms) for rank in each]:
-            rank, how = aborted[0], "aborted"
+            rank = aborted[0]
+
+        if rank is None:
+            message = f"On {first.name}, {PurePosixPath(launcher).name} {describe_status(status)}."
+            shown = stderr
         else:
-            program = PurePosixPath(launcher).name
-            return _Failed(
-                f"On {self._vms[0].name}, {program} {describe_status(status)}.{_last_lines(said)}"
-            )
-        vm, own_words = self._by_rank[rank], ""
-        with contextlib.suppress(errors.Error):
-            tail = ["tail", "-n", "50", f"{self._folder(vm)}/{rank}.stderr"]
-            own_words = vm.RemoteCommand(tail, ignore_failure=True, timeout=10)[0]
-        others = " The other ranks were stopped." * (len(self._by_rank) > 1)
-        subject = f"Rank {rank} on {vm.name} ({vm.transport.route})"
-        return _Failed(f"{subject} {how}.{others}{_last_lines(own_words)}")
+            vm, shown = self._by_rank[rank], ""
+            with contextlib.suppress(errors.Error):
+                tail = ["tail", "-n", "50", f"{self._folder(vm)}/{rank}.stderr"]
+                shown = vm.RemoteCommand(tail, ignore_failure=True, timeout=10)[0]
+            message = f"Rank {rank} on {vm.name} ({vm.transport.route}) {how}."
+            if len(self._by_rank) > 1:
+                message += " The other ranks were stopped."
+        return errors.VirtualMachine.RemoteCommandError(
+            message,
+            exit_status=status,
+            stdout=stdout,
+            stderr=stderr,
+            last_lines=last_lines(shown or stdout),
+        )
 
     def _aborted(self, vm: Vm) -> list[int]:
         """By their own files, since an abort may end the launcher before it passes the news on."""
@@ -243,23 +326,21 @@ class MpiJob:
             vm.RemoteCommand(["bash", "-c", _KILL, mark], timeout=10)
 
 
-def describe_status(status: int) -> str:
-    if status - 128 not in set(signal.Signals):
-        return f"failed with exit status {status}"
-    name = signal.Signals(status - 128).name
-    return f"was killed by {name}" + ", perhaps for want of memory" * (name == "SIGKILL")
+def _job_step(job: str) -> list[str]:
+    return ["srun", f"--jobid={job}", "--overlap", "--overcommit", "--cpu-bind=none"]
 
 
-def _is_a_consequence(ending: re.Match[str]) -> int:
+def _ending(found: re.Match[str]) -> _Ending:
+    if found["aborted"]:
+        return _Ending(int(found["aborted"]))
+    return _Ending(**json.loads(found["record"]))
+
+
+def _is_a_consequence(ending: _Ending) -> int:
     """A rank that crashes takes others with it, and they may be the first to say so."""
-    status = int(ending["status"] or 0)
+    status = ending.status or 0
     return 2 if status == 128 + signal.SIGTERM else 0 if status > 128 else 1
 
 
 def _prefix(mpiexec: str) -> str:
     return str(PurePosixPath(mpiexec).parent.parent)
-
-
-def _last_lines(text: str, count: int = _SHOWN_LINES) -> str:
-    lines = secrets.hidden(text).strip().splitlines()[-count:]
-    return "".join(f"\n  {line[:300]}" for line in lines)

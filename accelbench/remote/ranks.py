@@ -9,21 +9,10 @@ from pathlib import Path
 
 from accelbench import errors
 from accelbench.parallel import in_parallel
-from accelbench.remote.mpi import MpiJob
+from accelbench.remote.mpi import Machine, MpiJob
 from accelbench.remote.vm import Vm
 
 PREPARED = "(ranks)"
-_Failed = errors.VirtualMachine.RemoteCommandError
-# Exits with 3 if nothing answers. A refusal is an answer: the machine is there.
-_KNOCK = """
-import socket, sys
-try:
-    socket.create_connection((sys.argv[1], int(sys.argv[2])), 10)
-except ConnectionError:
-    pass
-except OSError:
-    sys.exit(3)
-"""
 
 
 @dataclass(frozen=True)
@@ -44,6 +33,8 @@ class Mpi:
     """Of ranks, on all the machines together."""
     mpiexec: Callable[[Host], str]
     """That of the MPI which the ranks are built for: MPICH or Open MPI."""
+    container: Callable[[Host], Sequence[str]] | None = None
+    """The words that run a command in a new container, if the ranks and `mpiexec` are in one."""
 
 
 def spread(count: int, machines: int) -> list[int]:
@@ -54,7 +45,11 @@ def spread(count: int, machines: int) -> list[int]:
 
 def prepare(vms: Sequence[Vm]) -> None:
     """Lets the first machine start MPI ranks on the others. `run` does it if it must."""
-    if len(vms) > 1 and not vms[0].seat and PREPARED not in vms[0].installed_packages:
+    if (
+        len(vms) > 1
+        and vms[0].abilities.launcher == "mpiexec"
+        and PREPARED not in vms[0].installed_packages
+    ):
         vms[0].AuthenticateVm()
         vms[0].installed_packages.add(PREPARED)
 
@@ -66,8 +61,9 @@ def run(
     name: str,
     mpi: Mpi | None = None,
     env: Mapping[str, str] | None = None,
-    stdout_path: Path | None = None,
+    stdout_path: Path | Callable[[Host], Path] | None = None,
     on_line: Callable[[str], None] | None = None,
+    shown_as: str | None = None,
 ) -> str:
     """Runs the ranks to their end, or rejoins those of that `name`, and returns their output.
 
@@ -76,13 +72,23 @@ def run(
     first one's. If a rank or a machine dies, the rest are stopped, and the error names it.
     """
     hosts = [Host(index, vm, len(vms), vms[0].internal_ip) for index, vm in enumerate(vms)]
+
+    def path(host: Host) -> Path | None:
+        if callable(stdout_path):
+            return stdout_path(host)
+        return None if host.index else stdout_path
+
     if mpi:
-        hosts = hosts[: mpi.count]
         prepare(vms[: mpi.count])
         counts = spread(mpi.count, len(hosts))
-        job = MpiJob(name, vms[: mpi.count], counts, [mpi.mpiexec(host) for host in hosts])
+
+        def machine(host: Host) -> Machine:
+            container = mpi.container(host) if mpi.container else ()
+            return Machine(host.vm, counts[host.index], command(host), mpi.mpiexec(host), container)
+
+        job = MpiJob(name, in_parallel(machine, hosts[: mpi.count]))
         with _noticing_deaths(vms):
-            return job.run([command(host) for host in hosts], env or {}, stdout_path, on_line)
+            return job.run(env or {}, path(hosts[0]), on_line, shown_as)
 
     outputs = {}
 
@@ -91,7 +97,8 @@ def run(
             command(hosts[rank]),
             env=env,
             name=name,
-            stdout_path=None if rank else stdout_path,
+            shown_as=shown_as,
+            stdout_path=path(hosts[rank]),
             on_line=None if rank else on_line,
         )
 
@@ -109,7 +116,7 @@ def run_together(vms: Sequence[Vm], work: Callable[[int, Vm], object]) -> None:
         try:
             vm.transport.stop_all()
         except errors.Error as error:
-            error.args = (f"{vm.name} was lost, so the other ranks were stopped. {error}",)
+            error.add_note(f"{vm.name} was lost, so the other ranks were stopped.")
             lost.append(error)
 
     def run_one(rank: int) -> None:
@@ -126,10 +133,10 @@ def run_together(vms: Sequence[Vm], work: Callable[[int, Vm], object]) -> None:
     if not failures:
         return
     rank, failure = failures[0]
-    if type(failure) is _Failed and len(vms) > 1:
+    if isinstance(failure, errors.VirtualMachine.RemoteCommandError) and len(vms) > 1:
         if lost:  # The rank that failed first only noticed it.
             raise lost[0]
-        failure.args = (f"Rank {rank} failed, so the others were stopped. {failure}",)
+        failure.add_note(f"Rank {rank} failed, so the others were stopped.")
     raise failure
 
 
@@ -159,8 +166,7 @@ def _noticing_deaths(vms: Sequence[Vm]) -> Iterator[None]:
 
 
 def _is_silent(vm: Vm, neighbour: Vm) -> bool:
-    knock = ["python3", "-I", "-c", _KNOCK, vm.internal_ip, str(vm.ssh_port)]
     try:
-        return neighbour.RemoteCommandWithReturnCode(knock, ignore_failure=True, timeout=20)[2] == 3
+        return not neighbour.IsReachable(vm)
     except errors.Error:
         return False

@@ -29,7 +29,7 @@ _LOGIN_SECONDS = 30
 _KEEPALIVE_SECONDS = 5
 
 
-class TurnedAway(errors.VirtualMachine.UnreachableError):
+class ServerBusy(errors.VirtualMachine.UnreachableError):
     """The server hung up before the login, as a busy one does (OpenSSH's MaxStartups)."""
 
 
@@ -86,7 +86,7 @@ class SshRoute:
                 channel = connection.open_session(timeout=_LOGIN_SECONDS)
                 _execute(channel, shlex.join(["exec", "sh", "-c", agent]))
             except (OSError, EOFError, paramiko.SSHException) as error:
-                raise TurnedAway(f"Cannot start a command on {self}: {error}.") from None
+                raise ServerBusy(f"Cannot start a command on {self}: {error}.") from None
             return _ChannelLink(channel, connections.pop_all())
 
     def _connect(self, connections: contextlib.ExitStack) -> paramiko.Transport:
@@ -146,7 +146,7 @@ class SshRoute:
                     f"Cannot reach {name}: the port is open, but no SSH server answered "
                     f"within {self.connect_timeout:g} s."
                 ) from None
-            raise TurnedAway(f"Cannot reach {name}: {self._describe(error)}.") from None
+            raise ServerBusy(f"Cannot reach {name}: {self._describe(error)}.") from None
         return connection
 
     def _dial(self, hop: Hop, through: paramiko.Transport | None) -> Any:

@@ -33,7 +33,7 @@ class Route(Protocol):
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     heartbeat_seconds: float | None = None
     silence_seconds: float | None = None
     """A connection counts as lost after this long without a heartbeat."""
@@ -42,7 +42,7 @@ class Patience:
     """How long a detached job or a reboot waits for the machine to come back."""
 
     @classmethod
-    def of(cls, flags: Ssh) -> "Patience":
+    def of(cls, flags: Ssh) -> "Timeouts":
         interval = flags.server_alive_interval
         silence = interval * (flags.server_alive_count_max + 0.5)
         return cls(interval, silence, flags.retries, flags.outage_seconds)
@@ -69,9 +69,9 @@ class Transport:
     Without one, the connection belongs to no run, and starts no job.
     """
 
-    def __init__(self, route: Route, folder: str | None, patience: Patience) -> None:
+    def __init__(self, route: Route, folder: str | None, timeouts: Timeouts) -> None:
         self.route = route
-        self.patience = patience
+        self.timeouts = timeouts
         self.check_alive: Callable[[], None] = lambda: None
         """Called when the machine cannot be reached. Raises if it is known to be gone for good."""
         self._folder = folder
@@ -133,6 +133,17 @@ class Transport:
         """The names of the jobs whose output is still on the machine."""
         return list(self._ask("the listing of its jobs", "list_jobs")["names"])
 
+    def start_service(self, name: str, command: Command) -> None:
+        self._ask(f"the start of {name}", "start_service", name=name, command=command._asdict())
+
+    def is_service_running(self, name: str) -> bool:
+        return bool(self._ask(f"the look at {name}", "find_service", name=name)["is_running"])
+
+    def end_service(self, name: str, output: Output) -> Outcome:
+        with self._explaining(f"the stopping of {name}"):
+            session = self._tested_session()
+            return Outcome(**session.call("end_service", {"name": name}, receive=output.feed))
+
     def _follow(self, name: str, command: Command | None, output: Output) -> Outcome:
         # Sending the request again is safe: the agent starts a job of one name at most once.
         arguments: dict[str, Any] = {"name": name, "command": command and command._asdict()}
@@ -158,7 +169,7 @@ class Transport:
                 except LinkLost as cause:
                     self._refuse_stopped_thread()
                     _log.warning("Lost %s (%s). The job goes on; reconnecting.", self.route, cause)
-                outage = self.patience.outage_seconds
+                outage = self.timeouts.outage_seconds
                 try:
                     session = self.wait_for_session(min(outage, _seconds_until(deadline) or outage))
                 except _Unreachable:
@@ -252,7 +263,7 @@ class Transport:
 
     def _open_session(self, tries: int | None = None) -> Session:
         # Once a machine is known to be down, each step of the clean-up tries only once.
-        tries_left = tries or (1 if self._was_unreachable else self.patience.connect_tries)
+        tries_left = tries or (1 if self._was_unreachable else self.timeouts.connect_tries)
         pauses = _pauses()
         while True:
             self._refuse_stopped_thread()
@@ -274,13 +285,13 @@ class Transport:
     def _connect(self) -> Session:
         hello = {
             "folder": self._folder,
-            "heartbeat": self.patience.heartbeat_seconds,
-            "lease_seconds": (self.patience.silence_seconds or 0) + self.patience.outage_seconds,
+            "heartbeat": self.timeouts.heartbeat_seconds,
+            "lease_seconds": (self.timeouts.silence_seconds or 0) + self.timeouts.outage_seconds,
             "predecessor": self._hello.get("identity"),
         }
         try:
             with contextlib.ExitStack() as on_failure:
-                session = Session(self.route.open(), self.patience.silence_seconds)
+                session = Session(self.route.open(), self.timeouts.silence_seconds)
                 on_failure.callback(session.close)
                 self._hello = session.call("hello", hello)
                 on_failure.pop_all()

@@ -1,8 +1,10 @@
 """The machine as a benchmark sees it. Its methods keep PKB's names."""
 
+import ipaddress
 import itertools
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypedDict, Unpack
 
 from accelbench import errors
+from accelbench.config.abilities import Abilities
 from accelbench.config.settings import Software
 from accelbench.remote import commands, limits
 from accelbench.remote.commands import CommandLine, PathLike
@@ -26,6 +29,22 @@ _log = logging.getLogger(__name__)
 
 _DEADLINE_MARGIN_SECONDS = 60
 _is_installing = ContextVar("is_installing", default=False)
+# With no IFS the pattern is expanded, but a space in it does not make two paths of it.
+_REMOVE = "IFS=; rm -rf -- $0"
+_WRITE = """
+umask 077
+mkdir -p "${0%/*}" && printf %s "$TEXT" >"$0.$$" && chmod u+x "$0.$$" && mv "$0.$$" "$0"
+"""
+# Exits with 3 if nothing answers. A refusal is an answer: the machine is there.
+_KNOCK = """
+import socket, sys
+try:
+    socket.create_connection((sys.argv[1], int(sys.argv[2])), 10)
+except ConnectionError:
+    pass
+except OSError:
+    sys.exit(3)
+"""
 
 
 class CommandOptions(TypedDict, total=False):
@@ -70,7 +89,7 @@ class Accelerators:
     """In devices as a framework counts them, which for some TPUs is two a chip."""
 
 
-class Seat(NamedTuple):
+class SlurmAllocation(NamedTuple):
     """A machine's place in a Slurm allocation."""
 
     job: str
@@ -96,12 +115,12 @@ class Vm:
     software: Software = field(default_factory=Software)
     labels: dict[str, Any] = field(default_factory=dict)
     """What its provider and its installed packages add to the samples."""
-    is_static: bool = False
-    is_local: bool = False
-    """It is the controller itself."""
-    seat: Seat | None = None
+    abilities: Abilities
+    allocation: SlurmAllocation | None = None
     install_packages: bool = True
     declared_disks: tuple[Disk, ...] = ()
+    is_reused: bool = False
+    """An earlier run had it, with --reuse_machines. Its `create_start_time` is then NaN."""
     create_start_time: float = 0.0
     bootable_time: float = 0.0
     deadline: float | None = None
@@ -118,10 +137,16 @@ class Vm:
         """Measured outside `Run`, as staging is. The runner publishes them when the stage ends."""
         self.gpu_changes_to_undo: list[list[str]] = []
         """nvidia-smi's arguments for each."""
+        self.open_ports: Callable[[int, int, list[str]], None] | None = None
+        """The runner sets it where the firewall is the run's own."""
         self._command_numbers = itertools.count(1)
 
     def __repr__(self) -> str:
         return f"Vm({self.name})"
+
+    @property
+    def _full_name(self) -> str:
+        return f"{self.name} ({self.transport.route})"
 
     # Commands
 
@@ -153,19 +178,24 @@ class Vm:
         shown = "(not shown)" if options.get("suppress_logging") else commands.display(command)
         is_ours = _is_installing.get() or not self.has_users_commands
         limit = self._limit(timeout, options.get("limit", limits.COMMAND if is_ours else None))
-        env, may_sudo = options.get("env"), self.may_use_root
+        env, may_sudo = options.get("env"), self.abilities.may_use_root
         request = commands.request(
             command, login_shell, env, limit.seconds, may_sudo=may_sudo, limit=limit
         )
 
         def attempt() -> tuple[str, str, int]:
             _log.debug("%s$ %s", self.name, shown)
-            with closing(Output(*self._output_paths("command"))) as output:
+            with closing(Output(*self.output_paths("command"))) as output:
                 outcome = self.transport.run(request, output)
                 stdout, stderr = output.texts()
-            said = ("", "") if options.get("suppress_logging") else (stdout, stderr)
-            code = commands.judge(
-                self.name, self.transport.route, shown, outcome, said, limit, ignore_failure
+            code = commands.check(
+                self._full_name,
+                shown,
+                outcome,
+                (stdout, stderr),
+                limit,
+                ignore_failure=ignore_failure,
+                hide_output=options.get("suppress_logging", False),
             )
             return stdout, stderr, code
 
@@ -194,34 +224,45 @@ class Vm:
         on_line: Callable[[str], None] | None = None,
         name: str | None = None,
         limit: Limit | None = None,
+        shown_as: str | None = None,
     ) -> tuple[str, str]:
         """Runs a long command detached, so that it outlives a lost connection.
 
         Its output streams into `output_folder`, or stdout into `stdout_path`, and `on_line` sees
         each line of stdout as it arrives. If this run has started a job of that `name` before,
-        the call rejoins it. `limit` is one of `limits`, for a command of that kind.
+        the call rejoins it. `limit` is one of `limits`, for a command of that kind. An error
+        calls the command `shown_as`, so that the user sees their own and not our wrapper.
         """
         whole, shown = self._limit(timeout, limit), commands.display(command)
 
         def attempt() -> tuple[str, str]:
-            limit = self._within_deadline(whole)
+            limit = self.within_deadline(whole)
             request = commands.request(
-                command, False, env, limit.seconds, may_sudo=self.may_use_root, limit=limit
+                command,
+                False,
+                env,
+                limit.seconds,
+                may_sudo=self.abilities.may_use_root,
+                limit=limit,
             )
-            default_path, stderr_path = self._output_paths("job")
-            paths = stdout_path or default_path, stderr_path
+            paths = self.output_paths("job", stdout_path)
             _log.debug("%s$ %s (detached; output in %s)", self.name, shown, paths[0])
             with closing(Output(*paths, keep=True, on_line=on_line)) as output:
                 outcome = self.transport.run_detached(request, output, name)
                 said = output.texts()
-            commands.judge(
-                self.name, self.transport.route, shown, outcome, said, limit, ignore_failure
+            commands.check(
+                self._full_name,
+                shown_as or shown,
+                outcome,
+                said,
+                limit,
+                ignore_failure=ignore_failure,
             )
             return said
 
         return attempt() if name else commands.with_tries(whole, attempt)
 
-    def _within_deadline(self, limit: Limit) -> Limit:
+    def within_deadline(self, limit: Limit) -> Limit:
         if self.deadline is None:
             return limit
         left = max(self.deadline - time.time(), 0) + _DEADLINE_MARGIN_SECONDS
@@ -230,7 +271,7 @@ class Vm:
     def collect_jobs(self) -> None:
         """Waits for the jobs that an earlier controller left, and saves their output."""
         for name in self.transport.unclaimed_jobs():
-            with closing(Output(*self._output_paths("job"), keep=True)) as output:
+            with closing(Output(*self.output_paths("job"), keep=True)) as output:
                 self.transport.run_detached(None, output, name)
 
     def set_undo(self, change: str, *commands: Sequence[str], removes_files: bool = False) -> None:
@@ -240,18 +281,20 @@ class Vm:
         those of the same `change`, so none at all means that it has been undone. Those that
         remove files wait for as long as the run can be resumed.
         """
-        if not self.is_rented:
-            self.transport.set_undo(change, commands, removes_files)
+        self.transport.set_undo(change, commands, removes_files)
 
     def _limit(self, timeout: float | None, chosen: Limit | None) -> Limit:
         if timeout is not None:
             return Limit(timeout)
         return chosen or limits.of_the_run(self.stall_seconds)
 
-    def _output_paths(self, kind: str) -> tuple[Path, Path]:
+    def output_paths(self, kind: str, stdout_path: Path | None = None) -> tuple[Path, Path]:
+        """For stdout and stderr. NAME.stderr goes beside a `stdout_path` that is NAME.stdout."""
         # The time keeps the files of separate stages and attempts apart, and in order.
         stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{kind}{next(self._command_numbers)}"
-        return self.output_folder / f"{stem}.stdout", self.output_folder / f"{stem}.stderr"
+        default = self.output_folder / f"{stem}.stdout"
+        stdout = stdout_path or default
+        return stdout, (stdout if stdout.suffix == ".stdout" else default).with_suffix(".stderr")
 
     # Files
 
@@ -264,6 +307,43 @@ class Vm:
         """Fetches a file or folder. A `remote_path` that does not exist is tried as a glob."""
         _log.debug("%s: downloading %s to %s", self.name, remote_path, local_path)
         self.transport.download(os.fspath(remote_path), os.fspath(local_path))
+
+    def RemoteCopy(
+        self, file_path: PathLike, remote_path: PathLike = "", copy_to: bool = True
+    ) -> None:
+        """`file_path` is on the controller, whichever way the copy goes."""
+        (self.PushFile if copy_to else self.PullFile)(file_path, remote_path)
+
+    RemoteHostCopy = RemoteCopy
+
+    def RenderTemplate(
+        self, template_path: PathLike, remote_path: PathLike, context: Mapping[str, Any], **_: Any
+    ) -> None:
+        """Fills in a Jinja template with `context` and `vm`. PKB's options for logging are moot."""
+        import jinja2
+
+        source = self.services.find_data_file(os.fspath(template_path))
+        template = jinja2.Template(source.read_text("utf-8"), undefined=jinja2.StrictUndefined)
+        with tempfile.TemporaryDirectory() as folder:
+            rendered = Path(folder, source.name.removesuffix(".j2"))
+            rendered.write_text(template.render({"vm": self, **context}), "utf-8")
+            self.PushFile(rendered, remote_path)
+
+    def write_private(self, path: str, text: str) -> str:
+        """Returns the path. The file is replaced, so a running script keeps the old one."""
+        self.RemoteCommand(["sh", "-c", _WRITE, path], env={"TEXT": text})
+        return path
+
+    def RemoveFile(self, filename: PathLike) -> None:
+        """Removes what a path or a glob names, as root if it must and may."""
+        pattern = os.fspath(filename)
+        if pattern.startswith("~/"):
+            pattern = self.RemoteCommand('printf %s "$HOME"')[0] + pattern[1:]
+        remove = ["bash", "-c", _REMOVE, pattern]
+        if not self.abilities.may_use_root:
+            self.RemoteCommand(remove)
+        elif not self.TryRemoteCommand(remove):
+            self.RemoteCommand(self.as_root(remove))
 
     def PushDataFile(self, data_file: str, remote_path: PathLike = "") -> None:
         """Copies a file from `--data_search_paths`."""
@@ -330,6 +410,38 @@ class Vm:
         """Lets this machine SSH into the others of the run, until teardown."""
         self.services.authenticate(self)
 
+    # The network
+
+    def AllowPort(
+        self,
+        start_port: int,
+        end_port: int | None = None,
+        source_range: str | Iterable[str] | None = None,
+    ) -> None:
+        """Opens ports until teardown: to `source_range`, or else to the run and the controller."""
+        first, last = int(start_port), int(end_port or start_port)
+        ranges = [source_range] if isinstance(source_range, str) else source_range or ()
+        try:
+            sources = [str(ipaddress.IPv4Network(each, strict=False)) for each in ranges]
+        except ValueError as error:
+            raise errors.Config.InvalidValue(f"AllowPort takes IPv4 ranges: {error}.") from None
+        if not 0 < first <= last < 2**16:
+            raise errors.Config.InvalidValue(f"AllowPort: {first} to {last} are not ports.")
+        if self.open_ports:
+            self.open_ports(first, last, sources)
+
+    def IsReachable(self, target_vm: "Vm") -> bool:
+        """Whether the other machine answers this one on its internal address."""
+        knock = [
+            "python3",
+            "-I",
+            "-c",
+            _KNOCK,
+            target_vm.internal_ip,
+            str(target_vm.ssh_port or 22),
+        ]
+        return self.RemoteCommandWithReturnCode(knock, ignore_failure=True, timeout=20)[2] != 3
+
     # The machine itself
 
     @cached_property
@@ -340,13 +452,9 @@ class Vm:
         return System.parse(self.RemoteCommand(PROBE_SCRIPT, suppress_logging=True)[0])
 
     @property
-    def is_rented(self) -> bool:
-        return not (self.is_static or self.is_local or self.seat)
-
-    @property
-    def may_use_root(self) -> bool:
-        """Otherwise we use no sudo there, and change no system setting."""
-        return not (self.is_local or self.seat)
+    def is_static(self) -> bool:
+        """PKB's modules ask this."""
+        return not (self.abilities.is_allocated or self.abilities.is_controller)
 
     @property
     def is_probed(self) -> bool:
@@ -380,13 +488,24 @@ class Vm:
         """The arguments that run `argv` as root, without ever asking for a password."""
         return list(argv) if self.system.is_root else ["sudo", "-n", *argv]
 
+    def as_root_if_allowed(self, argv: Sequence[str]) -> list[str]:
+        return self.as_root(argv) if self.abilities.may_use_root else list(argv)
+
+    def DropCaches(self) -> None:
+        """Empties the kernel's page cache, or raises: a warm cache would give a wrong number."""
+        if not self.abilities.may_use_root:
+            raise errors.Benchmarks.UnsupportedConfigError(
+                f"DropCaches takes root, which --cloud={self.cloud} does not use."
+            )
+        self.RemoteCommand(self.as_root(["sh", "-c", "sync && echo 3 >/proc/sys/vm/drop_caches"]))
+
     def Reboot(self) -> float:
         """Returns the seconds until the machine took a command again."""
-        if not self.may_use_root:
+        if not self.abilities.may_use_root:
             raise errors.Config.InvalidValue(f"--cloud={self.cloud} never reboots a machine.")
         read_boot_id = ["cat", "/proc/sys/kernel/random/boot_id"]
         boot_id = self.RemoteCommand(read_boot_id)
-        limit = self.transport.patience.outage_seconds
+        limit = self.transport.timeouts.outage_seconds
         started = time.monotonic()
         with suppress(errors.VirtualMachine.ConnectionLostError):
             _, stderr, code = self.RemoteCommandWithReturnCode(
@@ -394,11 +513,11 @@ class Vm:
             )
             if 0 < code <= 128:  # Above that it died of a signal: the shutdown's own.
                 raise errors.VirtualMachine.RemoteCommandError(
-                    f"Cannot reboot {self.name}: {stderr.strip()}"
+                    f"Cannot reboot {self.name}: {stderr.strip()}", exit_status=code, stderr=stderr
                 )
         while time.monotonic() < started + limit:
             time.sleep(0.25)
-            with suppress(errors.VirtualMachine.RemoteCommandError):
+            with suppress(errors.VirtualMachine.LinkError, errors.CommandError):
                 self.transport.wait_for_session(0)
                 if self.RemoteCommand(read_boot_id) != boot_id:
                     seconds = time.monotonic() - started

@@ -10,9 +10,9 @@ from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials
 
 from accelbench.config.addresses import parse_table
-from accelbench.datasets.bucket import credentials_for
-from accelbench.results import objects, records
-from accelbench.results.objects import CloudError, Refused
+from accelbench.results import records
+from accelbench.storage import google_cloud
+from accelbench.storage.base import Refused, StorageError
 
 try:
     from google.cloud import bigquery
@@ -26,20 +26,24 @@ _JOB_SECONDS = 300
 
 
 class Table:
-    """Every method may raise `CloudError`."""
+    """Every method may raise `StorageError`."""
 
     def __init__(self, name: str, project: str | None) -> None:
         try:
-            credentials, default = credentials_for(os.environ.get("BIGQUERY_EMULATOR_HOST"))
-        except objects.FAILURES as error:  # Federated ones are exchanged there and then.
-            raise objects.explained(f"the table {name}", error, "check the credentials") from None
+            credentials, default = google_cloud.credentials_for(
+                os.environ.get("BIGQUERY_EMULATOR_HOST")
+            )
+        except google_cloud.FAILURES as error:  # Federated ones are exchanged there and then.
+            raise google_cloud.explained(
+                f"the table {name}", error, "check the credentials"
+            ) from None
         owner, dataset, table = parse_table(name)
         if not (project := project or default or owner):
             raise Refused(f"Cannot tell which project {name} is in. Give --bq_project.")
         self.project, self._name = project, name
         self._table = bigquery.DatasetReference(owner or project, dataset).table(table)
         self._client: Any = bigquery.Client(project, credentials or AnonymousCredentials())
-        retry = bigquery.DEFAULT_RETRY.with_timeout(objects.PATIENCE_SECONDS)
+        retry = bigquery.DEFAULT_RETRY.with_timeout(google_cloud.RETRY_SECONDS)
         self._how = {"retry": retry, "timeout": _REQUEST_SECONDS}
 
     @contextlib.contextmanager
@@ -47,13 +51,13 @@ class Table:
         try:
             yield
         except TimeoutError:
-            raise CloudError(f"The load into {self._name} has not finished yet.") from None
-        except objects.FAILURES as error:
+            raise StorageError(f"The load into {self._name} has not finished yet.") from None
+        except google_cloud.FAILURES as error:
             remedy = (
                 "your account needs roles/bigquery.dataEditor on the data set and "
                 f"roles/bigquery.jobUser on {self.project}"
             )
-            raise objects.explained(f"the table {self._name}", error, remedy) from None
+            raise google_cloud.explained(f"the table {self._name}", error, remedy) from None
 
     def check(self) -> None:
         with self._explaining():
@@ -107,7 +111,7 @@ class Table:
                 self._table,
                 rewind=True,
                 size=rows.seek(0, os.SEEK_END),
-                num_retries=int(objects.PATIENCE_SECONDS // 10),
+                num_retries=int(google_cloud.RETRY_SECONDS // 10),
                 job_id=job_id,
                 location=location,
                 job_config=config,

@@ -1,19 +1,18 @@
-"""Results as CSV. Rows are added to those that the file has, however a spreadsheet saved it."""
+"""Results as CSV. Rows are added to those that the file has, as a spreadsheet has laid them out."""
 
-import codecs
 import csv
 import io
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from accelbench import errors, files
-from accelbench.config import text_files
 from accelbench.results import records
 from accelbench.results.records import Record
 
@@ -35,8 +34,6 @@ class _Layout:
     columns: tuple[str, ...] = ()
     delimiter: str = ","
     newline: str = "\r\n"
-    encoding: str = "utf-8"
-    """One that keeps a byte order mark as a character."""
     above: str = ""
     """All that comes before the header: a byte order mark, a title, or Excel's `sep=;`."""
     has_decimal_comma: bool = False
@@ -63,7 +60,7 @@ class _Layout:
         for cells in lines:
             writer.writerow(cells)
             line = text.getvalue().removesuffix("\r\n") + self.newline
-            file.write(line.encode(self.encoding, "backslashreplace"))
+            file.write(line.encode(errors="backslashreplace"))
             text.seek(0)
             text.truncate()
 
@@ -100,11 +97,19 @@ def extend(path: Path, rows: Callable[[], Iterable[Row]]) -> None:
         layout.write(file, itertools.chain([layout.columns], layout.cells(rows())))
 
 
+def require_utf8(path: Path) -> None:
+    """Our rows would spoil a file that a spreadsheet has saved in another encoding."""
+    if not files.is_stream(path) and path.is_file() and os.access(path, os.R_OK):
+        with _opened(path) as file:
+            while file.read(files.HEAD_BYTES):
+                pass
+
+
 def sample_uris(path: Path) -> set[str]:
     if files.is_stream(path) or not path.exists():
         return set()
-    with files.locked(path) as file:
-        layout = _layout_of(path, file, reads_all=True)
+    with files.locked(path):
+        layout = _layout_of(path)
         if layout.lacks(["sample_uri"]):
             return set()
         at = list(map(_name, layout.columns)).index("sample_uri")
@@ -117,10 +122,10 @@ def row_of(record: Record) -> Row:
         for k, v in record["metadata"].items()
     }
     row = labels | {field: record[field] for field in records.FIELDS}
-    return {_name(_cell(column)): _cell(value) for column, value in row.items()}
+    return {_name(cell(column)): cell(value) for column, value in row.items()}
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = str(value)
     if not text.isascii():
@@ -147,31 +152,21 @@ def _in_pkbs_order(columns: Iterable[str]) -> tuple[str, ...]:
 
 def _write(path: Path, rows: Callable[[], Iterable[Row]], most_rewritten: int | None) -> bool:
     """Returns False, with nothing written, if that would take rewriting more bytes than allowed."""
-    names: set[str] = set()
-    is_ascii = True
-    for row in rows():
-        names.update(row)
-        is_ascii = is_ascii and "".join(row.values()).isascii()
+    names = {name for row in rows() for name in row}
     with files.locked(path) as file:
-        size = file.seek(0, os.SEEK_END)
-        is_quick = most_rewritten is None or size <= most_rewritten
-        layout = _layout_of(path, file, reads_all=False)
-        is_wide_enough = bool(layout.columns) and not layout.lacks(names)
-        if not (is_wide_enough and is_ascii):  # ASCII is the same in UTF-8 and in Windows' ANSI.
-            if not is_quick:
-                return False
-            layout = _layout_of(path, file, reads_all=True)
-        if is_wide_enough:
+        layout = _layout_of(path)
+        if layout.columns and not layout.lacks(names):
             _append(file, layout, rows())
-        else:
+        elif most_rewritten is None or file.seek(0, os.SEEK_END) <= most_rewritten:
             _rewrite(path, layout, layout.widened(names), rows())
+        else:
+            return False
     return True
 
 
 def _append(file: BinaryIO, layout: _Layout, rows: Iterable[Row]) -> None:
     size, descriptor = file.seek(0, os.SEEK_END), file.fileno()
-    endings = tuple(each.encode(layout.encoding) for each in "\r\n")
-    is_open = not os.pread(descriptor, 4, size - 4).endswith(endings)
+    is_open = os.pread(descriptor, 1, size - 1) not in b"\r\n"
     try:
         with open(descriptor, "ab", closefd=False) as end:
             layout.write(end, itertools.chain([[]] if is_open else [], layout.cells(rows)))
@@ -197,45 +192,44 @@ def _rewrite(path: Path, old: _Layout, new: _Layout, rows: Iterable[Row]) -> Non
 
     earlier = map(moved, _lines(path, old)) if old.columns else ()
     with files.replacing(path) as file:
-        file.buffer.write(new.above.encode(new.encoding))
+        file.buffer.write(new.above.encode())
         new.write(file.buffer, itertools.chain([new.columns], earlier, new.cells(rows)))
 
 
 def _lines(path: Path, layout: _Layout) -> Iterator[list[str]]:
     """Those below the header."""
     csv.field_size_limit(_LONGEST_CELL)
-    with path.open(encoding=layout.encoding, errors="backslashreplace", newline="") as file:
+    with _opened(path) as file:
         file.read(len(layout.above))
         yield from itertools.islice(csv.reader(file, delimiter=layout.delimiter), 1, None)
 
 
-def _layout_of(path: Path, file: BinaryIO, *, reads_all: bool) -> _Layout:
-    """Only all of a file tells UTF-8 from what Windows calls ANSI."""
-    head = os.pread(file.fileno(), files.HEAD_BYTES, 0)
-    if not head.removeprefix(codecs.BOM_UTF8).strip():
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    """A byte order mark stays, as a character, since Excel needs it."""
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise errors.Config.InvalidValue(
+            f"--csv_path: {path} is not UTF-8 text, so it was left as it is. Save it as UTF-8 (in "
+            "Excel, as CSV UTF-8), or choose another name."
+        ) from None
+
+
+def _layout_of(path: Path) -> _Layout:
+    with _opened(path) as file:
+        head = file.read(files.HEAD_BYTES)
+    if not head.removeprefix("\ufeff").strip():
         return _Layout()
-    is_ansi = reads_all and not text_files.wide_encoding(head) and not _is_utf8(file)
-    if layout := _parse(head, "cp1252" if is_ansi else "utf-8"):
+    if layout := _parse(head):
         return layout
     raise errors.Config.InvalidValue(f"--csv_path: {path} is no longer {KIND.name}.")
 
 
-def _is_utf8(file: BinaryIO) -> bool:
-    file.seek(0)
-    try:
-        for line in file:
-            line.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _parse(head: bytes, narrow_encoding: str = "utf-8") -> _Layout | None:
-    encoding = text_files.wide_encoding(head) or narrow_encoding
-    if encoding in ("utf-16", "utf-32"):
-        encoding += "-le" if head.startswith(codecs.BOM_LE) else "-be"
+def _parse(head: str) -> _Layout | None:
     csv.field_size_limit(_LONGEST_CELL)
-    text = io.StringIO(head.decode(encoding, "backslashreplace"), newline="")
+    text = io.StringIO(head, newline="")
     if text.read(1) != "\ufeff":
         text.seek(0)
     for _ in range(_LINES_ABOVE_HEADER):
@@ -252,9 +246,12 @@ def _parse(head: bytes, narrow_encoding: str = "utf-8") -> _Layout | None:
                 shown = (cells[at] for cells in rows for at in numbers if at < len(cells))
                 has_comma = delimiter != "," and any(map(_DECIMAL_COMMA.fullmatch, shown))
                 above = text.getvalue()[:start]
-                return _Layout(columns, delimiter, newline, encoding, above, has_comma)
+                return _Layout(columns, delimiter, newline, above, has_comma)
         text.seek(start + len(line))
     return None
 
 
-KIND = files.Kind("a CSV file of results, with the columns test, metric and value", _parse)
+KIND = files.Kind(
+    "a CSV file of results in UTF-8, with the columns test, metric and value",
+    lambda head: _parse(head.decode(errors="replace")),
+)

@@ -8,6 +8,7 @@ from accelbench import errors, files
 from accelbench.config.invocation import Invocation
 from accelbench.files import Kind
 from accelbench.results import csv_file, records
+from accelbench.results.history import tidy
 from accelbench.results.json_file import RESULTS_FILE
 from accelbench.results.status import STATUS_FILE
 
@@ -32,7 +33,11 @@ def _holds_samples(head: bytes) -> bool:
 
 KINDS = {
     "json_path": Kind("a file of results as JSON lines", _holds_samples),
-    "csv_path": csv_file.KIND,
+    # A tidy table has the three columns too, and added rows would spoil it.
+    "csv_path": csv_file.KIND._replace(
+        matches=lambda head: not tidy.KIND.matches(head) and csv_file.KIND.matches(head)
+    ),
+    "tidy_csv_path": tidy.KIND,
     "completion_status_file": Kind.marked(
         "a status file", rb'\A\{"name": ".*", "status": "(SUCCEEDED|FAILED|SKIPPED)"'
     ),
@@ -52,11 +57,10 @@ def check(flags: Invocation, *written: str) -> None:
     """Refuses, for those flags, a file that cannot be written or that is not ours to write."""
     for flag in written:
         if path := path_of(getattr(flags, flag)):
-            is_appended = flag == "json_path" and "a" in flags.json_write_mode
-            if problem := _why_unwritable(path, is_replaced=flag != "json_path") or _why_taken(
-                flag, path, flags, is_appended=is_appended
-            ):
+            if problem := _why_unwritable(flag, path) or _why_taken(flag, path, flags):
                 raise errors.Config.InvalidValue(f"--{flag}: cannot write {path}: {problem}.")
+            if flag == "csv_path":
+                csv_file.require_utf8(path)
             files.refuse_foreign(flag, path, KINDS[flag])
 
 
@@ -64,29 +68,28 @@ def path_of(name: str | None) -> Path | None:
     return files.user_path(name).absolute() if name else None
 
 
-def _why_unwritable(path: Path, *, is_replaced: bool) -> str | None:
+def _why_unwritable(flag: str, path: Path) -> str | None:
     if os.path.isdir(path):
         return "it is a folder"
     if not os.path.isdir(path.parent):
         return f"there is no folder {path.parent}"
     if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
         return "permission denied"
-    is_replaced = is_replaced and not files.is_stream(path)
+    is_replaced = flag != "json_path" and not files.is_stream(path)
     if is_replaced and not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
         return "it is replaced whole, and its folder is read-only"
     return None
 
 
-def _why_taken(flag: str, path: Path, flags: Invocation, *, is_appended: bool) -> str | None:
+def _why_taken(flag: str, path: Path, flags: Invocation) -> str | None:
     """These may be empty or missing now, so their content cannot tell."""
     if files.is_stream(path):
         return None
     real = Path(os.path.realpath(path))
     for other in {"history_db", *KINDS} - {flag}:
-        if (name := getattr(flags, other)) and Path(
-            os.path.realpath(files.user_path(name))
-        ) == real:
+        if (theirs := path_of(getattr(flags, other))) and os.path.realpath(theirs) == str(real):
             return f"--{other} names the same file"
     if real.name in _OF_A_RUN_FOLDER and (real.parent / "launch.json").exists():
+        is_appended = flag == "json_path" and "a" in flags.json_write_mode
         return None if is_appended and real.name == RESULTS_FILE else "it is a run's own record"
     return None

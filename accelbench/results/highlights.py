@@ -42,20 +42,22 @@ class Highlights:
         for record in (each for each in batch if rules.MAIN in each["metadata"]):
             if not self._has_named and len(self._found) < _MOST_METRICS:
                 self._found.setdefault(record["metric"], {})
-            if (kin := self._found.get(record["metric"])) is None:
+            if (by_series := self._found.get(record["metric"])) is None:
                 continue
             labels = {key.replace(":", "_"): str(v) for key, v in record["metadata"].items()}
             series = record["unit"], frozenset(rules.identity(labels, record["run_uri"]).items())
             standing = _FINAL if labels.get("final") == "True" else _VALID
-            values = kin.setdefault(series, defaultdict(list))
+            values = by_series.setdefault(series, defaultdict(list))
             values[_INVALID if rules.is_invalid(labels) else standing].append(record["value"])
 
     def summary(self) -> list[Highlight]:
         """The end of a curve stands for all of it. A valid sample displaces invalid ones."""
         found = []
-        for metric, kin in self._found.items():
-            shared = frozenset.intersection(*(labels for _, labels in kin)) if kin else frozenset()
-            for (unit, labels), values in kin.items():
+        for metric, by_series in self._found.items():
+            if not by_series:
+                continue
+            shared = frozenset.intersection(*(labels for _, labels in by_series))
+            for (unit, labels), values in by_series.items():
                 best, apart = max(values), dict(sorted(labels - shared))
                 found.append(Highlight(metric, unit, values[best], apart, best != _INVALID))
         return found

@@ -44,18 +44,13 @@ def write(path: Path, night: Night, analysis: Analysis | None) -> None:
 def _runs(night: Night) -> Iterator[Element]:
     for entry in night.entries:
         reasons = [entry.detail or entry.status] if entry.status in _OUTCOMES else []
-        name = entry.name + " (again)" * entry.is_rerun
-        yield _case(name, _OUTCOMES.get(entry.status, ""), reasons, entry.seconds)
+        yield _case(entry.title, _OUTCOMES.get(entry.status, ""), reasons, entry.seconds)
 
 
 def _verdicts(analysis: Analysis) -> Iterator[Element]:
     """One for each benchmark, under a name that stays when its alerts come and go."""
     tests = {each.series.test for each in analysis.assessments}
-    judged = {
-        each.series.test
-        for each in analysis.assessments
-        if each.smallest_detectable_percent is not None
-    }
+    judged = {each.series.test for each in analysis.assessments if each.is_judged}
     for test in sorted(tests | {alert.test for alert in analysis.alerts}):
         alerts = [f"{each.title}\n{each.detail}" for each in analysis.alerts if each.test == test]
         if alerts or test in judged:

@@ -24,14 +24,14 @@ from accelbench.config.invocation import Invocation
 from accelbench.results.history import location
 
 if TYPE_CHECKING:
-    from accelbench.results.objects import Objects
+    from accelbench.storage.gcs import GcsBucket
 
 FORMAT = 1
 _TRIES = 3
 _log = logging.getLogger(__name__)
 
 
-class Taken(errors.Error):
+class LockHeld(errors.Error):
     """Another command holds the lock."""
 
 
@@ -56,20 +56,20 @@ def held(flags: Invocation, name: str, seconds: float) -> Iterator[None]:
             yield
         return
 
-    from accelbench.results.objects import Objects
+    from accelbench.storage.gcs import GcsBucket
 
-    objects = Objects(flags.history_bucket)
+    bucket = GcsBucket(flags.history_bucket)
     folder = platformdirs.user_state_path("accelbench") / "locks"
-    with _on_disk(folder / f"{location.key_of(objects.address)}.{stem}.lock", name) as file:
+    with _on_disk(folder / f"{bucket.local_name}.{stem}.lock", name) as file:
         # Whoever signed this file last has let go of it, so has ended.
         ended = _decode(file.read(), seconds).token
-        generation = _take(objects, f"locks/{stem}.json", name, claim, ended)
+        generation = _take(bucket, f"locks/{stem}.json", name, claim, ended)
         try:
             _sign(file, claim)
             yield
         finally:
             try:
-                objects.delete(f"locks/{stem}.json", generation)
+                bucket.delete(f"locks/{stem}.json", generation)
             except errors.Error as error:
                 _log.warning("%s The lock stays until its time is up.", error)
 
@@ -83,7 +83,9 @@ def _on_disk(path: Path, name: str) -> Iterator[IO[bytes]]:
             file.seek(0)
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Taken(f"The lock '{name}' is held by {_decode(file.read(), 0).holder}.") from None
+            raise LockHeld(
+                f"The lock '{name}' is held by {_decode(file.read(), 0).holder}."
+            ) from None
         except OSError as error:
             raise errors.Setup.InvalidSetupError(f"Cannot lock {path}: {error.strerror}.") from None
         yield file
@@ -95,13 +97,13 @@ def _sign(file: IO[bytes], claim: _Claim) -> None:
         file.write(claim.encoded())
 
 
-def _take(objects: "Objects", path: str, name: str, claim: _Claim, ended: str) -> int:
+def _take(bucket: "GcsBucket", path: str, name: str, claim: _Claim, ended: str) -> int:
     """Returns the generation. It reads back what it wrote, since a reply can be lost."""
     for _ in range(_TRIES):
-        if (version := objects.version(path)) is None:
-            objects.write(path, claim.encoded())
+        if (version := bucket.version(path)) is None:
+            bucket.put(path, claim.encoded())
             continue
-        if (content := objects.read(path, version.generation)) is None:
+        if (content := bucket.get(path, version.generation)) is None:
             continue
         found = _decode(content, claim.seconds)
         if found.token == claim.token:
@@ -109,13 +111,13 @@ def _take(objects: "Objects", path: str, name: str, claim: _Claim, ended: str) -
         expires = version.created + found.seconds
         if time.time() < expires and not (ended and found.token == ended):
             until = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(expires))
-            raise Taken(
+            raise LockHeld(
                 f"The lock '{name}' is held by {found.holder}, until {until} at the latest. "
-                f"If that is known to have ended, delete {objects.address}{path}."
+                f"If that is known to have ended, delete {bucket}/{path}."
             )
         _log.warning("Taking over the lock '%s' from %s, which left it.", name, found.holder)
-        objects.write(path, claim.encoded(), version.generation)
-    raise Taken(f"The lock '{name}' keeps changing hands.")
+        bucket.put(path, claim.encoded(), generation=version.generation)
+    raise LockHeld(f"The lock '{name}' keeps changing hands.")
 
 
 def _decode(content: bytes, seconds: float) -> _Claim:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from accelbench.results.history.model import Note
 
@@ -10,6 +9,10 @@ KIND = "night"
 BEGUN = "night begun"
 """The kind of a note that names the `suite`. Its key is the run_uri, and may go on after a dash."""
 LEFT_OUT = "LEFT_OUT"
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.2f}"
 
 
 def rerun_uri(run_uri: str) -> str:
@@ -35,6 +38,15 @@ class Entry:
     cost_usd: float | None = 0
     is_rerun: bool = False
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} (again)" if self.is_rerun else self.name
+
+    @property
+    def reason(self) -> str:
+        """The first line of `detail`."""
+        return (self.detail or "").partition("\n")[0]
+
 
 @dataclass
 class Night:
@@ -52,14 +64,20 @@ class Night:
 
     @classmethod
     def from_note(cls, note: Note) -> "Night":
-        content: dict[str, Any] = note.content
-        entries: dict[str, Any] = {"entries": [Entry(**each) for each in content["entries"]]}
-        return cls(**content | entries)
+        night = cls(**note.content)
+        night.entries = [Entry(**each) for each in note.content["entries"]]
+        return night
 
     @property
     def cost_usd(self) -> float | None:
         costs = [entry.cost_usd for entry in self.entries]
         return None if None in costs else sum(filter(None, costs))
+
+    @property
+    def spending(self) -> str:
+        return dollars(self.cost_usd) + (
+            f" of {dollars(self.budget_usd)}" if self.budget_usd else ""
+        )
 
     @property
     def has_failure(self) -> bool:

@@ -5,13 +5,14 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from accelbench.config.addresses import check_webhook
 from accelbench.config.invocation import WEBHOOK_VARIABLE, Invocation
 from accelbench.config.secrets import Secret
+from accelbench.config.spelling import counted
 from accelbench.results.night import LEFT_OUT, Entry, Night
 from accelbench.results.records import jsonable
 from accelbench.results.regressions.model import Alert, Analysis, Notice
@@ -46,7 +47,8 @@ def send(flags: Invocation, night: Night, analysis: Analysis | None) -> list[str
     new = [alert for alert in alerts if alert.key in night.new_alerts]
     old = [alert for alert in alerts if alert.key not in night.new_alerts]
     news = _News(new, old, analysis.notices if analysis else ())
-    failure = _post(address, _STYLES[flags.webhook_style](night, news))
+    style = _as_json if flags.webhook_style == "json" else _as_slack
+    failure = _post(address, style(night, news))
     return [f"The notification was not delivered: the webhook {failure}."] if failure else []
 
 
@@ -82,16 +84,8 @@ def _as_slack(night: Night, news: _News) -> Any:
         lines += [f"• {_shortened(item)}" for item in items[:_MAX_ITEMS]]
         if len(items) > _MAX_ITEMS:
             lines.append(f"• and {len(items) - _MAX_ITEMS:,} more, which the report lists")
-    cost = "unknown" if night.cost_usd is None else f"${night.cost_usd:,.2f}"
-    budget = f" of ${night.budget_usd:,.2f}" if night.budget_usd else ""
-    lines += ["", f"Run {night.run_uri}, cost {cost}{budget}"]
-    return {"text": _inert("\n".join(lines)), "mrkdwn": False, "unfurl_links": False}
-
-
-_STYLES: dict[str, Callable[[Night, _News], Any]] = {
-    "slack": _as_slack,
-    "json": _as_json,
-}
+    lines += ["", f"Run {night.run_uri}, cost {night.spending}"]
+    return {"text": _without_pings("\n".join(lines)), "mrkdwn": False, "unfurl_links": False}
 
 
 def _headline(night: Night, news: _News) -> str:
@@ -101,7 +95,7 @@ def _headline(night: Night, news: _News) -> str:
         "problem": len(night.problems),
         "notice": len(news.notices),
     }
-    parts = [f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count]
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
     passed, total = len(_entries(night, "SUCCEEDED")), len(night.entries)
     parts.append(f"{passed} of {total} runs succeeded" if total else "nothing ran")
     return f"accelbench {night.suite}: {', '.join(parts)}"
@@ -112,14 +106,14 @@ def _entries(night: Night, status: str) -> list[Entry]:
 
 
 def _with_cause(entry: Entry) -> str:
-    return ": ".join(filter(None, (entry.name, (entry.detail or "").partition("\n")[0])))
+    return ": ".join(filter(None, (entry.name, entry.reason)))
 
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _MAX_ITEM_LENGTH else f"{text[:_MAX_ITEM_LENGTH]}…"
 
 
-def _inert(text: str) -> str:
+def _without_pings(text: str) -> str:
     """Slack pings for <!channel>. Others that take its format ping for a bare @channel."""
     text = "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
     text = re.sub(r"(?<![^\W_])@", "@\N{ZERO WIDTH SPACE}", text)

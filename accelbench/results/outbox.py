@@ -18,7 +18,8 @@ from typing import IO
 import platformdirs
 
 from accelbench import errors, files
-from accelbench.results.objects import CloudError, Objects
+from accelbench.storage.base import StorageError
+from accelbench.storage.gcs import GcsBucket
 
 FORMAT = 1
 BIGQUERY, STORAGE = "bigquery", "storage"
@@ -40,7 +41,7 @@ class Destination:
 class Outbox:
     def __init__(self, history_bucket: str | None) -> None:
         self._folder = platformdirs.user_state_path("accelbench") / _FOLDER
-        self._bucket = Objects(history_bucket) if history_bucket else None
+        self._bucket = GcsBucket(history_bucket) if history_bucket else None
 
     def put(self, destination: Destination, content: IO[bytes]) -> None:
         """May raise OSError."""
@@ -65,12 +66,10 @@ class Outbox:
         problems = []
         try:
             self._share(here, shared)
-        except (CloudError, OSError) as error:
+        except (StorageError, OSError) as error:
             problems.append(f"{error} Uploads that fail are kept only on this machine.")
         for name in sorted(here | shared):
-            path = self._folder / name
-            kept = f"{self._bucket.address}{_FOLDER}/{name}" if self._bucket else path
-            kept = kept if name in shared else path
+            kept = f"{self._bucket}/{_FOLDER}/{name}" if name in shared else self._folder / name
             try:
                 self._send(name, is_shared=name in shared)
             except errors.Error as error:
@@ -86,7 +85,7 @@ class Outbox:
         shared |= {name.removeprefix(f"{_FOLDER}/") for name in self._bucket.names(_FOLDER)}
         for name in here:
             with contextlib.suppress(FileNotFoundError), (self._folder / name).open("rb") as file:
-                self._bucket.write(f"{_FOLDER}/{name}", file)
+                self._bucket.put(f"{_FOLDER}/{name}", file)
                 shared.add(name)
                 (self._folder / name).unlink()
 
@@ -115,9 +114,9 @@ def _deliver(file: IO[bytes], key: str) -> None:
             Table(destination.place, destination.project).load(content, key)
             _log.info("Loaded the results into %s.", destination.place)
         else:
-            bucket = Objects(destination.place)
-            bucket.write(destination.name, content)
-            _log.info("Uploaded %s%s.", bucket.address, destination.name)
+            bucket = GcsBucket(destination.place)
+            bucket.put(destination.name, content)
+            _log.info("Uploaded %s/%s.", bucket, destination.name)
 
 
 def _destination(header: bytes) -> Destination:

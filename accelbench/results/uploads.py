@@ -1,4 +1,4 @@
-"""Publishing to Cloud Storage and BigQuery. Without their flags, this imports and does nothing."""
+"""Publishing to Cloud Storage and BigQuery. Without their flags, no client is imported."""
 
 import contextlib
 import logging
@@ -9,6 +9,8 @@ from pathlib import Path
 
 from accelbench import errors
 from accelbench.config.invocation import Invocation
+from accelbench.parallel import in_parallel
+from accelbench.storage.base import Refused, StorageError
 
 _BUCKET_FLAGS = (
     "cloud_storage_bucket",
@@ -27,8 +29,6 @@ def check(flags: Invocation) -> None:
     """Refuses a place that results could never reach. One that is only down gets a warning."""
     if not _is_wanted(flags):
         return
-    from accelbench.parallel import in_parallel
-    from accelbench.results.objects import CloudError, Refused
 
     checks: dict[str, Callable[[], None]] = {
         flag: partial(_check_bucket, place)
@@ -47,19 +47,19 @@ def check(flags: Invocation) -> None:
             checks[flag]()
         except Refused as error:
             raise errors.Config.InvalidValue(f"--{flag}: {error}") from None
-        except CloudError as error:
+        except StorageError as error:
             _log.warning("--%s: %s What cannot be sent will be kept.", flag, error)
 
     in_parallel(run, checks)
 
 
 def _check_bucket(location: str) -> None:
-    from accelbench.results.objects import CloudError, Objects, Refused
+    from accelbench.storage.gcs import GcsBucket
 
-    bucket = Objects(location)
+    bucket = GcsBucket(location)
     if not bucket.may_create():
-        raise (CloudError if bucket.prefix else Refused)(
-            f"Your account may not create objects in {bucket.address}. It needs "
+        raise (StorageError if bucket.prefix else Refused)(
+            f"Your account may not create objects in {bucket}. It needs "
             "roles/storage.objectCreator; log in with `gcloud auth application-default login`."
         )
 
@@ -71,18 +71,18 @@ def _check_table(name: str, project: str | None) -> None:
 
 
 def _check_history(location: str) -> None:
-    from accelbench.results.objects import Objects
+    from accelbench.storage.gcs import GcsBucket
 
-    bucket, name = Objects(location), f"probes/{uuid.uuid4().hex}"
+    bucket, name = GcsBucket(location), f"probes/{uuid.uuid4().hex}"
     bucket.names("probes")
-    bucket.write(name, b"")
+    bucket.put(name, b"")
     bucket.delete(name)
 
 
 def _check_time_zone() -> None:
     import zoneinfo
 
-    from accelbench.results.parcels import HOURLY_ZONE
+    from accelbench.results.upload_batches import HOURLY_ZONE
 
     try:
         zoneinfo.ZoneInfo(HOURLY_ZONE)
@@ -96,8 +96,8 @@ def deliver(flags: Invocation, run_folder: Path | None) -> list[str]:
     """Queues what is new in the folder, and tries all that is queued. Returns what went wrong."""
     if not _is_wanted(flags):
         return []
-    from accelbench.results import parcels
-    from accelbench.results.history.shelf import Shelf
+    from accelbench.results import upload_batches
+    from accelbench.results.history.bucket_objects import HistoryBucket
     from accelbench.results.outbox import Outbox
 
     outbox, problems = Outbox(flags.history_bucket), []
@@ -111,13 +111,13 @@ def deliver(flags: Invocation, run_folder: Path | None) -> list[str]:
 
     if run_folder:
         with noting(f"Could not queue the results in {run_folder}"):
-            parcels.queue_rows(outbox, flags, run_folder, _job_project(flags))
+            upload_batches.queue_rows(outbox, flags, run_folder, _job_project(flags))
         if flags.archive_bucket:
             with noting(f"Could not archive {run_folder}"):
-                parcels.queue_archive(outbox, flags.archive_bucket, run_folder)
+                upload_batches.queue_archive(outbox, flags.archive_bucket, run_folder)
     if flags.history_bucket:
         with noting("Runs are waiting on this machine to enter the history"):
-            Shelf(flags.history_bucket).send_waiting()
+            HistoryBucket(flags.history_bucket).send_waiting()
     return problems + outbox.send_all()
 
 

@@ -18,11 +18,12 @@ from accelbench.parallel import in_parallel
 from accelbench.results.highlights import Highlight
 from accelbench.results.records import jsonable
 from accelbench.results.status import RunResult, Status
-from accelbench.runner import attributes, costs, machine_facts, orders, timing
-from accelbench.runner.catalog import PREPARE_FUNCTIONS, describe_fault
+from accelbench.runner import attributes, costs, handover, machine_facts, orders, timing
+from accelbench.runner.catalog import describe_fault
 from accelbench.runner.context import Context
 from accelbench.runner.fleet import Fleet
 from accelbench.runner.measurement import Controls, Measurement
+from accelbench.runner.members import PREPARE_FUNCTIONS
 from accelbench.runner.outcome import Outcome
 from accelbench.runner.provisioner import Provisioner
 from accelbench.runner.reporter import Reporter
@@ -52,26 +53,31 @@ class Attempt:
         self._engine_attributes: set[str] = set()
         self._has_machines = False
         self._was_stopped = False
+        self._may_hand_over = run.uid in context.next_turns
+        self._has_handed_over = False
         self._save_lock = threading.Lock()
 
         self._state = context.folder.state(run.uid)
-        if Stage.PROVISION in self._stages:
+        # A run that has machines before it provisions was handed them.
+        if Stage.PROVISION in self._stages and not self._state.machines:
             self._state = self._fresh_state(self._state, is_retry)
-        names, seconds = context.machine_names[run.uid], int(self._allowance.seconds)
+        self._state.unrented_hourly_usd = costs.unrented_hourly(run)
+        renter = self._state.rented_by or {"uid": run.uid, "uuid": self._state.uuid}
+        names = list(self._state.machines) or context.machine_names[run.uid]
+        keys, seconds = context.folder.path / renter["uid"], self._allowance.held_seconds
         self._fleet = Fleet(
             run,
-            orders.orders_of(run, names, self._state.uuid, self._folder, seconds),
+            orders.orders_of(run, names, renter["uuid"], keys, seconds),
             self._state,
             Provisioner(self._state, self._save, self._allowance, run.ssh.outage_seconds),
             RunServices(context.flags.data_search_paths, (run, self._benchmark)),
+            self._folder,
         )
         self._reporter = Reporter(run, context, self._state, self._fleet, self._result)
         self._outcome = Outcome(run, context, self._state, self._reporter, self._result)
 
     def _fresh_state(self, earlier: RunState, is_retry: bool) -> RunState:
-        run_id = self._context.folder.new_run_id()
-        state = RunState(run_id, jsonable(self._run.matrix_point), run_number=earlier.run_number)
-        state.run_id = run_id
+        state = self._context.folder.new_state(self._run.uid, jsonable(self._run.matrix_point))
         if is_retry:
             state.earlier_cost = costs.cost_of_all_attempts(earlier)
             state.most_earlier_cost = costs.most_of_all_attempts(earlier)
@@ -126,7 +132,8 @@ class Attempt:
         if changed := [vm for vm in self._fleet.vms if vm.gpu_changes_to_undo]:
             with self._recording_failure(Stage.CLEANUP):
                 in_parallel(
-                    tuning.restore, [v for v in changed if not (tears_down and v.is_rented)]
+                    tuning.restore,
+                    [v for v in changed if not (tears_down and v.abilities.is_rented)],
                 )
                 self._save()
         cleans_up = tears_down or Stage.CLEANUP in self._stages
@@ -135,7 +142,9 @@ class Attempt:
                 self._cleanup(self._spec)
         if tears_down:
             with self._stage(Stage.TEARDOWN):
-                self._fleet.teardown()
+                self._has_handed_over = self._may_hand_over and self._hand_over()
+                if not self._has_handed_over:
+                    self._fleet.teardown()
         with self._recording_failure(self._stages[-1]):
             self._reporter.publish(self._closing_samples())
 
@@ -156,15 +165,18 @@ class Attempt:
 
     def _provision(self) -> None:
         self._has_machines = True
-        self._fleet.note_intent()
+        self._fleet.record_names()
         self._save()
         if self._run.reporting.create_started_run_sample:
             self._reporter.publish([timing.event("Run Started", {})])
         if self._allowance.is_enforced:  # The clock starts with the bill. Each wait has a limit.
             self._deadline += _QUEUE_SECONDS
-        self._limited(self._fleet.provision)
-        if due := [bill["due"] for bill in self._state.bills.values() if bill["end"] is None]:
+        self._limited(self._fleet.take_over if self._state.rented_by else self._fleet.provision)
+        bills = [bill for bill in self._state.bills.values() if bill["end"] is None]
+        if due := [min(bill["due"], bill["start"] + self._allowance.seconds) for bill in bills]:
             self._deadline = self._state.deadline = min(due) - self._allowance.margin_seconds
+        if self._may_hand_over and not self._state.rented_by:
+            self._limited(lambda: in_parallel(handover.list_files, self._fleet.vms))
         self._make_spec()
 
     def _reattach(self) -> None:
@@ -174,6 +186,8 @@ class Attempt:
             raise errors.Setup.BadRunURIError(
                 f"{self._run.uid} has no machines: they were torn down, or never provisioned."
             )
+        if taker := self._state.passed_to:
+            handover.close_bills(self._state, self._context.folder.state(taker))
         self._deadline = self._state.deadline or self._deadline
         if self._context.is_resuming:  # However late it is, a finished job's result is collected.
             self._deadline = max(self._deadline, time.time() + _COLLECTION_SECONDS)
@@ -192,9 +206,13 @@ class Attempt:
     def _prepare(self) -> None:
         parts = set(self._context.flags.run_stage) & set(PREPARE_PARTS)
         self._state.needs_cleanup = True
-        self._state.egress_usd = self._state.egress_usd or self._allowance.egress_usd
+        datasets = sorted(self._run.datasets.items())
+        data = ascii([datasets, self._run.data.root, self._allowance.egress_usd])
+        if self._allowance.egress_usd and data not in self._state.staged:
+            self._state.egress_usd = self._allowance.egress_usd
+            self._state.staged.append(data)
         self._save()
-        if self._benchmark.absl_flags:
+        if not self._benchmark.is_shipped:
             self._limited(lambda: in_parallel(pkb_folders.Install, self._fleet.vms))
         for part, name in PREPARE_FUNCTIONS.items():
             # A plain Prepare goes with the last of the parts.
@@ -219,7 +237,7 @@ class Attempt:
             measurement.resume()
             return
         if Stage.PROVISION not in self._stages:  # Which has seen to it.
-            self._limited(self._fleet.make_room)
+            self._limited(self._fleet.stop_killed_runs)
         measurement.take()
 
     def _cleanup(self, spec: BenchmarkSpec[object]) -> None:
@@ -234,6 +252,28 @@ class Attempt:
             if not (cause := self._fleet.why_gone()):
                 raise
             _log.info("There is nothing to clean up. %s", cause)
+
+    def _hand_over(self) -> bool:
+        """Returns whether the next run has the machines. If not, it gets new ones."""
+        context, state = self._context, self._state
+        taker = context.next_turns[self._run.uid]
+        if self._failed_stage and (
+            self._was_stopped
+            or self._result.substatus in self._run.lifecycle.retry_substatuses
+            or context.flags.stop_after_benchmark_failure
+        ):
+            return False
+        reset = partial(handover.reset, self._fleet, self._run)
+        try:
+            seconds = max(self._seconds_left(), GRACE_SECONDS)
+            context.stopper.call(reset, seconds, "Clearing and checking them timed out.")
+            handover.pass_on(state, self._run, taker, context)
+        except (Exception, errors.Stopped) as error:
+            _log.warning("%s does not get these machines. %s", taker.uid, self._describe(error))
+            return False
+        self._fleet.forget()
+        _log.info("%s takes over the machines.", taker.uid)
+        return True
 
     # What the stages share
 
@@ -291,6 +331,7 @@ class Attempt:
                 )
             _log.debug("It was raised here:", exc_info=True)
             self._failed_stage = self._failed_stage or stage
+            self._may_hand_over &= stage is Stage.RUN  # Or else the machines are in doubt.
             self._was_stopped |= isinstance(error, errors.Stopped)
 
     def _describe(self, error: BaseException) -> str:
@@ -309,7 +350,8 @@ class Attempt:
             return
         if Stage.RUN in self._stages:
             yield from machine_facts.samples(self._fleet.groups, self._run.reporting)
-        yield from self._timer.samples()
+        shared = {Stage.PROVISION: self._state.rented_by, Stage.TEARDOWN: self._has_handed_over}
+        yield from self._timer.samples(without=[stage for stage in shared if shared[stage]])
 
     def _save(self, *, is_last: bool = False) -> None:
         with self._save_lock:

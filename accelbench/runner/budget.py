@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from accelbench import errors, providers
+from accelbench import errors
 from accelbench.config import stages
 from accelbench.config.invocation import Invocation
 from accelbench.config.prices import Prices
@@ -51,6 +51,13 @@ class Allowance:
     """The provider takes the machines back when the time is up, counted from when they came."""
     counts_only_stalls: bool = False
     """`seconds` is how long a command may show no progress, and the run itself has no limit."""
+    later_seconds: float = 0
+    """Of the runs that are to have its machines after it."""
+
+    @property
+    def held_seconds(self) -> int:
+        """The provider's deadline for machines that the run asks for."""
+        return int(self.seconds + self.later_seconds)
 
     @property
     def limit_seconds(self) -> float:
@@ -82,8 +89,17 @@ class Allowance:
     def max_cost_usd(self) -> float | None:
         if self.unpriced:
             return None
-        hourly = math.fsum(max(r.most_usd or 0 for r in z.values()) for z in self.rates.values())
-        return self.attempts * (hourly * (self.seconds + _LATE_SECONDS) / 3600 + self.egress_usd)
+        machines = self._most_hourly_usd * (self.seconds + _LATE_SECONDS) / 3600
+        return self.attempts * (machines + self.egress_usd)
+
+    @property
+    def _most_hourly_usd(self) -> float:
+        return math.fsum(max(r.most_usd or 0 for r in z.values()) for z in self.rates.values())
+
+    def seconds_for(self, usd: float) -> float:
+        """The longest deadline for its machines that so much pays for."""
+        hourly = self._most_hourly_usd
+        return usd / hourly * 3600 - _LATE_SECONDS if hourly else math.inf
 
     @property
     def margin_seconds(self) -> float:
@@ -102,7 +118,7 @@ def allowances(
     """By each run's uid. Raises if they cannot all fit `--max_cost_usd`."""
     names = names or orders.machine_names(runs, run_uri)
     is_whole = len(stages.parse(flags.run_stage)) == len(stages.Stage)
-    rents = any(machine.cloud in providers.CLOUDS for run in runs for machine in run.machines)
+    rents = any(run.rents_machines for run in runs)
     prices = rates.load_prices(flags.price_file, runs) if rents or flags.price_file else None
     wanted, least = {}, {}
     for run in runs:
@@ -146,7 +162,7 @@ def _timed(run: RunSpec, benchmark: Benchmark, *, is_whole: bool) -> Allowance:
     flags, expected = run.lifecycle, benchmark.expected_minutes(run)
     if expected:
         expected += sum(group.provision_delay_seconds for group in run.vm_groups.values()) / 60
-    is_enforced = any(machine.cloud in providers.ALLOCATORS for machine in run.machines)
+    is_enforced = any(machine.abilities.is_allocated for machine in run.machines)
     minutes = (expected or 0) * _HEADROOM
     if not (expected and is_enforced and is_whole):  # Between stages, the user sets the pace.
         minutes = max(minutes, _DEFAULT_MINUTES + flags.run_stage_time / 60)

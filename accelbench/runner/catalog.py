@@ -1,36 +1,34 @@
-"""The benchmarks that can be run: the shipped ones, imported when chosen, and the user's own."""
+"""The benchmarks that can be run: the installed ones, imported when chosen, and the user's own."""
 
-import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from accelbench import errors
+from accelbench import errors, metrics, registry
 from accelbench.benchmark_spec import Finished
 from accelbench.config import user_config
 from accelbench.config.flag_schema import FlagGroup
+from accelbench.config.settings import SNAPSHOT, Data
 from accelbench.config.specs import RunSpec
 from accelbench.config.tree import Block, merge
+from accelbench.datasets import catalogue
 from accelbench.findings import Finding
+from accelbench.metrics.model import Declarations, Metric, Ranking, Table
+from accelbench.runner import members
 from accelbench.sample import Sample
 
 FlagScope = Callable[[Mapping[str, Any]], AbstractContextManager[object]]
 """Makes a run's flags visible to a module that reads absl's global ones."""
 
 _T = TypeVar("_T")
-_SHIPPED = Path(__file__).parent.parent / "benchmarks"
-PREPARE_FUNCTIONS = {
-    "prepare_system": "PrepareSystem",
-    "install_packages": "InstallPackages",
-    "start_services": "StartServices",
-    "prepare": "Prepare",
-}
+_HINTED_PACKAGES = ("accelbench", "perfkitbenchmarker")
 _IMPORT_HINT = (
     "Import errors, sample and benchmark_spec from accelbench, linux_packages' modules from "
     "accelbench.packages, and PKB's other helpers from accelbench.compat. docs/benchmarks.md "
@@ -42,8 +40,10 @@ _IMPORT_HINT = (
 class Benchmark:
     module: ModuleType
     flag_scope: FlagScope
-    absl_flags: FlagGroup | None = None
-    """The flags that a user's module defined. None for a shipped benchmark."""
+    file_flags: FlagGroup | None = None
+    """Those that a user's file or a plug-in's module defines apart from `Options`."""
+    is_shipped: bool = False
+    """Its Prepare and Run are our own code, as those of a YAML benchmark are."""
 
     @property
     def name(self) -> str:
@@ -62,13 +62,37 @@ class Benchmark:
     def main_metrics(self) -> tuple[str, ...]:
         return tuple(getattr(self.module, "MAIN_METRICS", ()))
 
+    @property
+    def own_metrics(self) -> tuple[Metric, ...]:
+        return members.declared(self.module, "METRICS", Metric)
+
+    @property
+    def own_ranking(self) -> Ranking:
+        return members.ranking(self.module)
+
+    @property
+    def declared(self) -> Declarations:
+        if self.own_metrics:
+            return Declarations((Table(self.name, "", self.own_metrics),), self.own_ranking)
+        return metrics.of_benchmark(self.name)
+
+    def finished_results(self, samples: Iterable[Sample]) -> int:
+        names = {n for each in self.declared.metrics if each.is_finished_result for n in each.names}
+        return sum(sample.metric in names and not sample.is_missing for sample in samples)
+
     def expected_minutes(self, run: RunSpec) -> float | None:
         return self._ask("ExpectedMinutes", run, float)
 
     def with_data(self, run: RunSpec) -> RunSpec:
         """The run, with the data sets that it will stage, and no disk that it has no use for."""
         names = self._ask("DataSets", run, list) or ()
-        run = replace(run, datasets={name: run.data.location(name) for name in names})
+        datasets = {name: catalogue.named(name).location(run.flags) for name in names}
+        snapshots = {
+            catalogue.named(name).whole: location.removeprefix(SNAPSHOT)
+            for name, location in datasets.items()
+            if location and location.startswith(SNAPSHOT)
+        }
+        run = replace(run, datasets=datasets, snapshots=snapshots)
         if self._ask("NeedsScratchDisk", run, bool) is False:
             groups = {name: group.without_default_disks() for name, group in run.vm_groups.items()}
             return replace(run, vm_groups=groups)
@@ -92,7 +116,10 @@ class Benchmark:
             return list(self.module.Compare(run, others))
 
     def flag_groups(self) -> list[FlagGroup]:
-        return [FlagGroup.of(self.options_class)] if self.options_class else []
+        groups = [self.file_flags] if self.file_flags else []
+        groups += [FlagGroup.of(self.options_class)] if self.options_class else []
+        locations = {each.flag: each.option for each in catalogue.declared_by(self.module)}
+        return [*groups, replace(FlagGroup.of(Data), options=locations)]
 
     def configure(self, user_config: Block, flags: Mapping[str, Any]) -> Mapping[str, Any]:
         if not hasattr(self.module, "GetConfig"):
@@ -110,46 +137,68 @@ class Benchmark:
 
 
 class Catalog(Mapping[str, Benchmark]):
-    def __init__(self, flag_scope: FlagScope) -> None:
+    def __init__(
+        self,
+        flag_scope: FlagScope,
+        absl_flags_of: Callable[[ModuleType], FlagGroup | None] = lambda _: None,
+    ) -> None:
         self._flag_scope = flag_scope
+        self._absl_flags_of = absl_flags_of
         self._users_own: dict[str, Benchmark] = {}
-        self.shipped = sorted(path.stem for path in _SHIPPED.glob("[a-z]*.py"))
+        self._installed = registry.names(registry.BENCHMARKS)
+        self._load = cache(self._from_entry_point)
 
     @property
     def users_own(self) -> list[str]:
         return list(self._users_own)
 
-    def add(self, module: ModuleType, absl_flags: FlagGroup) -> Benchmark:
-        """A user's benchmark takes the place of a shipped one of the same name."""
-        missing = [n for n in ("BENCHMARK_NAME", "BENCHMARK_CONFIG") if not _has(module, n, str)]
-        if not any(_has(module, name, Callable) for name in PREPARE_FUNCTIONS.values()):
-            missing.append("Prepare")
-        missing += [name for name in ("Run", "Cleanup") if not _has(module, name, Callable)]
-        if missing:
-            raise errors.Config.MissingOption(
-                f"{module.__file__} is not a benchmark: it lacks {', '.join(missing)}."
-            )
-        benchmark = Benchmark(module, self._flag_scope, absl_flags)
+    def add(
+        self, module: ModuleType, file_flags: FlagGroup, *, is_shipped: bool = False
+    ) -> Benchmark:
+        """A user's benchmark takes the place of an installed one of the same name."""
+        members.check(module)
+        benchmark = Benchmark(module, self._flag_scope, file_flags, is_shipped)
         if other := self._users_own.get(benchmark.name):
             raise errors.Config.InvalidValue(
                 f"{other.module.__file__} and {module.__file__} both define '{benchmark.name}'."
             )
+        catalogue.add(module, is_shipped=False)
         self._users_own[benchmark.name] = benchmark
         return benchmark
 
+    def working(self, name: str) -> Benchmark | None:
+        with registry.tolerating_faults():
+            return self[name]
+        return None
+
+    def _from_entry_point(self, name: str) -> Benchmark:
+        entry = registry.find(registry.BENCHMARKS, name)
+        assert entry is not None
+        module = entry.load()
+        file_flags = None if entry.is_shipped else self._absl_flags_of(module)
+        benchmark = Benchmark(module, self._flag_scope, file_flags, entry.is_shipped)
+        with entry.blamed():
+            if not entry.is_shipped:
+                members.check(benchmark.module)
+                if benchmark.name != name:
+                    raise errors.Config.InvalidValue(f"its BENCHMARK_NAME is '{benchmark.name}'")
+                _ = benchmark.defaults, benchmark.flag_groups()
+            catalogue.add(benchmark.module, is_shipped=entry.is_shipped)
+        return benchmark
+
     def __getitem__(self, name: str) -> Benchmark:
-        if name in self._users_own or name not in self.shipped:
+        if name in self._users_own or name not in self._installed:
             return self._users_own[name]
-        return Benchmark(importlib.import_module(f"accelbench.benchmarks.{name}"), self._flag_scope)
+        return self._load(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._users_own or name in self.shipped
+        return name in self._users_own or name in self._installed
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted({*self.shipped, *self._users_own}))
+        return iter(sorted({*self._installed, *self._users_own}))
 
     def __len__(self) -> int:
-        return len({*self.shipped, *self._users_own})
+        return len({*self._installed, *self._users_own})
 
 
 def import_file(path: Path) -> ModuleType:
@@ -159,7 +208,7 @@ def import_file(path: Path) -> ModuleType:
         name = f"{name.replace('.', '_')}_"
     spec = importlib.util.spec_from_file_location(name, path)
     if not (path.is_file() and spec and spec.loader):
-        raise errors.Config.InvalidValue(f"--benchmark_modules: {path} is not a Python file.")
+        raise errors.Config.InvalidValue(f"--benchmark_modules: {path} is no Python or YAML file.")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))
     with _blaming(str(path), "import"):
@@ -175,8 +224,12 @@ def describe_fault(error: BaseException, file: str | None) -> str | None:
     return f"{file}:{lines[-1]}: {type(error).__name__}: {error}" if lines else None
 
 
-def _has(module: ModuleType, name: str, kind: Any) -> bool:
-    return isinstance(getattr(module, name, None), kind)
+def _package_of(error: BaseException) -> str:
+    """The one that lacks what was imported, or what was asked of one of its modules."""
+    name = error.name if isinstance(error, ImportError) else None
+    if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+        name = error.obj.__name__
+    return (name or "").partition(".")[0]
 
 
 @contextmanager
@@ -188,6 +241,5 @@ def _blaming(file: str | None, step: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         message = describe_fault(error, file) or f"{file}: {error}"
-        is_about_us = "perfkitbenchmarker" in str(error) or "'accelbench" in str(error)
-        hint = f" {_IMPORT_HINT}" if is_about_us else ""
+        hint = f" {_IMPORT_HINT}" if _package_of(error) in _HINTED_PACKAGES else ""
         raise errors.Config.InvalidValue(f"{message} (during {step}).{hint}") from error

@@ -1,6 +1,7 @@
 """Checks and labels the samples of one run, and hands them to the publisher."""
 
 import getpass
+import logging
 import platform
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from accelbench.runner.catalog import Benchmark
 from accelbench.runner.machine_facts import PKB_LABELS
 from accelbench.sample import Sample
 
+_log = logging.getLogger(__name__)
 _SET_APART = ("scale", "synthetic_data", "partial_data", "cpu_stand_in")
 
 
@@ -34,7 +36,7 @@ class Collector:
         self._publisher = publisher
         self._result = result
         options = {
-            **(benchmark.absl_flags.options if benchmark.absl_flags else {}),
+            **(benchmark.file_flags.options if benchmark.file_flags else {}),
             **(declared(type(run.options)) if run.options else {}),
         }
         self._labels = {
@@ -46,6 +48,8 @@ class Collector:
         set_up, keys = setup_labels.of(run, options.keys())
         self._labels |= set_up
         self._series_keys = {*_SET_APART, *options, *keys}
+        if ranking := benchmark.own_ranking:
+            self._labels[metrics.RANKING_LABEL] = metrics.ranking_label(ranking)
         if run.label != run.name:
             self._labels["config_name"] = run.label
         fields = {
@@ -56,7 +60,13 @@ class Collector:
         }
         self._fields = secrets.hidden(fields)
         self._above = secrets.hidden(parse_metadata(run.reporting.metadata))
-        self._varying = metrics.varying_labels(run.name)
+        self._varying = benchmark.declared.varying_labels
+        self._directions: dict[str, dict[str, str | None]] = {}
+        """By metric and unit."""
+        words = {answer: word for word, answer in metrics.DIRECTIONS.items()}
+        for each in benchmark.own_metrics:
+            for name in each.names:
+                self._directions.setdefault(name, {})[each.unit] = words[each.higher_is_better]
 
     def publish(
         self,
@@ -119,15 +129,25 @@ class Collector:
         )
 
     def marked(self, samples: Iterable[Sample]) -> Iterator[Sample]:
-        """Labels the benchmark's main metrics, for which alone the history raises alerts."""
+        """Labels the main metrics, for which alone the history raises alerts, and directions."""
         names = self._benchmark.main_metrics
         for sample in samples:
-            is_main = not names or sample.metric in names
-            yield (
-                sample._replace(metadata=sample.metadata | {series.MAIN: True})
-                if is_main
-                else sample
+            labels: dict[str, Any] = {}
+            if not names or sample.metric in names:
+                labels[series.MAIN] = True
+            if direction := self._direction(sample.metric, sample.unit):
+                labels[metrics.DIRECTION_LABEL] = direction
+            yield sample._replace(metadata=sample.metadata | labels) if labels else sample
+
+    def _direction(self, metric: str, unit: str) -> str | None:
+        by_unit = self._directions.get(metric, {})
+        if by_unit and unit not in by_unit:
+            _log.warning(
+                "%s gave %s in '%s', but its METRICS say '%s', so they do not apply to it.",
+                *(self._run.name, metric, unit, "' or '".join(filter(by_unit.get, by_unit))),
             )
+            by_unit[unit] = None  # Once is enough.
+        return by_unit.get(unit)
 
     def conclude(self, run_id: str, *, is_last_word: bool = True) -> None:
         """The labels are for a run with no samples, such as one that got no machine."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from accelbench.config.invocation import Invocation
+from accelbench.config.specs import RunSpec
 from accelbench.config.stages import GIVING_BACK, Stage
 from accelbench.results.publisher import Publisher
 from accelbench.runner.budget import Allowance
@@ -32,6 +33,8 @@ class Context:
     """By uid: the lines that the status file had before this command."""
     deadline: float = math.inf
     """For the command as a whole. It holds while waiting for capacity, too."""
+    next_turns: Mapping[str, RunSpec] = field(default_factory=dict)
+    """By uid: the run that is to have its machines after it."""
 
     @property
     def only_gives_back(self) -> bool:

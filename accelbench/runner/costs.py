@@ -1,12 +1,20 @@
-"""Samples of what a run's rented machines cost, at list prices."""
+"""Samples of what a run's machines cost: at list prices, or at --hourly_price_usd."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from accelbench.config.specs import RunSpec
+from accelbench.config.stages import Stage
 from accelbench.runner.run_folder import RunState
 from accelbench.sample import Sample
 
 _LEAST_BILLED_SECONDS = 60
+
+
+def least_seconds(bill: Mapping[str, Any]) -> float:
+    """A machine's minimum is charged once, however many runs take turns on it."""
+    return float(bill.get("least_seconds", _LEAST_BILLED_SECONDS))
 
 
 def cost_of(state: RunState, rate: str = "hourly") -> float | None:
@@ -14,10 +22,11 @@ def cost_of(state: RunState, rate: str = "hourly") -> float | None:
     bills = state.bills.values()
     if any(bill.get(rate) is None or bill["end"] is None for bill in bills):
         return None
-    return state.egress_usd + math.fsum(
-        bill[rate] * max(bill["end"] - bill["start"], _LEAST_BILLED_SECONDS) / 3600
-        for bill in bills
+    unrented = (state.unrented_hourly_usd or 0) * _seconds_in_use(state) / 3600
+    rented = math.fsum(
+        bill[rate] * max(bill["end"] - bill["start"], least_seconds(bill)) / 3600 for bill in bills
     )
+    return state.egress_usd + unrented + rented
 
 
 def cost_of_all_attempts(state: RunState) -> float | None:
@@ -29,14 +38,49 @@ def most_of_all_attempts(state: RunState) -> float | None:
     return _sum(cost_of(state, "most_hourly"), state.most_earlier_cost)
 
 
+def unrented_hourly(run: RunSpec) -> float | None:
+    count = sum(not machine.abilities.is_rented for machine in run.machines)
+    price = run.reporting.hourly_price_usd
+    return price * count if price and count else None
+
+
+def _seconds_in_use(state: RunState) -> float:
+    """A wait in a cluster's queue costs nothing, and nor does the time between commands."""
+    return math.fsum(
+        end - start for stage, start, end in state.stage_spans if stage != Stage.PROVISION
+    )
+
+
 def _sum(one: float | None, other: float | None) -> float | None:
     return None if one is None or other is None else one + other
 
 
 def samples(state: RunState) -> Iterator[Sample]:
     bills = state.bills.values()
-    if not bills or any(bill["end"] is None for bill in bills):
+    stages = {stage for stage, _, _ in state.stage_spans}
+    has_used_own = state.unrented_hourly_usd and stages >= {Stage.PREPARE, Stage.TEARDOWN}
+    if not (bills or has_used_own) or any(bill["end"] is None for bill in bills):
         return
+    if bills:
+        yield from _billed_times(state)
+    if (cost := cost_of(state)) is None:
+        return
+    labels = {key: value for bill in bills for key, value in bill.get("price_labels", {}).items()}
+    yield Sample("cost", cost, "USD", labels)
+    kept = {bill["slot"]: bill["hourly"] for bill in bills}  # After a failover, the last.
+    yield Sample(
+        "hourly_price",
+        math.fsum([*kept.values(), state.unrented_hourly_usd or 0]),
+        "USD/hour",
+        labels,
+    )
+    if state.converged_results and (total := cost_of_all_attempts(state)) is not None:
+        each = total / state.converged_results
+        yield Sample("cost_per_converged_result", each, "USD", labels)
+
+
+def _billed_times(state: RunState) -> Iterator[Sample]:
+    bills = state.bills.values()
     first, last = min(bill["start"] for bill in bills), max(bill["end"] for bill in bills)
     by_stage: dict[str, float] = {}
     for stage, start, end in state.stage_spans:
@@ -45,13 +89,3 @@ def samples(state: RunState) -> Iterator[Sample]:
         by_stage["idle"] = idle
     for stage, seconds in by_stage.items():
         yield Sample("billed_time", seconds, "seconds", {"stage": stage})
-
-    if (cost := cost_of(state)) is None:
-        return
-    labels = {key: value for bill in bills for key, value in bill.get("price_labels", {}).items()}
-    yield Sample("cost", cost, "USD", labels)
-    kept = {bill["slot"]: bill["hourly"] for bill in bills}  # After a failover, the last.
-    yield Sample("hourly_price", math.fsum(kept.values()), "USD/hour", labels)
-    if state.converged_results and (total := cost_of_all_attempts(state)) is not None:
-        each = total / state.converged_results
-        yield Sample("cost_per_converged_result", each, "USD", labels)

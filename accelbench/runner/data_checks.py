@@ -12,13 +12,13 @@ from accelbench.config.options import build
 from accelbench.config.settings import Software, Ssh
 from accelbench.config.specs import RunSpec
 from accelbench.providers.base import Order
-from accelbench.remote.transport import Patience
+from accelbench.remote.transport import Timeouts
 from accelbench.runner import orders
 from accelbench.runner.catalog import Benchmark
 
 if TYPE_CHECKING:
     from accelbench.datasets.inventory import Inventory
-    from accelbench.datasets.sources import File, Source
+    from accelbench.storage.base import File, Source
 
 _log = logging.getLogger(__name__)
 
@@ -67,6 +67,7 @@ def _look_for_files(
 ) -> None:
     """A module lists every file that it might want, so only finding none is surely a mistake."""
     from accelbench.runner.services import preprovisioned
+    from accelbench.storage.base import StorageError
 
     files = preprovisioned(run, benchmark, flags.data_search_paths)
     failures: list[errors.Error] = []
@@ -74,7 +75,7 @@ def _look_for_files(
         try:
             source, file = files.find(run.name, name)
             source.require_readable([file])
-        except (errors.Setup.BadPreprovisionedDataError, errors.Config.InvalidValue) as error:
+        except (errors.Setup.BadPreprovisionedDataError, StorageError) as error:
             failures.append(error)
     if is_billed and len(failures) == len(names):
         raise failures[0]
@@ -84,9 +85,10 @@ def _look_for_files(
 
 def _load(run: RunSpec, name: str, placed: Sequence[Order], keeps: bool) -> _Load | None:
     """A run that `keeps` its prepared data is there to convert, and has the raw files elsewhere."""
-    from accelbench.datasets import inventory, sources, staging
+    from accelbench.datasets import catalogue, inventory, staging
+    from accelbench.storage.folder import Folder
 
-    if snapshot := run.snapshots.get(whole := run.data.whole_of(name)):
+    if snapshot := run.snapshots.get(whole := catalogue.named(name).whole):
         if not placed or any(m.host for m in run.machines):
             raise errors.Config.InvalidValue(f"Only a rented machine can attach {snapshot}.")
         kept = providers.billing(placed[0].cloud).kept_disks(run.flags)
@@ -102,7 +104,7 @@ def _load(run: RunSpec, name: str, placed: Sequence[Order], keeps: bool) -> _Loa
         return None
     found = inventory.at(name, run.datasets[name])
     found.require_whole()
-    if placed and isinstance(found.source, sources.Folder):
+    if placed and isinstance(found.source, Folder):
         _require_intact(run, found)
     if found.layout.action and placed and not keeps:
         _log.warning(
@@ -121,7 +123,7 @@ def _require_intact(run: RunSpec, found: "Inventory") -> None:
     from accelbench.runner import this_machine
 
     if any(file.checksum for file in found.layout.files):
-        with this_machine.as_vm(Software(), Patience.of(build(Ssh, run.flags))) as vm:
+        with this_machine.as_vm(Software(), Timeouts.of(build(Ssh, run.flags))) as vm:
             integrity.require_intact(vm, replace(found, unlisted=()))  # Those stay here.
 
 
@@ -137,7 +139,7 @@ def _load_of(
 def _fit(order: Order, loads: Sequence[_Load]) -> Iterator[Egress]:
     cloud, needed, hosts = providers.billing(order.cloud), sum(load.room for load in loads), 0
     for slot in order.slots if loads else ():
-        room = cloud.room_for_data(order.run, slot.spec)
+        room = cloud.disk_capacity(order.run, slot.spec)
         hosts += room.hosts
         if needed > room.size and not order.run.data.root:
             raise errors.Config.InvalidValue(

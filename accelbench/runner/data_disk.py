@@ -11,7 +11,7 @@ from accelbench.config import text_files
 from accelbench.config.settings import SNAPSHOT, Data
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, integrity, inventory, staging
-from accelbench.datasets.sources import OnMachine
+from accelbench.datasets.on_machine import OnMachine
 from accelbench.packages.scratch_disks import SCRATCH
 from accelbench.runner import polling
 from accelbench.sample import Sample

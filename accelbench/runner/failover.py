@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from accelbench import errors
 
 _TRIES_IN_ONE_ZONE = 3
-_NoRoom = errors.Benchmarks.InsufficientCapacityCloudFailure
+_Stockout = errors.Benchmarks.InsufficientCapacityCloudFailure
 
 
 class ZoneNotAnswering(errors.Error):
@@ -33,7 +33,7 @@ class Failover:
             self._left = self._left[tries >= _TRIES_IN_ONE_ZONE :]
         elif isinstance(failure, ZoneNotAnswering):
             self._left = self._left[1:]
-        elif isinstance(failure, _NoRoom):
+        elif isinstance(failure, _Stockout):
             seen = {*self._left, *(tried for tried, _ in self._attempts)}
             within = [z for z in failure.hinted_zones if self._region_of(z) in self._allowed]
             left = [*self._left[1:], *(each for each in within if each not in seen)]
@@ -45,12 +45,12 @@ class Failover:
             self._left = []
         return bool(self._left)
 
-    def verdict(self, wanted: str) -> errors.Error:
-        """The last failure, reworded to list every attempt and say what to do."""
+    def final_error(self, wanted: str) -> errors.Error:
+        """Of the last failure's kind. It lists every attempt, and says what to do."""
         last = self._attempts[-1][1]
         lines = [f"Could not get {wanted}. Tried:"]
         lines += [f"  {zone}: {failure}" for zone, failure in self._attempts]
-        if isinstance(last, _NoRoom):
+        if isinstance(last, _Stockout):
             hints = (
                 zone for _, each in self._attempts for zone in getattr(each, "hinted_zones", ())
             )
@@ -64,5 +64,4 @@ class Failover:
             lines.append("Ask for more quota, or allow other regions with --failover_zones.")
         elif isinstance(last, errors.Resource.CreationError):
             lines.append("`pkb doctor`, with the same flags, checks each zone and what it offers.")
-        last.args = ("\n".join(lines),)
-        return last
+        return type(last)("\n".join(lines))

@@ -27,7 +27,7 @@ def in_effect(
     spec: BenchmarkSpec[Any], benchmark: Benchmark, machine_labels: Mapping[str, Any]
 ) -> dict[str, Any]:
     run, names = spec.config, set[str]()
-    has_workload = benchmark.absl_flags is None and "scale" in spec.run_labels
+    has_workload = benchmark.is_shipped and "scale" in spec.run_labels
     if has_workload and "simulated_accelerator" not in spec.run_labels:
         names.add("cpu_stand_in")
     if spec.accelerators_used is None or spec.accelerators_used:
@@ -43,7 +43,7 @@ def in_effect(
 def read_by_module(run: RunSpec, benchmark: Benchmark) -> dict[str, Any]:
     """A user's module runs on the bare machine. It heeds a flag only if its code names it."""
     given = run.flags.keys() & declared(Software).keys()
-    if benchmark.absl_flags is None or not given:
+    if benchmark.is_shipped or not given:
         return {}
     return _given(run, given & _words_near(Path(benchmark.module.__file__ or "")))
 
@@ -51,22 +51,23 @@ def read_by_module(run: RunSpec, benchmark: Benchmark) -> dict[str, Any]:
 def check_image(runs: Sequence[RunSpec], benchmarks: Mapping[str, Benchmark]) -> None:
     """Refuses an image that nothing would run in. Beside other runs, it may be meant for those."""
     given = [run for run in runs if run.software.container_image]
-    bare = [
-        run.name
-        for run in given
-        if benchmarks[run.name].absl_flags is not None
-        and "container_image" not in read_by_module(run, benchmarks[run.name])
-    ]
+    bare = [run.name for run in given if not _may_use_image(benchmarks[run.name])]
     if not bare:
         return
     names = ", ".join(dict.fromkeys(bare))
     problem = f"--container_image: the commands of {names} run on the machine itself"
     if len(bare) == len(given):
         raise errors.Config.InvalidValue(
-            f"{problem}. Leave the flag out, or have the module start "
-            "spec.config.software.container_image."
+            f"{problem}. Leave the flag out, or choose a benchmark that uses accelbench.runtimes."
         )
     _log.warning("%s, and not in the image.", problem)
+
+
+def _may_use_image(benchmark: Benchmark) -> bool:
+    if benchmark.is_shipped:
+        return getattr(benchmark.module, "HAS_WORKLOAD", True)
+    words = _words_near(Path(benchmark.module.__file__ or ""))
+    return not words.isdisjoint({"container_image", "runtimes", "choose"})
 
 
 def _given(run: RunSpec, names: Iterable[str]) -> dict[str, Any]:

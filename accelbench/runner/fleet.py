@@ -2,15 +2,16 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 
 from accelbench import errors, providers
-from accelbench.config.settings import LOCAL, STATIC
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.packages import nccl_settings, nvidia_driver, peer_ssh, scratch_disks
 from accelbench.parallel import in_parallel
@@ -18,6 +19,7 @@ from accelbench.providers.base import Machine, Order, Slot
 from accelbench.remote import ranks
 from accelbench.remote.vm import Disk, Vm
 from accelbench.runner import attributes, host_journal, host_sweep, orders, polling
+from accelbench.runner.firewall import Firewall
 from accelbench.runner.host_journal import Host, State
 from accelbench.runner.provisioner import Provisioner
 from accelbench.runner.run_folder import RunState
@@ -25,6 +27,7 @@ from accelbench.runner.services import RunServices
 
 _log = logging.getLogger(__name__)
 _KEPT = (
+    "is_reused",
     "create_start_time",
     "bootable_time",
     "installed_packages",
@@ -41,7 +44,7 @@ def identity(spec: MachineSpec) -> str:
     return f"{spec.cloud} {kind}" if kind else spec.cloud
 
 
-def make_vm(order: Order, slot: Slot, machine: Machine, services: RunServices) -> Vm:
+def make_vm(order: Order, slot: Slot, machine: Machine, services: RunServices, folder: Path) -> Vm:
     spec = slot.spec
     disks = [Disk(mount.mount_point) for mount in machine.mounts if not mount.is_full]
     if spec.host:
@@ -51,7 +54,7 @@ def make_vm(order: Order, slot: Slot, machine: Machine, services: RunServices) -
         cloud=spec.cloud,
         transport=providers.for_cloud(spec.cloud).transport(order, machine),
         services=services,
-        output_folder=order.folder / machine.name,
+        output_folder=folder / machine.name,
         ip_address=machine.ip_address,
         internal_ip=machine.internal_ip,
         user_name=machine.user_name,
@@ -62,9 +65,8 @@ def make_vm(order: Order, slot: Slot, machine: Machine, services: RunServices) -
         accelerators=machine.accelerators,
         software=order.run.software,
         labels=dict(machine.labels),
-        is_static=spec.cloud == STATIC,
-        is_local=spec.cloud == LOCAL,
-        seat=machine.seat,
+        abilities=spec.abilities,
+        allocation=machine.allocation,
         has_users_commands=services.is_for_users_module,
         nccl_settings=machine.nccl_settings,
         install_packages=spec.vm_spec.install_packages,
@@ -82,11 +84,15 @@ class Fleet:
         state: RunState,
         provisioner: Provisioner,
         services: RunServices,
+        folder: Path,
     ) -> None:
+        """`folder` is the run's own. The orders have that of the run that got the machines."""
+        self._folder = folder
         self._run = run
         self._orders = list(all_orders)
         self._state = state
         self._provisioner = provisioner
+        self.firewall = Firewall(provisioner, lambda: self.vms)
         self._services = services
         slots = (slot for order in all_orders for slot in order.slots)
         self._slots = sorted(slots, key=lambda slot: int(slot.name.rpartition("-")[2]))
@@ -109,8 +115,9 @@ class Fleet:
     def vms(self) -> list[Vm]:
         return [vm for group in self.groups.values() for vm in group]
 
-    def note_intent(self) -> None:
-        self._state.machines = {slot.name: {"is": identity(slot.spec)} for slot in self._slots}
+    def record_names(self) -> None:
+        for slot in self._slots:
+            self._state.machines.setdefault(slot.name, {"is": identity(slot.spec)})
 
     def provision(self) -> None:
         """Works on another thread, so that no signal lands between a request and its record."""
@@ -121,7 +128,7 @@ class Fleet:
         def work() -> None:
             try:
                 self._provisioner.create_shared(orders.shared_requests(self._orders))
-                for _, due in groupby(self._orders, orders.turn_of):
+                for _, due in groupby(self._orders, orders.provision_order_of):
                     in_parallel(partial(self._fill, failures=failures), due)
                     if failures:
                         break
@@ -135,25 +142,42 @@ class Fleet:
         if failures:
             raise failures[0]
         self._services.vms = self.vms
-        self.make_room()
+        self.stop_killed_runs()
 
-    def make_room(self) -> None:
+    def take_over(self) -> None:
+        """Connects to the machines that the run before has left in the state."""
+        self.reattach()
+
+        def reach(pair: tuple[Vm, Machine]) -> None:
+            vm, machine = pair
+            vm.is_reused, vm.create_start_time = True, math.nan  # So no boot time can be taken.
+            _set_up(vm, machine)
+
+        machines = [machine for slot in self._slots for machine in self._recorded(slot)]
+        by_name = {vm.name: vm for vm in self.vms}
+        in_parallel(reach, [(by_name[machine.name], machine) for machine in machines])
+
+    def _recorded(self, slot: Slot) -> list[Machine]:
+        record = self._state.machines.get(slot.name, {})
+        return [Machine.from_json(each) for each in record.get("machines", ())]
+
+    def stop_killed_runs(self) -> None:
         """Sees that no killed run is still at work on the machines, or raises."""
         if hosts := self._hosts():
-            host_sweep.make_room(hosts, self._state.uuid.partition("-")[0])
+            host_sweep.stop_killed_runs(hosts, self._state.uuid.partition("-")[0])
 
     def _hosts(self) -> list[Vm]:
-        return [vm for vm in self._reached() if vm.cloud in providers.HOSTS]
+        return [vm for vm in self._reached() if vm.abilities.keeps_leftovers]
 
     def _claim_hosts(self) -> None:
         hosts = []
-        for order in (order for order in self._orders if order.cloud in providers.HOSTS):
+        for order in (order for order in self._orders if order.abilities.keeps_leftovers):
             provider = providers.host_provider(order.cloud)
             for slot in order.slots:
                 route = provider.route(self._run, slot.spec)
                 hosts.append(Host.of(order.cloud, route, provider.folder(order, slot.name)))
         if hosts:
-            folder, can_resume = str(self._orders[0].folder), self._services.can_resume
+            folder, can_resume = str(self._folder), self._services.can_resume
             entry = host_journal.Entry(self._state.uuid, folder, tuple(hosts), can_resume)
             self._claim = host_journal.Claim(entry)
             self._claim.take()
@@ -170,7 +194,7 @@ class Fleet:
             self._connect(order, slot, time.time(), cancelled.is_set)
 
         try:
-            if orders.allocated([order]):
+            if order.abilities.is_allocated:
                 self._provisioner.acquire(order, self._connect)
             else:
                 in_parallel(connect, order.slots)
@@ -181,8 +205,8 @@ class Fleet:
     def _connect(
         self, order: Order, slot: Slot, asked: float, is_cancelled: Callable[[], bool]
     ) -> None:
-        patience = self._run.ssh.outage_seconds
-        seconds = min(max(_BOOT_SECONDS, patience / 2), patience)
+        timeout = self._run.ssh.outage_seconds
+        seconds = min(max(_BOOT_SECONDS, timeout / 2), timeout)
         describe = partial(providers.for_cloud(order.cloud).describe, order, slot)
         machines = polling.until(describe, seconds, f"{slot.name} to boot", is_cancelled)
         record = self._state.machines[slot.name]
@@ -192,29 +216,24 @@ class Fleet:
         def reach(pair: tuple[Vm, Machine]) -> None:
             vm, machine = pair
             vm.create_start_time = asked
-            if vm.is_rented or vm.seat:
-                polling.until(partial(_answers, vm), seconds, f"a way into {vm.name}", is_cancelled)
-            vm.RemoteCommand(["true"])
-            vm.bootable_time = time.time()
-            _log.debug("%s is %s, running %s.", vm.name, vm.transport.route, vm.system.os_info)
-            if vm.is_rented:
-                self._provisioner.confirm_deadline(order, slot, vm, is_cancelled)
-                nvidia_driver.keep_as_it_is(vm)
-                nccl_settings.apply(vm)
-            for devices, mount_point, is_full in machine.mounts:
-                if is_full:
-                    scratch_disks.mount_full(vm, devices[0], mount_point)
-                else:
-                    scratch_disks.mount(vm, devices, mount_point)
+            if vm.abilities.is_allocated:
+                logs_in = partial(_accepts_login, vm)
+                polling.until(logs_in, seconds, f"a way into {vm.name}", is_cancelled)
+            confirm = partial(self._provisioner.confirm_deadline, order, slot, vm, is_cancelled)
+            _set_up(vm, machine, confirm)
 
         in_parallel(reach, zip(self._adopt(order, slot, machines), machines, strict=True))
 
     def _adopt(self, order: Order, slot: Slot, machines: Sequence[Machine]) -> list[Vm]:
         for stale in self._vms.get(slot.name, ()):  # From an attempt in another zone.
             stale.transport.close()
-        self._vms[slot.name] = [make_vm(order, slot, each, self._services) for each in machines]
+        self._vms[slot.name] = [
+            make_vm(order, slot, each, self._services, self._folder) for each in machines
+        ]
         for vm in self._vms[slot.name]:
             vm.transport.check_alive = partial(self._raise_if_gone, slot.name)
+            if vm.abilities.is_rented:
+                vm.open_ports = partial(self.firewall.allow, order, slot)
             self._engine_attributes = {*vars(vm), *dir(Vm)} - {*_KEPT}
         return self._vms[slot.name]
 
@@ -237,9 +256,8 @@ class Fleet:
         records = self._state.machines
         for order in self._orders:
             for slot in order.slots:
-                record = records.get(slot.name, {})
-                machines = [Machine.from_json(each) for each in record.get("machines", ())]
-                self._adopt(replace(order, zone=record.get("zone")), slot, machines)
+                zone = records.get(slot.name, {}).get("zone")
+                self._adopt(replace(order, zone=zone), slot, self._recorded(slot))
         by_name = {vm.name: vm for vm in self.vms}
         for record in records.values():
             for name, kept in record.get("vms", {}).items():
@@ -269,32 +287,33 @@ class Fleet:
             self._may_have_strays = True
             _log.warning("Could not stop the run's commands: %s", error)
 
+    def tidy(self, vm: Vm) -> None:
+        """Ends what the run left running there, undoes its changes and removes its folder."""
+        vm.has_users_commands = False
+        try:
+            peer_ssh.revoke(vm, self._orders[0].run_id)
+            vm.transport.stop_all(tidy_up=True, may_sudo=vm.abilities.may_use_root)
+        except errors.Error as error:
+            raise errors.Resource.CleanupError(
+                f"The run's jobs and files may still be on {vm.name}. {error}"
+            ) from None
+
     def teardown(self) -> None:
         """Tries every machine, and then raises if something remains."""
 
-        def tidy(vm: Vm) -> None:
-            vm.has_users_commands = False
-            try:
-                peer_ssh.revoke(vm, self._state.uuid)
-                vm.transport.stop_all(tidy_up=True, may_sudo=vm.may_use_root)
-            except errors.Error as error:
-                raise errors.Resource.CleanupError(
-                    f"The run's jobs and files may still be on {vm.name}. {error}"
-                ) from None
-
         def release() -> None:
-            try:  # A Slurm node keeps our files, and can be reached only while it is held.
-                in_parallel(tidy, [vm for vm in lasting if vm.seat])
+            try:  # A cluster's node keeps our files, and can be reached only while it is held.
+                in_parallel(self.tidy, [vm for vm in lasting if vm.abilities.is_allocated])
             except errors.Error as error:
                 _log.warning("%s", error)
             finally:
                 self._provisioner.release(self._provisioner.resources)
 
         self._call_off_provisioning()
-        lasting = [vm for vm in self._reached() if not vm.is_rented]
+        lasting = [vm for vm in self._reached() if not vm.abilities.is_rented]
         steps: list[Callable[[], object]] = [
             release,
-            lambda: in_parallel(tidy, [vm for vm in lasting if not vm.seat]),
+            lambda: in_parallel(self.tidy, [vm for vm in lasting if not vm.abilities.is_allocated]),
         ]
         try:
             in_parallel(lambda step: step(), steps)
@@ -305,6 +324,11 @@ class Fleet:
         finally:
             self._close_connections()
             self._leave_hosts(State.ABANDONED)
+        self.forget()
+
+    def forget(self) -> None:
+        """The machines are gone, or another run's."""
+        self._close_connections()
         self._state.machines = {}
         self._state.attributes = {}  # A module may have kept a secret there.
         self.is_torn_down = True
@@ -333,16 +357,32 @@ class Fleet:
         self._provisioner.cancelled.set()
         if self._provisioning:
             self._provisioning.join()
+        self.firewall.wait()
 
 
-def _answers(vm: Vm) -> bool:
+def _set_up(vm: Vm, machine: Machine, confirm_deadline: Callable[[], None] = lambda: None) -> None:
+    vm.RemoteCommand(["true"])
+    vm.bootable_time = time.time()
+    _log.debug("%s is %s, running %s.", vm.name, vm.transport.route, vm.system.os_info)
+    if vm.abilities.is_rented:
+        confirm_deadline()
+        nvidia_driver.prevent_upgrades(vm)
+        nccl_settings.apply(vm)
+    for devices, mount_point, is_full in machine.mounts:
+        if is_full:
+            scratch_disks.mount_full(vm, devices[0], mount_point)
+        else:
+            scratch_disks.mount(vm, devices, mount_point)
+
+
+def _accepts_login(vm: Vm) -> bool:
     try:
         vm.transport.wait_for_session(0)
     except (errors.VirtualMachine.UnreachableError, errors.VirtualMachine.AuthError) as error:
         # While it boots, sshd comes up before the guest agent has added our key.
         raise errors.Resource.NotYet(f"{error} `pkb doctor` checks the way in.") from None
     except errors.Resource.Preempted as error:
-        if vm.seat:
+        if not vm.abilities.is_rented:
             raise
         raise errors.Benchmarks.InsufficientCapacityCloudFailure(
             f"{error} It was booting."

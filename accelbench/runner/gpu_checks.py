@@ -11,6 +11,7 @@ from accelbench import errors
 from accelbench.accelerators import health
 from accelbench.accelerators.sampler import Sampler
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.packages import nvidia_smi, nvlink_fabric
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
 
@@ -47,11 +48,12 @@ class GpuChecks:
         try:
             if report.listed or not faults:
                 faults += health.missing(vm, report, expected)
-                in_table, blemishes = health.table_problems(vm)
-                faults += in_table
-                for blemish in blemishes:
+                table = nvidia_smi.run(vm)  # Some problems show only when it has no arguments.
+                faults += filter(None, [table.fault])
+                if blemish := table.corrupt_inforom:
                     self._warn(f"On {vm.name}, {blemish}, so its record of errors is in doubt")
-                faults += health.fabric_problems(vm, report, is_patient=is_strict and not faults)
+                indexes = [gpu["index"] for gpu in report.used]
+                faults += nvlink_fabric.wait(vm, indexes, may_wait=is_strict and not faults)
                 set_up = health.set_up_problems(vm, report, expected)
         except (errors.Setup.InvalidSetupError, errors.Benchmarks.KnownIntermittentError) as error:
             faults.append(str(error).rstrip("."))

@@ -11,11 +11,11 @@ from accelbench import errors, providers
 from accelbench.config.specs import RunSpec
 from accelbench.parallel import in_parallel
 from accelbench.remote.footprint import Footprint
-from accelbench.remote.transport import Patience, Route, Transport
+from accelbench.remote.transport import Route, Timeouts, Transport
 from accelbench.runner import host_journal
 from accelbench.runner.host_journal import Entry, Host, State
 
-_PATIENCE = Patience(heartbeat_seconds=5, silence_seconds=60, connect_tries=2)
+_TIMEOUTS = Timeouts(heartbeat_seconds=5, silence_seconds=60, connect_tries=2)
 
 
 class Life(StrEnum):
@@ -32,7 +32,7 @@ class Machine(NamedTuple):
 
     @classmethod
     def at(cls, cloud: str, route: Route) -> "Machine":
-        return cls(cloud, Transport(route, None, _PATIENCE))
+        return cls(cloud, Transport(route, None, _TIMEOUTS))
 
     @property
     def key(self) -> str:
@@ -161,7 +161,7 @@ def machines_of(runs: Iterable[RunSpec]) -> list[Machine]:
         Machine.at(spec.cloud, providers.host_provider(spec.cloud).route(run, spec))
         for run in runs
         for spec in run.machines
-        if spec.cloud in providers.HOSTS
+        if spec.abilities.keeps_leftovers
     ]
 
 

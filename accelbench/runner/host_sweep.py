@@ -96,7 +96,7 @@ def before_a_night(machines: Sequence[Machine], dead_run_uris: Collection[str]) 
         return Sweep(found, survey.gaps)
 
 
-def make_room(vms: Sequence[Vm], run_uri: str) -> None:
+def stop_killed_runs(vms: Sequence[Vm], run_uri: str) -> None:
     """Stops the killed runs on those machines, or raises. Nothing is measured beside one."""
     with host_survey.begun() as survey:
         survey.look_at(Machine(vm.cloud, vm.transport) for vm in vms)
@@ -178,7 +178,7 @@ def _carry_out(survey: Survey, found: Sequence[Found], author: str) -> None:
                 folder,
                 f"its controller was gone, so it was stopped by {author}",
                 keeps_files=keeps_files,
-                may_sudo=provider.may_use_root,
+                may_sudo=provider.abilities.may_use_root,
             )
             if not keeps_files:
                 provider.release_folder(folder)

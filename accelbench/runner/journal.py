@@ -18,7 +18,7 @@ from accelbench.parallel import in_parallel
 from accelbench.providers.base import Resource
 
 if TYPE_CHECKING:
-    from accelbench.results.objects import Objects
+    from accelbench.storage.gcs import GcsBucket
 
 FORMAT = 1
 _PREFIX = "journal"
@@ -41,13 +41,13 @@ def keep_in(bucket: str | None) -> None:
     _place = bucket
 
 
-def _bucket(resource: Resource | None = None) -> "Objects | None":
-    """A Slurm job is left out, as its name means something only on its own cluster."""
-    if not _place or (resource and resource.cloud not in providers.CLOUDS):
+def _bucket(resource: Resource | None = None) -> "GcsBucket | None":
+    """A cluster's job is left out, as its name means something only on its own cluster."""
+    if not _place or (resource and not providers.bills(resource.cloud)):
         return None
-    from accelbench.results.objects import Objects
+    from accelbench.storage.gcs import GcsBucket
 
-    return Objects(_place)
+    return GcsBucket(_place)
 
 
 def folder() -> Path:
@@ -75,7 +75,7 @@ def write(entry: Entry) -> None:
     text = json.dumps({"format": FORMAT, **asdict(entry)}, indent=1)
     if bucket := _bucket(entry.resource):
         try:
-            bucket.write(_object_name(entry.resource), text.encode(), replacing=None)
+            bucket.put(_object_name(entry.resource), text.encode(), replaces=True)
         except errors.Error as error:
             if not entry.is_answered and not entry.is_abandoned:  # It has not been asked for yet.
                 raise errors.Setup.InvalidSetupError(f"Cannot write the journal. {error}") from None
@@ -106,7 +106,7 @@ def entry_for(resource: Resource) -> Entry | None:
     with contextlib.suppress(OSError, ValueError):
         return _decode(_path(resource).read_bytes())
     with contextlib.suppress(errors.Error, ValueError):
-        if (bucket := _bucket(resource)) and (content := bucket.read(_object_name(resource))):
+        if (bucket := _bucket(resource)) and (content := bucket.get(_object_name(resource))):
             return _decode(content)
     return None
 
@@ -136,10 +136,10 @@ def _in_bucket() -> tuple[dict[str, bytes], list[str]]:
         return {}, []
     try:
         names = bucket.names(_PREFIX)
-        contents = zip(names, in_parallel(bucket.read, names, 16), strict=True)
+        contents = zip(names, in_parallel(bucket.get, names, 16), strict=True)
     except errors.Error as error:
         return {}, [f"the journal in the bucket. {error}"]
-    return {bucket.address + name: each for name, each in contents if each is not None}, []
+    return {f"{bucket}/{name}": each for name, each in contents if each is not None}, []
 
 
 def _decode(text: bytes) -> Entry:

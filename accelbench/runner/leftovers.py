@@ -38,7 +38,7 @@ def _places(runs: Sequence[RunSpec]) -> Iterator[tuple[str, Mapping[str, Any]]]:
         (machine.cloud, str(providers.account_flags(machine.cloud, run.flags))): run.flags
         for run in runs
         for machine in run.machines
-        if machine.cloud in providers.ALLOCATORS
+        if machine.abilities.is_allocated
     }
     yield from ((cloud, flags) for (cloud, _), flags in places.items())
     if not places and any(journal.read_all()):

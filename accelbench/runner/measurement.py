@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
@@ -100,7 +100,7 @@ class Measurement:
         spec, state, samples = self._spec, self._state, list[Sample]()
         spec.run_number = state.open_run_number or 0
         self._controls.save()
-        watch = Watch(spec, is_shipped=self._benchmark.absl_flags is None)
+        watch = Watch(spec, is_shipped=self._benchmark.is_shipped)
 
         def gather() -> None:
             in_parallel(lambda vm: vm.system, spec.vms)
@@ -130,7 +130,7 @@ class Measurement:
             try:
                 self._reporter.end_call(samples, seen.samples, labels)
             finally:
-                state.converged_results += sum(s.metric == "time_to_train" for s in samples)
+                state.converged_results += self._benchmark.finished_results(samples)
                 # The last stays open until the outcome is settled, so that it is not made again.
                 if not self._outcome.has_finished:
                     state.open_run_number = None
@@ -156,13 +156,14 @@ class Measurement:
 
 
 def _as_given(returned: object, name: str) -> Iterator[list[Sample]]:
-    """A list of samples at once, and those of a generator one by one."""
+    """A list of samples at once, and what a generator yields as it comes."""
     if isinstance(returned, list) and all(isinstance(item, Sample) for item in returned):
         yield returned
         return
     for item in returned if isinstance(returned, Iterable) else filter(None, [returned]):
-        if not isinstance(item, Sample):
+        batch: list[Any] = item if isinstance(item, list) else [item]
+        for other in (each for each in batch if not isinstance(each, Sample)):
             raise errors.Benchmarks.RunError(
-                f"Run of {name} must give Samples, and gave a {type(item).__name__}."
+                f"Run of {name} must give Samples, and gave a {type(other).__name__}."
             )
-        yield [item]
+        yield batch

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from accelbench import providers
 from accelbench.config.specs import RunSpec
-from accelbench.providers.base import Allocator, Cloud, Order, Quota, Request, Slot
+from accelbench.providers.base import Cloud, Order, Quota, Request, Slot
 
 
 def machine_names(runs: Sequence[RunSpec], run_uri: str) -> dict[str, list[str]]:
@@ -39,26 +39,19 @@ def orders_of(
     ]
 
 
-def turn_of(order: Order) -> int:
+def provision_order_of(order: Order) -> int:
     return order.run.vm_groups[order.slots[0].group].provision_order
-
-
-def billed(orders: Sequence[Order]) -> list[Order]:
-    return [order for order in orders if isinstance(providers.for_cloud(order.cloud), Cloud)]
 
 
 def billed_in(run: RunSpec, names: Sequence[str] | None = None) -> list[Order]:
     """To look at before the run has an id or a folder. They cannot be placed."""
-    return billed(orders_of(run, names or ["-"] * len(run.machines), "", Path(), 0))
-
-
-def allocated(orders: Sequence[Order]) -> list[Order]:
-    return [order for order in orders if isinstance(providers.for_cloud(order.cloud), Allocator)]
+    every = orders_of(run, names or ["-"] * len(run.machines), "", Path(), 0)
+    return [order for order in every if order.abilities.is_rented]
 
 
 def shared_requests(orders: Sequence[Order]) -> list[Request]:
     whole: dict[str, Order] = {}
-    for order in allocated(orders):
+    for order in (each for each in orders if each.abilities.is_allocated):
         earlier = whole[order.cloud].slots if order.cloud in whole else ()
         whole[order.cloud] = replace(order, slots=earlier + order.slots)
     return [

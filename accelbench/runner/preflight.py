@@ -33,9 +33,9 @@ def rehearse(
     """The requests that each run would send first, by its uid. Making them checks them too."""
     names, requests = orders.machine_names(runs, run_uri), {}
     for run in runs:
-        seconds = int(allowances[run.uid].seconds)
+        seconds = allowances[run.uid].held_seconds
         real = orders.orders_of(run, names[run.uid], f"{run_uri}-{_DRY_RUN_ID}", Path(), seconds)
-        rehearsed = [replace(order, is_dry_run=True) for order in orders.allocated(real)]
+        rehearsed = [replace(o, is_dry_run=True) for o in real if o.abilities.is_allocated]
         requests[run.uid] = orders.shared_requests(rehearsed)
         for order in rehearsed:
             requests[run.uid] += providers.allocator(order.cloud).requests(order)

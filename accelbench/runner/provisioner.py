@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from accelbench import errors, providers
+from accelbench.config.spelling import counted
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import Cloud, Order, Request, Resource, Slot
 from accelbench.remote.vm import Vm
@@ -29,12 +30,12 @@ class Provisioner:
     """Records each creation, deletion and bill in the run's state as it happens."""
 
     def __init__(
-        self, state: RunState, save: Callable[[], None], allowance: Allowance, patience: float
+        self, state: RunState, save: Callable[[], None], allowance: Allowance, timeout: float
     ) -> None:
         self._state = state
         self._save = save
         self._allowance = allowance
-        self._patience = patience
+        self._timeout = timeout
         self._announced: set[str | None] = set()
         self.cancelled = threading.Event()
 
@@ -44,6 +45,10 @@ class Provisioner:
 
     def create_shared(self, requests: Sequence[Request]) -> None:
         in_parallel(partial(self._create, is_cancelled=self.cancelled.is_set), requests)
+
+    def create(self, request: Request) -> None:
+        """What the machines turn out to need once they run. It is deleted with them."""
+        self._create(request, is_cancelled=lambda: False)
 
     def acquire(self, order: Order, connect: Connect) -> None:
         cloud = providers.allocator(order.cloud)
@@ -61,7 +66,7 @@ class Provisioner:
                 raise
             except errors.Error as failure:
                 if not failover.after(failure):
-                    raise failover.verdict(_wanted(order)) from None
+                    raise failover.final_error(_wanted(order)) from None
                 _log.warning("%s: %s Trying %s.", order.zone, failure, failover.zone)
             # If this fails, there is no next attempt: two sets of machines must never be billed.
             self.release([each.resource for each in requests if not each.can_wait_for_teardown])
@@ -108,7 +113,7 @@ class Provisioner:
         """Raises if the machine has none after all, unless the user accepts that."""
         confirm = partial(providers.allocator(order.cloud).confirm_deadline, order, slot, vm)
         try:
-            seconds = min(_TIMER_SECONDS, self._patience)
+            seconds = min(_TIMER_SECONDS, self._timeout)
             polling.until(confirm, seconds, f"the timer of {vm.name}", is_cancelled)
         except (errors.Resource.NoDeadline, polling.GaveUp) as error:
             if not order.run.lifecycle.allow_no_deadline:
@@ -128,7 +133,7 @@ class Provisioner:
         _log.debug("%s for %s", request.method, resource)
         try:
             send = partial(cloud.create, request)
-            token = polling.until(send, min(_SEND_SECONDS, self._patience), "the API", is_cancelled)
+            token = polling.until(send, min(_SEND_SECONDS, self._timeout), "the API", is_cancelled)
         except polling.GaveUp as error:
             raise ZoneNotAnswering(str(error)) from None
         except errors.Error as error:
@@ -150,7 +155,7 @@ class Provisioner:
 
         if request.wait_seconds:
             _log.info("Waiting up to %.3g minutes for capacity.", request.wait_seconds / 60)
-        polling.until(is_ready, request.wait_seconds + self._patience, str(resource), is_cancelled)
+        polling.until(is_ready, request.wait_seconds + self._timeout, str(resource), is_cancelled)
         return unbilled_until
 
     def _open_bill(self, order: Order, request: Request, start: float) -> None:
@@ -179,7 +184,7 @@ class Provisioner:
                     bill |= {"end": bill["due"]} if bill["is_enforced"] else unknown
 
         asked_for = [each for each in resources if each.request_id in self._state.resources]
-        failures = deletion.delete_all(asked_for, self._patience, on_gone)
+        failures = deletion.delete_all(asked_for, self._timeout, on_gone)
         if failures:
             raise errors.Resource.CleanupError(
                 "".join(f"Could not delete {each}: {cause}\n" for each, cause in failures.items())
@@ -202,4 +207,4 @@ def _wanted(order: Order) -> str:
     spec = order.slots[0].spec
     kind = spec.tpu.tpu_type if spec.tpu else spec.vm_spec.machine_type
     count, is_uniform = len(order.slots), all(slot.spec == spec for slot in order.slots)
-    return f"{count} x {kind}" if kind and is_uniform else f"{count} machine{'s' * (count > 1)}"
+    return f"{count} x {kind}" if kind and is_uniform else counted(count, "machine")

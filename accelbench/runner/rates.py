@@ -10,7 +10,7 @@ from accelbench.config.prices import Entry, Price, Prices
 from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
 from accelbench.providers.base import Charge
-from accelbench.runner import orders
+from accelbench.runner import costs, orders
 
 _log = logging.getLogger(__name__)
 
@@ -26,9 +26,13 @@ class Rate(NamedTuple):
 
 def load_prices(user_file: str | None, runs: Sequence[RunSpec]) -> Prices:
     """Refuses a line of the user's that names nothing, as the shipped price would stand in."""
+    if any(run.reporting.hourly_price_usd for run in runs) and not any(
+        map(costs.unrented_hourly, runs)
+    ):
+        _log.warning("--hourly_price_usd has no effect on rented machines. Give --price_file.")
     prices = Prices(user_file)
     for entry in prices.own_entries():
-        if entry.cloud in providers.CLOUDS and (problem := _problem(entry, prices, runs)):
+        if providers.bills(entry.cloud) and (problem := _problem(entry, prices, runs)):
             raise entry.node.invalid(problem)
     return prices
 
@@ -41,7 +45,7 @@ def _problem(entry: Entry, prices: Prices, runs: Sequence[RunSpec]) -> str | Non
         return None
     if line:
         return f"{name} prices that by the line '{line}'."
-    if section == "region":
+    if section == "region" and shipped:
         return f"'{item}' is not a region of {name}. One looks like {shipped[0]}."
     return f"{name} has no '{item}' that we know of.{suggest(item, shipped)}"
 

@@ -134,4 +134,6 @@ class Reporter:
         found = {**labels, **(self.spec.run_labels if self.spec else {})}
         if self._context.flags.run_processes > 1:
             found["run_processes"] = self._context.flags.run_processes
+        if self._state.rented_by:
+            found["reused_machines"] = True
         return found

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import glob
 import json
 import logging
 import os
@@ -42,6 +43,10 @@ class RunState:
     """The cloud resources that may exist, by request id."""
     deadline: float | None = None
     """When work must stop, on machines that the cloud will delete."""
+    rented_by: dict[str, str] | None = None
+    """The `uid` and `uuid` of the run that got the machines, if this one took them over."""
+    passed_to: str | None = None
+    """The uid of the run that has them next."""
 
     is_busy: bool = False
     """A stage is under way, or was when its controller died."""
@@ -68,8 +73,12 @@ class RunState:
     bills: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each rented machine, by request id: its price, and its `start`, `due` and `end`."""
     stage_spans: list[tuple[str, float, float]] = field(default_factory=list)
+    unrented_hourly_usd: float | None = None
+    """Of all the machines that are not rented, if the user has given their price."""
     egress_usd: float = 0
     """The most that staging its data costs."""
+    staged: list[str] = field(default_factory=list)
+    """The data that has been paid for on these machines, by this run or those before it."""
     earlier_cost: float | None = 0
     """Of the attempts before this one. None if it is unknown."""
     most_earlier_cost: float | None = 0
@@ -127,6 +136,11 @@ class RunFolder:
     def new_run_id(self) -> str:
         return f"{self.run_uri}-{uuid.uuid4()}"
 
+    def new_state(self, uid: str, matrix_point: dict[str, Any]) -> RunState:
+        """For an attempt that has not begun. It is not saved yet."""
+        run_id = self.new_run_id()
+        return RunState(run_id, matrix_point, run_id=run_id, run_number=self.state(uid).run_number)
+
     def launch(self) -> Launch:
         return Launch(**_read(self.path / _LAUNCH_FILE))
 
@@ -163,6 +177,12 @@ class RunFolder:
     def uids_with_machines(self) -> list[str]:
         uids = sorted(path.parent.name for path in self.path.glob(f"*/{_STATE_FILE}"))
         return [uid for uid in uids if self.state(uid).machines]
+
+
+def run_ids(temp_dir: str, uid: str) -> list[str]:
+    """Of the runs with that uid, such as mlperf0, in every command whose folder is still there."""
+    states = _runs(temp_dir).glob(f"*/{glob.escape(uid)}/{_STATE_FILE}")
+    return list(filter(None, (_read(path).get("run_id") for path in states)))
 
 
 def _runs(temp_dir: str) -> Path:

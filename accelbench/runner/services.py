@@ -1,11 +1,10 @@
 """The installers and the data search behind a `Vm`'s methods."""
 
-import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelbench import errors
+from accelbench import errors, registry
 from accelbench.config import text_files
 from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
@@ -15,8 +14,6 @@ from accelbench.runner.catalog import Benchmark
 
 if TYPE_CHECKING:
     from accelbench.datasets.preprovisioned import Preprovisioned
-
-_PACKAGES = Path(__file__).parent.parent / "packages"
 
 
 class RunServices:
@@ -29,7 +26,7 @@ class RunServices:
 
     @property
     def is_for_users_module(self) -> bool:
-        return self._owner is not None and self._owner[1].absl_flags is not None
+        return self._owner is not None and not self._owner[1].is_shipped
 
     @property
     def can_resume(self) -> bool:
@@ -71,19 +68,19 @@ def preprovisioned(
 
     names = ("BENCHMARK_DATA", "BENCHMARK_DATA_URL")
     checksums, urls = (getattr(benchmark.module, name, {}) for name in names)
-    bucket = run.data.preprovisioned_for({machine.cloud for machine in run.machines})
+    bucket = run.data.preprovisioned_for({each.abilities.bucket_scheme for each in run.machines})
     return Preprovisioned(bucket, search_paths, checksums, urls)
 
 
 def _call(vm: Vm, package: str, action: str) -> bool:
     """Returns whether the package has a function for that action."""
-    known = [path.stem for path in _PACKAGES.glob("[a-z]*.py")]
-    if package not in known:
+    if not (entry := registry.find(registry.PACKAGES, package)):
+        known = registry.names(registry.PACKAGES)
         raise errors.Config.InvalidValue(
             f"There is no package '{package}'.{suggest(package, known)} "
             "For one of the operating system's, call vm.InstallPackages."
         )
-    module = importlib.import_module(f"accelbench.packages.{package}")
+    module = entry.load()
     function = getattr(module, action, None)
     if hasattr(module, f"Apt{action}") or hasattr(module, f"Yum{action}"):
         family = "Apt" if os_packages.manager(vm) == "apt-get" else "Yum"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Set
 from typing import Any
 
-from accelbench.config.settings import LOCAL, SLURM
 from accelbench.config.specs import MachineSpec, RunSpec
 
 _FLAGS = (
@@ -23,7 +22,7 @@ def of(run: RunSpec, options: Set[str]) -> tuple[dict[str, Any], set[str]]:
         if hosts := sorted({each.host.ip_address for each in group.machines if each.host}):
             labels[f"{prefix}static_hosts"] = ",".join(h.rpartition("@")[2] for h in hosts)
         for first in group.machines[:1]:
-            if not (first.host or first.cloud in (LOCAL, SLURM)):
+            if first.abilities.is_rented:
                 labels |= {prefix + key: value for key, value in _ordered(first) if value}
                 keys |= {prefix + key for key in _chosen(first, run)}
     for name, location in run.datasets.items():

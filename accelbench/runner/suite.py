@@ -1,6 +1,7 @@
 """All the runs of one command: their order, their retries and the status file."""
 
 import contextlib
+import itertools
 import logging
 import math
 import time
@@ -19,17 +20,18 @@ from accelbench.errors import Substatus
 from accelbench.results import destinations, status
 from accelbench.results.publisher import Publisher
 from accelbench.results.status import RunResult, Status
-from accelbench.runner import comparison, orders, preflight
+from accelbench.runner import comparison, orders, preflight, turns
 from accelbench.runner.attempt import Attempt
 from accelbench.runner.budget import Allowance
 from accelbench.runner.catalog import Benchmark
 from accelbench.runner.context import Context, CurrentRun, working_on
 from accelbench.runner.outcome import UNFINISHED
-from accelbench.runner.purse import LeftOut, Purse
 from accelbench.runner.run_folder import RunFolder
+from accelbench.runner.shared_budget import LeftOut, SharedBudget
 from accelbench.runner.signals import Stopper
 
 _log = logging.getLogger(__name__)
+_NO_MONEY = "The turns before it may have cost all that --max_cost_usd leaves them."
 _WRITTEN = ("json_path", "csv_path", "completion_status_file")
 
 
@@ -43,14 +45,18 @@ class Suite:
         allowances: Mapping[str, Allowance],
         *,
         is_resuming: bool = False,
-        purse: Purse | None = None,
+        budget: SharedBudget | None = None,
         stopper: Stopper | None = None,
+        rotations: Sequence[turns.Rotation] = (),
     ) -> None:
-        """With a `purse`, each run gets its allowance and its checks only when its turn comes."""
+        """With a `budget`, each run gets its allowance and its checks only when its turn comes."""
         if stages.parse(flags.run_stage)[0] in stages.GIVING_BACK:
             flags = _without_refused_files(flags)
         self._runs = runs
-        self._purse = purse
+        self._budget = budget
+        self._rotations = {run.uid: each for each in rotations for run in each}
+        self._in_turn = list(itertools.chain(*rotations))
+        self._planned = allowances
         self._allowances = dict(allowances)
         self._context = Context(
             flags=flags,
@@ -63,7 +69,8 @@ class Suite:
             publisher=Publisher(folder.path, flags),
             stopper=stopper or Stopper(),
             earlier_statuses=status.by_uid(status.read(folder.path / status.STATUS_FILE)),
-            deadline=purse.deadline if purse else math.inf,
+            deadline=budget.deadline if budget else math.inf,
+            next_turns={a.uid: b for each in rotations for a, b in itertools.pairwise(each)},
         )
         self._results = {run.uid: RunResult(run.name, run.uid, run.shown_flags) for run in runs}
         if Stage.PROVISION not in self._context.stages:
@@ -96,13 +103,13 @@ class Suite:
                 )
             return
         if standing:
-            if not self._purse:  # A night has claimed its folder already.
+            if not self._budget:  # A night has claimed its folder already.
                 context.folder.refuse_if_claimed()
             raise errors.Setup.BadRunURIError(
                 f"Run {context.folder.run_uri} still has machines. Tear it down with "
                 "--run_stage=teardown, or choose another --run_uri."
             )
-        if not self._purse:
+        if not self._budget:
             preflight.check_providers(self._runs)
 
     def _narrow_to(self, unfinished: Sequence[str]) -> None:
@@ -162,11 +169,17 @@ class Suite:
 
     def _due_runs(self) -> Iterator[RunSpec]:
         context = self._context
-        for run in self._runs:
+        for run in self._in_turn or self._runs:
             gives_up = self._has_failure and context.flags.stop_after_benchmark_failure
-            if (context.stopper.stop or gives_up) and not context.only_gives_back:
-                continue
-            if self._purse and not self._admits(run, self._purse):
+            # A run that was handed machines must begin, if only to give them back.
+            was_handed_machines = bool(self._rotations) and self._holds_machines(run)
+            if not (was_handed_machines or context.only_gives_back):
+                if context.stopper.stop or gives_up:
+                    continue
+                if not self._can_pay_for(run):
+                    self._results[run.uid].detail = _NO_MONEY
+                    continue
+            if self._budget and not self._admits(run, self._budget):
                 continue
             # This is what the status file says if we are killed before the run ends.
             result = self._results[run.uid]
@@ -176,11 +189,11 @@ class Suite:
             self._write_status()
             yield run
 
-    def _admits(self, run: RunSpec, purse: Purse) -> bool:
+    def _admits(self, run: RunSpec, budget: SharedBudget) -> bool:
         context, result = self._context, self._results[run.uid]
         try:
             names = context.machine_names[run.uid]
-            self._allowances[run.uid] = purse.admit(run, context.folder.run_uri, names)
+            self._allowances[run.uid] = budget.admit(run, context.folder.run_uri, names)
             return True
         except LeftOut as reason:
             _log.warning("Leaving out %s. %s", run.uid, reason)
@@ -190,6 +203,21 @@ class Suite:
             result.fail(error.substatus, str(error))
             self._has_failure = True
         return False
+
+    def _can_pay_for(self, run: RunSpec, *, is_retry: bool = False) -> bool:
+        """For new machines. Their deadline is cut to what its rotation has left of the cap."""
+        context = self._context
+        uids = [each.uid for each in self._rotations.get(run.uid, ())]
+        if len(uids) < 2 or not (context.flags.max_cost_usd and self._planned[run.uid].rates):
+            return True
+        turn, planned = uids.index(run.uid), [self._planned[uid] for uid in uids]
+        begun = [context.folder.state(uid) for uid in uids[: turn + is_retry]]
+        usd = math.fsum(each.max_cost_usd or 0 for each in planned)
+        if allowance := turns.within_budget(planned[turn:], begun, usd):
+            self._allowances[run.uid] = allowance
+        else:
+            _log.error("%s gets no machines. %s", run.uid, _NO_MONEY)
+        return allowance is not None
 
     def _execute(self, run: RunSpec) -> RunResult:
         context, flags = self._context, run.lifecycle
@@ -201,7 +229,7 @@ class Suite:
             with contextlib.suppress(errors.Stopped):
                 delay = flags.retry_delay_seconds
                 context.stopper.call(partial(time.sleep, delay), delay + 60, "")
-            if context.stopper.stop:
+            if context.stopper.stop or not self._can_pay_for(run, is_retry=True):
                 break
             _log.warning("Trying %s again (%d of %d).", run.uid, retry, flags.retries)
             earlier_samples = result.sample_count
@@ -214,9 +242,9 @@ class Suite:
 
     def _finish(self, result: RunResult) -> None:
         self._results[result.uid] = result
-        if self._purse:
+        if self._budget:
             folder = self._context.folder
-            self._purse.settle(result.uid, folder.run_uri, folder.state(result.uid))
+            self._budget.settle(result.uid, folder.run_uri, folder.state(result.uid))
         self._has_failure |= result.status is Status.FAILED and not result.is_inherited
 
     def _write_status(self) -> None:

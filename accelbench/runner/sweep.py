@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from accelbench import errors, providers
-from accelbench.config.settings import LOCAL
 from accelbench.providers.base import Listing, Resource
 from accelbench.runner import deletion, journal
 
@@ -44,9 +43,10 @@ def survey(
             (cloud, *account): None for account in providers.allocator(cloud).accounts(flags)
         }
     except errors.Error as error:
-        if not (places or has_hosts or cloud == LOCAL):  # Nothing else can be meant.
+        abilities = providers.abilities_of(cloud)
+        if not (places or has_hosts or abilities.is_controller):  # Nothing else can be meant.
             raise
-        is_unseen = cloud in providers.ALLOCATORS and all(cloud != name for name, *_ in places)
+        is_unseen = abilities.is_allocated and all(cloud != name for name, *_ in places)
         # With nothing named, the journal's accounts are all that is meant.
         if named := flags.get("project") or (is_unseen and flags.get("cloud")):
             gaps.append(f"{named}: {error}")

@@ -1,7 +1,7 @@
 """Samples that time a run and its stages, under PKB's names."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from accelbench.config.stages import Stage
@@ -31,8 +31,11 @@ class Timer:
         yield
         self._spans[_NAMES[stage]] = start, start + time.monotonic() - started
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self, without: Collection[Stage] = ()) -> Iterator[Sample]:
+        """The stages of `without` count only towards the whole."""
         spans = dict(self._spans) if "runtimes" in self._wanted else {}
+        for stage in without:
+            spans.pop(_NAMES[stage], None)
         if len(self._spans) == len(Stage) and self._wanted & {"end_to_end_runtime", "runtimes"}:
             starts, stops = zip(*self._spans.values(), strict=True)
             spans["End to End"] = min(starts), max(stops)

@@ -29,7 +29,7 @@ _MARKS = {
 """A label is given only with the metric that tells whether it is true."""
 
 
-class Seen(NamedTuple):
+class Telemetry(NamedTuple):
     samples: list[Sample]
     labels: dict[str, Any]
     """For every sample of the call."""
@@ -50,9 +50,9 @@ class Watch:
             if self._flags.changes_settings:
                 _log.warning("%s measures no GPU, so the GPU settings have no effect.", spec.name)
             return
-        twins = [vm for vm in spec.vms if vm.is_local][1:]  # Their GPUs would count again.
-        vms = [vm for vm in spec.vms if vm not in twins]
-        kinds = zip(vms, in_parallel(_kind, vms), strict=True)
+        local = [vm for vm in spec.vms if vm.abilities.is_controller]
+        vms = [vm for vm in spec.vms if vm not in local[1:]]  # Their GPUs would count again.
+        kinds = zip(vms, in_parallel(accelerator_kind, vms), strict=True)
         self._kinds = {vm: kind for vm, kind in kinds if kind}
         with_gpus = [vm for vm, kind in self._kinds.items() if kind == "gpu"]
         if self._flags.changes_settings and not with_gpus:
@@ -66,7 +66,7 @@ class Watch:
 
     def _make_ready(self, vm: Vm, save: Callable[[], None]) -> None:
         used = self._spec.accelerators_used
-        nvidia_driver.keep_as_it_is(vm)  # The benchmark need not have asked for a driver.
+        nvidia_driver.prevent_upgrades(vm)  # The benchmark need not have asked for a driver.
         self._checks.before(vm)
         if self._flags.changes_settings:
             tuning.apply(vm, self._flags, used, save)
@@ -85,7 +85,7 @@ class Watch:
         except errors.Error as error:
             _log.warning("There will be no telemetry from %s: %s", vm.name, error)
 
-    def end(self, *, reconnects: bool) -> Seen:
+    def end(self, *, reconnects: bool) -> Telemetry:
         """Never raises: the run's own result matters more."""
         vms = [vm for vm in self._samplers if reconnects or vm.transport.is_connected]
         try:
@@ -93,9 +93,9 @@ class Watch:
         except Exception as error:
             _log.warning("The telemetry could not be read: %r", error)
             _log.debug("It was raised here:", exc_info=True)
-            return Seen([], self._verdict([]))
+            return Telemetry([], self._verdict([]))
 
-    def _sum_up(self, recordings: Mapping[Vm, Recording]) -> Seen:
+    def _sum_up(self, recordings: Mapping[Vm, Recording]) -> Telemetry:
         samples: list[Sample] = []
         marks: dict[str, str] = {}
         lowered: dict[str, str] = {}
@@ -120,7 +120,7 @@ class Watch:
         shares = [each.core_share for each in recordings.values() if each.core_share is not None]
         if samples and shares:
             samples.append(Sample("telemetry_cpu", 100 * max(shares), "%"))
-        return Seen(samples, labels)
+        return Telemetry(samples, labels)
 
     def _verdict(self, more_warnings: list[str]) -> dict[str, Any]:
         fault = self._checks.fault
@@ -138,7 +138,7 @@ class Watch:
         return recording
 
 
-def _kind(vm: Vm) -> str | None:
+def accelerator_kind(vm: Vm) -> str | None:
     """gpu or tpu, if it has any that a driver can be asked about."""
     kind = None if vm.software.cpu_stand_in else devices.kind_of(vm)
     return kind if kind in _HAS_DRIVER and vm.TryRemoteCommand(_HAS_DRIVER[kind]) else None

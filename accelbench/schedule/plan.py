@@ -11,7 +11,7 @@ from typing import Any
 from accelbench import providers
 from accelbench.config.invocation import Invocation
 from accelbench.config.options import declared
-from accelbench.config.settings import LOCAL, Ssh
+from accelbench.config.settings import Ssh
 from accelbench.config.specs import RunSpec
 
 AFTERMATH_MINUTES = 30
@@ -62,12 +62,12 @@ class Plan:
             (f"--cloud={machine.cloud}", *_as_flags(machine.cloud, run.flags))
             for run in self.runs
             for machine in run.machines
-            if machine.cloud in providers.ALLOCATORS
+            if machine.abilities.is_allocated
         ]
         journal = [f"--history_db={self.flags.history_db}"] if self.flags.history_bucket else []
         return [
             ["sweep", "--delete", *place, *journal]
-            for place in dict.fromkeys(places or [(f"--cloud={LOCAL}",)])
+            for place in dict.fromkeys(places or [("--cloud=Local",)])
         ]
 
     @property

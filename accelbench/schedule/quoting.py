@@ -40,3 +40,9 @@ def systemd_command(words: Iterable[str]) -> str:
 def data(value: object) -> str:
     """For JSON and YAML alike. YAML would not join the halves of an escaped emoji."""
     return json.dumps(value, ensure_ascii=False)
+
+
+FILTERS = {
+    each.__name__: each
+    for each in (shell, cron_word, github, systemd_text, systemd_word, systemd_command, data)
+} | {"word": lambda text: shlex.quote(str(text))}

@@ -1,6 +1,5 @@
 """From a schedule to the text of its files."""
 
-import shlex
 from pathlib import Path
 
 import jinja2
@@ -10,17 +9,6 @@ from accelbench.config.invocation import SECRET_FLAGS_VARIABLE, SECRET_VARIABLES
 from accelbench.schedule import plan as plans
 from accelbench.schedule import quoting
 from accelbench.schedule.targets import Schedule
-
-_FILTERS = {
-    "word": lambda text: shlex.quote(str(text)),
-    "shell": quoting.shell,
-    "cron_word": quoting.cron_word,
-    "github": quoting.github,
-    "systemd_text": quoting.systemd_text,
-    "systemd_word": quoting.systemd_word,
-    "systemd_command": quoting.systemd_command,
-    "data": quoting.data,
-}
 
 
 def render(target: str, schedule: Schedule) -> tuple[dict[str, str], str]:
@@ -34,7 +22,7 @@ def render(target: str, schedule: Schedule) -> tuple[dict[str, str], str]:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(_FILTERS)
+    environment.filters.update(quoting.FILTERS)
     hour, minute = map(int, plan.flags.schedule_time.split(":"))
     environment.globals |= schedule.shared | {
         "plan": plan,

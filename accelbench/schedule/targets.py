@@ -13,7 +13,7 @@ from accelbench.config.addresses import parse_bucket
 from accelbench.files import absolute
 from accelbench.schedule.plan import GRACE_MINUTES, Plan
 
-_CARRIED = (
+_INHERITED_VARIABLES = (
     *("PATH", "PYTHONPATH", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"),
     *("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_DEFAULT_REGION"),
     *("CLOUDSDK_CONFIG", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
@@ -123,7 +123,9 @@ def _this_machine() -> dict[str, Any]:
     return {
         "pkb": [sys.executable, *start],
         "here": os.getcwd(),
-        "environment": {name: os.environ[name] for name in _CARRIED if os.environ.get(name)},
+        "environment": {
+            name: os.environ[name] for name in _INHERITED_VARIABLES if os.environ.get(name)
+        },
     }
 
 
@@ -132,9 +134,10 @@ def _hosted(
 ) -> tuple[Plan, dict[str, Any]]:
     """For a runner that begins each night with nothing but this folder's committed files."""
     flags = plan.flags
-    if any(machine.cloud == "AWS" for run in plan.runs for machine in run.machines):
+    rented = {each.cloud for run in plan.runs for each in run.machines if each.abilities.is_rented}
+    if others := rented - {"GCP"}:
         raise errors.Config.InvalidValue(
-            f"The files for {runner} log in to GCP alone. For AWS, use systemd or cron."
+            f"The files for {runner} log in to GCP alone. For {min(others)}, use systemd or cron."
         )
     if not flags.history_bucket:
         raise errors.Config.MissingOption(
@@ -156,7 +159,9 @@ def _hosted(
             "or run pkb schedule in a clone of it."
         )
     address, _, revision = (flags.schedule_source or "").partition("#")
-    inputs = {n: [_carried(n, text) for text in plan.typed[n]] for n in _INPUTS if n in plan.typed}
+    inputs = {
+        n: [_path_on_runner(n, text) for text in plan.typed[n]] for n in _INPUTS if n in plan.typed
+    }
     acts_as_another = any(
         run.flags.get("gcp_service_account") or any(machine.tpu for machine in run.machines)
         for run in plan.runs
@@ -178,7 +183,7 @@ def _hosted(
     return replace(plan, typed=typed), shared
 
 
-def _carried(flag: str, text: str) -> str:
+def _path_on_runner(flag: str, text: str) -> str:
     """The path as the runner sees it."""
     paths = []
     for name in text.split(",") if flag == "benchmark_modules" else [text]:

@@ -1,4 +1,4 @@
-"""The words that follow `docker`, as MLCube's contract has them. These are pure functions."""
+"""The words that follow `docker build` and `docker run`, as MLCube's contract has them."""
 
 import posixpath
 import re
@@ -49,18 +49,16 @@ def outermost(paths: Iterable[str]) -> list[str]:
 
 def build(docker: Docker, place: Place) -> list[str]:
     target = ["-t", docker.image, "-f", place.build_file(docker), place.context(docker)]
-    return ["build", *docker.build_args, *target]
+    return [*docker.build_args, *target]
 
 
-def run(
-    cube: Cube, task: Task, place: Place, label: str, all_gpus: Sequence[str] = ()
-) -> list[str]:
+def run(cube: Cube, task: Task, place: Place, all_gpus: Sequence[str] = ()) -> list[str]:
     """Every parameter's kind must be known. `all_gpus` pass the run's GPUs through."""
     docker = cube.docker
     own = [*(docker.gpu_args if cube.accelerator_count else docker.cpu_args), *docker.run_args]
     if cube.accelerator_count:
         own = _with_gpus(own, all_gpus)
-    words = ["run", "--rm", f"--label={label}", *map(place.expand, own)]
+    words = list(map(place.expand, own))
     if task.entrypoint:
         words.append(f"--entrypoint={task.entrypoint[0]}")
 
@@ -78,8 +76,8 @@ def run(
     return words
 
 
-def apart_from_secrets(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The words without the variables that hold a secret, and each of those as NAME=VALUE."""
+def apart_from_secrets(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The words without the variables that hold a secret, and those variables."""
     rest: list[str] = []
     assignments = []
     for word in words:
@@ -93,7 +91,7 @@ def apart_from_secrets(words: Sequence[str]) -> tuple[list[str], list[str]]:
             assignments.append(joined[1])
         else:
             rest.append(word)
-    return rest, assignments
+    return rest, dict(each.partition("=")[::2] for each in assignments)
 
 
 def _with_gpus(own: Sequence[str], all_gpus: Sequence[str]) -> list[str]:

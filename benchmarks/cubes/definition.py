@@ -105,9 +105,8 @@ class _Reader:
         _refuse_near_misses(platform, ("accelerator_count",))
         for key in ("docker", "tasks"):
             if not root.child(key).mapping():
-                only = " Only Docker is supported." * (
-                    "singularity" in root.value and key != "tasks"
-                )
+                is_other = "singularity" in root.value and key != "tasks"
+                only = " Only Docker is supported." if is_other else ""
                 raise root.missing(f"{self._source} has nothing under '{key}'.{only}")
         count = Option(name="", kind=int, minimum=0).read(platform.child("accelerator_count"))
         return Cube(

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from accelbench import errors
+from accelbench.benchmarks.common import comparability
 from accelbench.benchmarks.training.report import Report
-from accelbench.mlperf import rounds, rules, scoring
+from accelbench.mlperf import loadgen, rounds, rules, scoring
 from accelbench.mlperf.verdict import Verdict
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
-_ACCURACY_RUN = "it is an accuracy run"
 _OURS = ("task_time", "score", "time_to_train", "Time", "compliant")
 """A log's own event of such a name must not pass for a result."""
 
@@ -21,13 +21,7 @@ def verdict_labels(scale: str | None, objection: str | None) -> dict[str, Any]:
     """A cube sets its own size, so without the user's word only the rules can vouch for it."""
     if not objection and scale in ("mini", "short"):
         objection = f"the scale is {scale}"
-    if objection:
-        return {
-            "scale": scale or "unknown",
-            "comparable": False,
-            "not_comparable_reason": objection,
-        }
-    return {"scale": "full", "comparable": True}
+    return comparability.labels((scale or "unknown") if objection else "full", objection)
 
 
 class Scores:
@@ -100,7 +94,7 @@ def _report(run: dict[str, Any], rule: rules.Rule | None = None) -> Report | Non
 def _is_a_run(verdict: Verdict) -> bool:
     """A task may log a few events, check accuracy, or write a file with a result's name."""
     if verdict.kind != "training":
-        return any(_ACCURACY_RUN not in " ".join(run["problems"]) for run in verdict.runs)
+        return any(run.get("loadgen_mode") != loadgen.ACCURACY_MODE for run in verdict.runs)
     reports = filter(None, map(_report, verdict.runs))
     return any(each.run.first("init_start") or each.run.first("run_start") for each in reports)
 

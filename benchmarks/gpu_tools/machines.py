@@ -1,9 +1,15 @@
-"""What these benchmarks ask of a machine before it is rented."""
+"""What these benchmarks ask of a machine before it is rented, and what they run in there."""
 
-from accelbench import errors
+from typing import Any
+
+from accelbench import errors, runtimes
+from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.training import ordered
-from accelbench.config.settings import SLURM
 from accelbench.config.specs import RunSpec
+from accelbench.packages import nvidia_driver
+from accelbench.parallel import in_parallel
+from accelbench.remote.vm import Vm
+from accelbench.runtimes import Runtime
 
 SETUP_MINUTES = 15
 """Booting, and on a bare image a driver with its reboot."""
@@ -15,6 +21,24 @@ def check(config: RunSpec) -> None:
     for machine in config.machines:
         if ordered.gpus_of(machine) == 0:
             cause = f"{machine.vm_spec.machine_type} has none"
-            if machine.cloud == SLURM:
-                cause = "none are asked of Slurm. Give --gpu_count"
+            if machine.abilities.assigns_gpus:
+                cause = f"none are asked of {machine.cloud}. Give --gpu_count"
             raise errors.Config.InvalidValue(f"{config.name} needs NVIDIA GPUs, and {cause}.")
+    if config.software.container_image:
+        runtimes.check(config)
+
+
+def runtime(vm: Vm) -> Runtime:
+    """These programs need no Python, so the user's has no part in them."""
+    return runtimes.choose(vm) if vm.software.container_image else Runtime(vm)
+
+
+def set_up(spec: BenchmarkSpec[Any], vm: Vm) -> Runtime:
+    nvidia_driver.ensure(vm)
+    (chosen := runtime(vm)).install(spec.config.data.root)
+    return chosen
+
+
+def clean_up(spec: BenchmarkSpec[Any]) -> None:
+    """All else that they leave is in the cache, or goes with the run's folder."""
+    in_parallel(lambda vm: runtime(vm).clean_up(), spec.vms)

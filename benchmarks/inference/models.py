@@ -1,15 +1,16 @@
 """The models that our implementation knows, and the way of a model's file to the machine."""
 
 import hashlib
-import os
 from typing import NamedTuple
 
-from accelbench import errors
+from accelbench import errors, storage
 from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
-from accelbench.datasets import sources, staging, transfer
-from accelbench.datasets.sources import File, Folder, OnMachine, Source
+from accelbench.datasets import staging, transfer
+from accelbench.datasets.on_machine import OnMachine
 from accelbench.remote.vm import Vm
+from accelbench.storage.base import File, Source
+from accelbench.storage.folder import Folder
 
 
 class Weights(NamedTuple):
@@ -77,26 +78,19 @@ def suggestion(name: str) -> str:
 
 def find(source: Source, name: str | None) -> File:
     """The file of that name at the top of a folder, or the file that `source` itself is."""
-    probe = getattr(source, "probe", None)  # The web cannot be listed.
-    address = f"{source.location.rstrip('/')}/{name}" if name else source.location
-    files: list[File]
-    if probe:
-        files = list(filter(None, [probe(os.path.basename(address.partition("?")[0]), address)]))
-    else:
-        files = [file for file in source.files() if file.address in (address, source.location)]
-    if not files:
+    if not (file := source.file(name)):
         raise errors.Config.InvalidValue(
             f"{source} has no {name}." if name else f"{source} is not a file."
         )
-    return files[0]
+    return file
 
 
 def bring(vm: Vm, run: RunSpec, location: str, name: str | None) -> tuple[str, bool]:
     """Returns the file's path on the machine, and whether it was there already."""
     if path := staging.as_path_on_machine(run, location):
         return find(OnMachine(vm, path), name).address, True
-    file = find(source := sources.at(location), name)
-    if isinstance(source, Folder) and vm.is_local:
+    file = find(source := storage.at(location), name)
+    if isinstance(source, Folder) and vm.abilities.is_controller:
         return file.address, True
     digest = hashlib.sha256(location.encode()).hexdigest()[:16]
     folder = f"{staging.root_on(vm, run)}/models/{digest}"

@@ -3,27 +3,28 @@
 import contextlib
 import json
 import logging
+import posixpath
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from accelbench import errors
+from accelbench import errors, launch, runtimes, storage
 from accelbench.accelerators import gpus, smi
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.comparability import not_comparable, set_scale
 from accelbench.benchmarks.inference import advice, models, needs, report
 from accelbench.benchmarks.inference.options import Portable
 from accelbench.benchmarks.training import ordered
-from accelbench.benchmarks.training.implementation import not_comparable
 from accelbench.config.specs import RunSpec
-from accelbench.datasets import catalogue, sources, staging
+from accelbench.datasets import catalogue, staging
 from accelbench.datasets.needs import to_fetch, to_stage
-from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import inference_rules
-from accelbench.packages import python_environment, user_python, workload
 from accelbench.packages.devices import accelerators_of
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
+from accelbench.storage.base import File, Source
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +53,13 @@ _MINI_SAMPLES_IN_MEMORY = 64
 _TRIALS_IN_A_RUN = 20
 _SETUP_MINUTES = 10
 _STAGING_BYTES_PER_MINUTE = 10e9
-_QUIET = ("ORT_DISABLE_TELEMETRY=1", "HF_HUB_DISABLE_TELEMETRY=1", "HF_HUB_DISABLE_PROGRESS_BARS=1")
+_VARIABLES = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    # In this order CUDA's first GPU is nvidia-smi's, which is the one that is watched.
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
 
 
 @dataclass(frozen=True)
@@ -106,13 +113,11 @@ class Ours:
             raise errors.Config.InvalidValue(message)
         if (
             options.provider != "cpu"
-            and not config.software.workload_python
+            and config.software.uses_our_pins
             and (reason := needs.why_not_ordered(config.machines[0], options.provider or "cuda"))
         ):
             raise errors.Config.InvalidValue(reason)
-        user_python.check(config, self._needs_here)
-        workload.refuse_image(config)
-        python_environment.check_wheels(config.software.workload_wheels)
+        runtimes.check(config, self._needs_here)
         if "://" not in (self._location or ""):  # A dry run uses no network.
             self.other_data()
 
@@ -121,12 +126,12 @@ class Ours:
         if not name or scale == "short":
             return []
         is_needed = scale == "full" or self.options.mode == "accuracy"
-        return [name] if is_needed or self.config.data.location(name) else []
+        return [name] if is_needed or catalogue.named(name).location(self.config.flags) else []
 
     def other_data(self) -> list[tuple[Source, list[File]]]:
         if not self._location or staging.as_path_on_machine(self.config, self._location):
             return []
-        source = sources.at(self._location)
+        source = storage.at(self._location)
         return [(source, [models.find(source, self._file_name)])]
 
     def expected_minutes(self) -> float:
@@ -148,12 +153,10 @@ class Ours:
             _log.warning("--mlperf_inference_qps has no effect on %s.", request["scenario"])
         self._label(spec, scale)
         vm, brought = spec.vms[0], None
-        if vm.software.workload_python:
-            found = user_python.require([vm], lambda _: self._needs(provider, vm))
-            spec.run_labels |= user_python.labels(found)
-        else:
+        if self.config.software.uses_our_pins:
             _check_gpu(vm, provider)
-            python_environment.ensure(vm, "inference", provider)
+        runtimes.install(spec, [_runtime(vm, provider)], lambda _: self._needs(provider, vm))
+        vm.RemoteCommand(["mkdir", "-p", request["cache"]])
         if self._location:
             started = time.monotonic()
             request["path"], was_there = models.bring(
@@ -162,7 +165,9 @@ class Ours:
             brought = time.monotonic() - started, was_there
         if has_data:
             self._stage_data(spec)
-        for step, seconds, was_cached in self._call(spec, errors.Benchmarks.PrepareException):
+        job = uuid.uuid4().hex  # A new Prepare must not rejoin one that failed.
+        steps = self._call(spec, errors.Benchmarks.PrepareException, job=job)
+        for step, seconds, was_cached in steps:
             if step == "download_model" and brought:
                 seconds, was_cached = seconds + brought[0], brought[1]
             vm.pending_samples.append(report.step_sample(step, seconds, was_cached=was_cached))
@@ -180,11 +185,17 @@ class Ours:
         else:
             yield from report.samples(spec, here)
 
+    def cleanup(self, spec: BenchmarkSpec[Any]) -> None:
+        """Models, images and engines stay in the machine's cache."""
+        runtimes.choose(spec.vms[0]).clean_up()
+
     def _needs(self, provider: str, vm: Vm | None) -> set[str]:
         config, location = self.config, self._location
         names = needs.packages(self._model, self.options, provider, has_data=bool(config.datasets))
+        if config.software.container_image:  # Staging runs outside it.
+            return names
         if location and not staging.as_path_on_machine(config, location):
-            names |= to_fetch(location, is_local=not vm or vm.is_local)
+            names |= to_fetch(location, is_local=not vm or vm.abilities.is_controller)
         return names.union(*(to_stage(config, name, vm) for name in config.datasets))
 
     def _needs_here(self, has_gpu: bool) -> set[str]:
@@ -200,7 +211,7 @@ class Ours:
                 )
             spec.accelerators_used = ()
             return "cpu"
-        workload.need_driver(vm)
+        runtimes.require_driver(vm)
         spec.accelerators_used = ("0",)
         return asked or "cuda"
 
@@ -213,7 +224,7 @@ class Ours:
         sizes = (each.rpartition("=") for each in options.dimensions or ())
         request = {
             "task": model.task,
-            "cache": f"{spec.vms[0].transport.cache_folder}/inference",
+            "cache": _cache(spec.vms[0]),
             "dimensions": {name: int(size) for name, _, size in sizes},
             "most_samples": scale.most_samples,
             "samples_in_memory": min(in_memory, _MINI_SAMPLES_IN_MEMORY) if is_mini else in_memory,
@@ -251,9 +262,7 @@ class Ours:
             "scenario": request["scenario"],
             "mode": options.mode,
             "division": "open",
-            "scale": scale,
             "synthetic_data": not self.config.datasets,
-            "comparable": True,
         }
         if weights and not is_other_file:
             spec.run_labels |= {"model": weights.architecture, "weights": weights.repository}
@@ -265,10 +274,7 @@ class Ours:
             "a looser latency bound than the rules'": is_looser and request["scenario"] == "Server",
             "a CPU stands in for the GPU": spec.vms[0].software.cpu_stand_in,
         }
-        if reason := next((text for text, applies in reasons.items() if applies), None):
-            not_comparable(spec, reason)
-        verdict = f" ({reason}; not comparable with MLPerf results)" if reason else ""
-        _log.info("Scale: %s%s.", scale, verdict)
+        set_scale(spec, scale, next((text for text, applies in reasons.items() if applies), None))
 
     def _stage_data(self, spec: BenchmarkSpec[Any]) -> None:
         [vm], [name], started = spec.vms, self.config.datasets, time.monotonic()
@@ -288,20 +294,19 @@ class Ours:
         spec: BenchmarkSpec[Any],
         failure: type[errors.Error],
         *folder: str,
-        job: str | None = None,
+        job: str,
     ) -> list[tuple[str, float, bool]]:
         """Returns each step with its seconds, and whether it was cached."""
         vm, request = spec.vms[0], spec.request
-        # In this order CUDA's first GPU is nvidia-smi's, which is the one that is watched.
-        variables = [*_QUIET, "CUDA_DEVICE_ORDER=PCI_BUS_ID"]
-        python = python_environment.command(vm, "inference", request["provider"], variables)
-        command = [
-            *python,
-            *python_environment.module(vm, "inference"),
-            json.dumps(request),
-            *folder,
-        ]
-        said, _ = vm.RobustRemoteCommand(command, on_line=_show, name=job)
+        runtime = _runtime(vm, request["provider"])
+        inputs = [request.get("data"), posixpath.dirname(request.get("path", ""))]
+        program = runtime.python(
+            *(*runtimes.module("inference"), json.dumps(request), *folder),
+            env=_VARIABLES,
+            reads=list(filter(None, inputs)),
+            writes=[request["cache"]],
+        )
+        said = launch.once([runtime], program, name=job, on_line=_show, shown_as="inference")
         steps = []
         for message in map(_message, said.splitlines()):
             if "error" in message:
@@ -309,6 +314,16 @@ class Ours:
             spec.run_labels |= message.get("labels", {})
             steps += [message["step"]] if "step" in message else []
         return steps
+
+
+def _cache(vm: Vm) -> str:
+    """What a container leaves may belong to root, and so be of no use outside."""
+    name = "inference-in-containers" if vm.software.container_image else "inference"
+    return f"{vm.transport.cache_folder}/{name}"
+
+
+def _runtime(vm: Vm, provider: str) -> runtimes.Runtime:
+    return runtimes.choose(vm, "inference", provider, gpus=() if provider == "cpu" else None)
 
 
 def _check_gpu(vm: Vm, provider: str) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec, Timed
+from accelbench.benchmarks.common import comparability
 from accelbench.mlperf import accuracy as quality
 from accelbench.mlperf import inference, inference_rules, loadgen, text
+from accelbench.mlperf.verdict import RunFiles
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -30,23 +32,23 @@ def samples(spec: BenchmarkSpec[Any], folder: Path, model: str = "") -> Iterator
     With a `model`, the run is held to that model's rules.
     """
     summary, detail = (p if (p := folder / name).exists() else None for name in (SUMMARY, DETAIL))
-    files = inference.Files(summary, detail)
     if not (summary or detail):
         raise errors.Benchmarks.RunError(f"LoadGen left no logs in {folder}.")
-    verdict = inference.score([files], inference.Submission(inference_rules.benchmark_in([model])))
+    submission = inference.Submission(inference_rules.benchmark_in([model]))
+    verdict = inference.score([RunFiles(summary, detail)], submission)
     [run], details = verdict.runs, verdict.details
     metrics, problems = run["metrics"], run["problems"] or verdict.problems
     labels = {"scenario": details.get("scenario"), "loadgen_result": run["loadgen_result"]}
     spec.run_labels |= {name: value for name, value in labels.items() if value}
-    if span := loadgen.read_span(files.detail) if files.detail else None:
+    if span := loadgen.read_span(detail) if detail else None:
         spec.timed = Timed(span.start, span.end, span.rate if verdict.valid else None)
 
     yield Sample("valid", verdict.valid, "")
     if verdict.score is None:
         raise errors.Benchmarks.RunError(f"{problems[0].rstrip('.')}. The logs are in {folder}.")
-    if problems and spec.run_labels.get("comparable"):
+    if problems and not comparability.why_not(spec):
         _log.warning("The result is not comparable with MLPerf's: %s.", problems[0])
-        spec.run_labels |= {"comparable": False, "not_comparable_reason": problems[0]}
+        comparability.not_comparable(spec, problems[0])
     metric, factor, unit = _SCORES[str(verdict.unit)]
     yield Sample(metric, verdict.score * factor, unit, {"loadgen_metric": details["metric"]})
     if details["scenario"] != "Offline":  # There a latency is only a place in the queue.

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from accelbench import errors
+from accelbench import errors, launch, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.storage import settings
+from accelbench.benchmarks.storage import needs, settings
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.plan import Plan
 from accelbench.benchmarks.storage.sizing import Files
 from accelbench.benchmarks.storage.target import Target, clients
 from accelbench.files import user_path
-from accelbench.packages import python_environment
 from accelbench.parallel import in_parallel
 from accelbench.remote import ranks
 from accelbench.remote.vm import Vm
+from accelbench.runtimes import Program, Runtime
 
 _NEED_DALI = ("dali", "native_dali", "synthetic")
 _WITHOUT_CHECKPOINTS = {  # Or DLIO would still allocate them.
@@ -28,24 +28,31 @@ _WITHOUT_CHECKPOINTS = {  # Or DLIO would still allocate them.
 }
 
 
-def install(vm: Vm, plan: Plan, mpiexec: str | None) -> dict[str, Any]:
-    """Returns what `Job` needs to know of the machine. `mpiexec` goes with the user's Python."""
-    if vm.system.cpu_arch != "x86_64" and not vm.software.workload_python:
-        raise errors.Benchmarks.UnsupportedConfigError(
-            f"DLIO 2.0.0's dependencies are built for x86_64, and {vm.name} is "
-            f"{vm.system.cpu_arch}."
-        )
-    pins = "dlio/dali" if plan["reader.data_loader"] in _NEED_DALI else "dlio"
-    plugins = ""
+def install(spec: BenchmarkSpec[Options], plan: Plan) -> None:
+    def copy_plugins(vm: Vm) -> None:
+        vm.RemoteCommand(["rm", "-rf", _plugins(vm)])
+        vm.PushFile(user_path(str(plan.options.plugin_dir)).resolve(), _plugins(vm))
+
+    vms = clients(spec)
+    for vm in vms:
+        if vm.software.uses_our_pins and vm.system.cpu_arch != "x86_64":
+            raise errors.Benchmarks.UnsupportedConfigError(
+                f"DLIO 2.0.0's dependencies are built for x86_64, and {vm.name} is "
+                f"{vm.system.cpu_arch}."
+            )
+    runtimes.install(spec, [_runtime(vm, plan) for vm in vms], lambda _: needs.of(plan))
     if plan.options.plugin_dir:
-        plugins = f"{vm.transport.folder}/dlio-plugins"
-        vm.RemoteCommand(["rm", "-rf", plugins])
-        vm.PushFile(user_path(plan.options.plugin_dir).resolve(), plugins)
-    return {
-        "python": python_environment.command(vm, pins, "cpu"),
-        "mpiexec": mpiexec or f"{python_environment.ensure(vm, pins, 'cpu')}/bin/mpiexec",
-        "plugins": plugins,
-    }
+        in_parallel(copy_plugins, vms)
+
+
+def _runtime(vm: Vm, plan: Plan) -> Runtime:
+    """As the login, since shared storage may refuse root, and the data must stay the user's."""
+    workload = "dlio/dali" if plan["reader.data_loader"] in _NEED_DALI else "dlio"
+    return runtimes.choose(vm, workload, gpus=(), as_login=True)
+
+
+def _plugins(vm: Vm) -> str:
+    return f"{vm.transport.folder}/dlio-plugins"
 
 
 def environment(options: Options, *, traces: bool = False) -> dict[str, str]:
@@ -60,7 +67,7 @@ def environment(options: Options, *, traces: bool = False) -> dict[str, str]:
 
 
 class Job:
-    """Needs the attributes `programs` and `data_name` on the spec."""
+    """Needs the attribute `data_name` on the spec."""
 
     def __init__(self, spec: BenchmarkSpec[Options], plan: Plan) -> None:
         self._spec = spec
@@ -96,11 +103,10 @@ class Job:
         return folder, observed
 
     def remove_from_s3(self, name: str) -> None:
-        vm, address = self._vms[0], self._target.address(name)
-        vm.RobustRemoteCommand(
-            [*self._program(vm)["python"], *python_environment.module(vm, "dlio.s3"), address],
-            env=environment(self._spec.options),
-        )
+        runtime = _runtime(self._vms[0], self._plan)
+        arguments = [*runtimes.module("dlio.s3"), self._target.address(name)]
+        program = runtime.python(*arguments, env=environment(self._spec.options))
+        runtime.vm.RobustRemoteCommand(runtime.command(program))
 
     def _launch(
         self,
@@ -111,32 +117,28 @@ class Job:
         changes: settings.Settings,
         on_line: Callable[[str], None] | None = None,
     ) -> None:
-        plan = self._plan
+        plan, chosen = self._plan, [_runtime(vm, self._plan) for vm in vms]
+        env = environment(plan.options, traces=plan.options.trace and changes["workflow.train"])
 
-        def command(host: ranks.Host) -> list[str]:
-            program, output = self._program(host.vm), _output(host.vm, name)
+        def program(host: ranks.Host) -> Program:
+            output = _output(host.vm, name)
             values = plan.changes | changes
             values |= {
                 "dataset.num_files_train": files.train,
                 "dataset.num_files_eval": files.valid,
             }
             values |= self._folders(host.vm, output, writes_checkpoints=changes["workflow.train"])
-            return [
-                *(*program["python"], "-m", "mpi4py", *python_environment.module(host.vm, "dlio")),
-                program["plugins"],
+            return chosen[host.index].python(
+                *("-m", "mpi4py", *runtimes.module("dlio")),
+                _plugins(host.vm) if plan.options.plugin_dir else "",
                 f"workload={plan.file}" if plan.file else "~workload",
                 *settings.as_overrides(values),
                 f"hydra.run.dir={settings.for_hydra(output)}",
-            ]
+                env=env,
+                writes=self._target.mounts(host.vm),
+            )
 
-        ranks.run(
-            vms,
-            command,
-            name=f"dlio-{name}",
-            mpi=ranks.Mpi(count, lambda host: self._program(host.vm)["mpiexec"]),
-            env=environment(plan.options, traces=plan.options.trace and changes["workflow.train"]),
-            on_line=on_line,
-        )
+        launch.mpi(chosen, program, count=count, name=f"dlio-{name}", on_line=on_line)
 
     def _folders(self, vm: Vm, output: str, *, writes_checkpoints: bool) -> settings.Settings:
         target = self._target
@@ -153,9 +155,6 @@ class Job:
             vm.RemoteCommand(["mkdir", "-p", found["checkpoint.checkpoint_folder"]])
             found |= {"storage.storage_type": "s3", "storage.storage_root": target.bucket}
         return found
-
-    def _program(self, vm: Vm) -> Any:
-        return self._spec.programs[self._vms.index(vm)]
 
     def _fetch_ranks_files(self, vm: Vm, name: str, folder: Path) -> None:
         """Not the machine's log, which would pass for a second run."""

@@ -1,7 +1,7 @@
 """The packages that DLIO takes for a workload, for a Python that we did not fill."""
 
 from accelbench.benchmarks.storage.plan import Plan
-from accelbench.packages.user_python import MPIEXEC
+from accelbench.runtimes import MPIEXEC
 
 # DLIO imports its tracer and TensorFlow whatever the workload.
 _ALWAYS = {

@@ -10,7 +10,6 @@ from accelbench.benchmarks.storage import sizing
 from accelbench.benchmarks.storage.plan import Plan
 from accelbench.benchmarks.storage.settings import FORMATS
 from accelbench.benchmarks.storage.workloads import STOCK
-from accelbench.config.settings import LOCAL, SLURM, STATIC
 from accelbench.config.specs import MachineSpec
 from accelbench.files import user_path
 
@@ -20,7 +19,6 @@ _READS = {
     "dali": _BY_SAMPLE,
     "native_dali": ("tfrecord", "npy", "jpeg", "png"),
 }
-_NOT_RENTED = (LOCAL, SLURM, STATIC)
 _LARGEST_GENERATOR_BATCH = 256
 _PLUGINS = (
     "reader.reader_classname",
@@ -37,7 +35,7 @@ def check(plan: Plan, machines: int) -> None:
 
 def check_disks(plan: Plan, accelerators: int, machines: Sequence[MachineSpec]) -> None:
     """Of scratch disks that are yet to be rented. Their machines' memory may call for more."""
-    disks = (each.disks[0] for each in machines if each.disks and each.cloud not in _NOT_RENTED)
+    disks = (each.disks[0] for each in machines if each.disks and each.abilities.is_rented)
     sizes = [disk.disk_size * disk.num_striped_disks for disk in disks if disk.disk_size]
     if plan.options.data_dir or not sizes:
         return

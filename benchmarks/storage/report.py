@@ -9,6 +9,7 @@ from accelbench import errors
 from accelbench.benchmarks.storage import sizing
 from accelbench.benchmarks.storage.plan import Plan
 from accelbench.mlperf import dlio, storage, text
+from accelbench.mlperf.verdict import RunFiles
 from accelbench.sample import Sample
 
 _MIB = 2**20
@@ -39,7 +40,7 @@ def why_not_comparable(
 class Report:
     def __init__(self, plan: Plan, folder: Path, observed: Mapping[str, Any]) -> None:
         self._plan = plan
-        self._files = storage.Files(folder / "summary.json", folder / "dlio.log")
+        self._files = RunFiles(folder / "summary.json", folder / "dlio.log")
         self._observed = observed
         try:
             self._run = dlio.read_summary(folder / "summary.json")

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import posixpath
 import re
 from collections import Counter
 from typing import Any
@@ -11,7 +12,6 @@ from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.plan import Plan
 from accelbench.benchmarks.storage.sizing import Files
-from accelbench.config.settings import ROOTLESS
 from accelbench.config.specs import RunSpec
 from accelbench.datasets.catalogue import GB
 from accelbench.packages import gcsfuse
@@ -28,15 +28,18 @@ _LIST_KEPT = f'for each in "$0"-*/{_COMPLETE}; do test ! -e "$each" || echo "$ea
 
 def clients(spec: BenchmarkSpec[Any]) -> list[Vm]:
     """Local's machines are all one, with one memory and one page cache."""
-    return spec.vms[:1] if all(vm.is_local for vm in spec.vms) else spec.vms
+    return spec.vms[:1] if all(vm.abilities.is_controller for vm in spec.vms) else spec.vms
 
 
 def warn_if_locked_out(config: RunSpec) -> None:
     """Only a warning, since a bucket may be open, or an image may hold keys."""
     place = config.options.data_dir or ""
     flag = _CREDENTIALS.get(place.partition("://")[0])
-    is_rented = any(not m.host and m.cloud not in ROOTLESS for m in config.machines)
-    if flag and is_rented and not (config.flags.get(flag) or config.options.s3_endpoint):
+    if (
+        flag
+        and config.rents_machines
+        and not (config.flags.get(flag) or config.options.s3_endpoint)
+    ):
         _log.warning("Rented machines have no credentials for %s without --%s.", place, flag)
 
 
@@ -70,6 +73,13 @@ class Target:
         root = self._options.data_dir or owner.GetScratchDir()
         return f"{root.rstrip('/')}/{name}".rstrip("/") or "/"
 
+    def mounts(self, vm: Vm) -> list[str]:
+        """What a container needs. Its engine may not enter the user's FUSE mount, only pass it."""
+        data = None if self.scheme else self.folder(vm)
+        if self.scheme == "gs":
+            data = posixpath.dirname(gcsfuse.mount_point(vm, self.own))
+        return [folder for folder in (data, self._options.checkpoint_dir) if folder]
+
     def address(self, name: str) -> str:
         """As the user would write it."""
         if not self.scheme:
@@ -84,7 +94,7 @@ class Target:
 
     def open(self) -> bool | None:
         """Returns whether all machines see the same files, if that can be told."""
-        if self._vms[0].seat and not self._options.data_dir:
+        if self._vms[0].abilities.shares_folders and not self._options.data_dir:
             # In a shared home the nodes' scratch folders lie side by side, and one will do.
             look = ["test", "-d", self._vms[0].GetScratchDir()]
             sees = in_parallel(lambda vm: vm.TryRemoteCommand(look), self._vms[1:])

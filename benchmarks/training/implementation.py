@@ -8,19 +8,13 @@ from typing import Any
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.training.report import Report
 from accelbench.config.specs import RunSpec
-from accelbench.datasets.sources import File, Source
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
+from accelbench.storage.base import File, Source
 
 
 def trainers(spec: BenchmarkSpec[Any]) -> list[Vm]:
     return spec.tpus[0].workers if spec.tpus else spec.vms
-
-
-def not_comparable(spec: BenchmarkSpec[Any], reason: str) -> None:
-    """The first reason stands."""
-    spec.run_labels["comparable"] = False
-    spec.run_labels.setdefault("not_comparable_reason", reason)
 
 
 class Implementation(ABC):
@@ -57,7 +51,7 @@ class Implementation(ABC):
 
     @abstractmethod
     def prepare(self, spec: BenchmarkSpec[Any]) -> None:
-        """Also sets the labels `scale`, `comparable` and, if it is not, `not_comparable_reason`."""
+        """Also calls `comparability.set_scale`."""
 
     @abstractmethod
     def train(self, spec: BenchmarkSpec[Any], seed: int, log_path: Path, *, rejoins: bool) -> None:

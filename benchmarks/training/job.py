@@ -9,18 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelbench import errors, progress
+from accelbench import errors, launch, progress, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.comparability import set_scale
 from accelbench.benchmarks.training import estimates, needs, ordered
-from accelbench.benchmarks.training.implementation import not_comparable, trainers
+from accelbench.benchmarks.training.devices import Devices
+from accelbench.benchmarks.training.implementation import trainers
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, staging
 from accelbench.datasets.needs import to_stage
 from accelbench.mlperf import log
-from accelbench.packages import page_cache, python_environment, user_python, workload
-from accelbench.packages.devices import accelerators_of
+from accelbench.packages import page_cache
 from accelbench.parallel import in_parallel
-from accelbench.remote import ranks
+from accelbench.remote.ranks import Host
 from accelbench.remote.vm import Vm
 
 _log = logging.getLogger(__name__)
@@ -50,9 +51,7 @@ class Job:
         if not config.machines or len(config.tpu_groups) > 1:
             raise errors.Config.InvalidValue(f"{config.name} needs machines, or one TPU slice.")
         ordered.refuse_other_accelerators(config)
-        user_python.check(config, partial(self._needs_here, config))
-        workload.check(config)
-        python_environment.check_wheels(config.software.workload_wheels)
+        runtimes.check(config, partial(self._needs_here, config))
         is_full = self.datasets(config) and config.software.scale != "mini"
         size = getattr(config.options, self.batch_option) or (self.full_batch if is_full else None)
         on_tpus = ordered.tpu_devices_in_all(config)
@@ -64,7 +63,8 @@ class Job:
 
     def datasets(self, config: RunSpec) -> list[str]:
         """Without --scale, only the machine can tell whether the data will be wanted."""
-        scale, is_given = config.software.scale, bool(config.data.location(self.dataset))
+        scale = config.software.scale
+        is_given = bool(catalogue.named(self.dataset).location(config.flags))
         might = is_given and (scale is None or (scale == "mini" and self.mini_takes_data))
         return [self.dataset] if scale == "full" or might else []
 
@@ -94,12 +94,14 @@ class Job:
     def prepare(self, spec: BenchmarkSpec[Any], *, scratch_folder: str | None = None) -> None:
         """`scratch_folder` is one more that the workload may write to."""
         vms, config = trainers(spec), spec.config
-        scale = config.software.scale or _default_scale(config, bool(accelerators_of(vms[0])))
-        if config.software.workload_python:
-            found = user_python.require(
-                vms, lambda vm: self._needs(config, scale, workload.platform_of(vm), vm)
-            )
-            spec.run_labels |= user_python.labels(found)
+        found = dict(zip(vms, in_parallel(Devices.of, vms), strict=True))
+        scale = config.software.scale or _default_scale(config, bool(found[vms[0]].count))
+        runtimes.install(
+            spec,
+            [each.runtime for each in found.values()],
+            lambda vm: self._needs(config, scale, found[vm].platform, vm),
+        )
+        in_parallel(Devices.set_up_machine, found.values())
         is_synthetic, reason = self.scales[scale]
         spec.data_folders = [None] * len(vms)
         if self._takes_data(config, scale):
@@ -107,24 +109,16 @@ class Job:
             spec.data_folders, is_synthetic = staged.folders, False
             spec.run_labels |= staged.extent_labels
             reason = reason or staged.why_not_comparable(self.dataset)
-        spec.run_labels |= {"scale": scale, "synthetic_data": is_synthetic, "comparable": True}
-        if reason:
-            not_comparable(spec, reason)
-        verdict = f" ({reason}; not comparable with MLPerf results)" if reason else ""
-        _log.info("Scale: %s%s.", scale, verdict)
+        spec.run_labels["synthetic_data"] = is_synthetic
+        set_scale(spec, scale, reason)
         if scale == "short":
             flag = catalogue.named(self.dataset).flag
             _log.info(
                 "For --scale=full, give --%s. `pkb data list` says how to get the data.", flag
             )
-
-        def install(pair: tuple[Vm, str | None]) -> dict[str, Any]:
-            vm, data = pair
-            own = [_cache(vm), _traces(vm), *filter(None, [scratch_folder])]
-            vm.RemoteCommand(["mkdir", "-p", *own])
-            return workload.install(vm, "training", reads=data, writes=own)._asdict()
-
-        spec.programs = in_parallel(install, zip(vms, spec.data_folders, strict=True))
+        in_parallel(
+            lambda vm: vm.RemoteCommand(["mkdir", "-p", *_written(vm, scratch_folder)]), vms
+        )
 
     def _takes_data(self, config: RunSpec, scale: str) -> bool:
         is_real = scale == "full" or (scale == "mini" and self.mini_takes_data)
@@ -144,7 +138,7 @@ class Job:
         self,
         spec: BenchmarkSpec[Any],
         log_path: Path,
-        settings: Mapping[str, object],
+        settings: Mapping[str, Any],
         *,
         rejoins: bool,
         traces: bool = False,
@@ -154,33 +148,48 @@ class Job:
         is_running = rejoins or name in vms[0].transport.unclaimed_jobs()
         caches_cleared = not is_running and all(in_parallel(page_cache.clear, vms))
 
-        def command(host: ranks.Host) -> list[str]:
+        found = in_parallel(Devices.of, vms)
+
+        def program(host: Host) -> runtimes.Program:
             rank, vm = host.index, host.vm
-            program = workload.Program(**spec.programs[rank])
+            devices, data = found[rank], spec.data_folders[rank]
             request = {
                 **settings,
                 "recipe": self.recipe,
                 "scale": spec.run_labels["scale"],
-                "data": spec.data_folders[rank],
+                "data": data,
                 "cache": _cache(vm),
                 "trace_folder": f"{_traces(vm)}/{spec.run_number}" if traces else None,
                 "caches_cleared": caches_cleared,
-                "status": "cloud" if vm.is_rented else "onprem",
-                "platform": program.platform,
-                "devices": program.devices,
+                "status": "cloud" if vm.abilities.is_rented else "onprem",
+                "platform": devices.platform,
+                "devices": devices.count,
                 "hosts": host.count,
                 "rank": rank,
                 "coordinator": f"{host.address}:{coordinator_port(vms[0], spec.uuid)}",
             }
             given = {name: value for name, value in request.items() if value is not None}
-            return [*program.command, json.dumps(given)]
+            return devices.runtime.python(
+                *(*runtimes.module("training"), json.dumps(given)),
+                env=devices.variables(),
+                reads=[data] if data else [],
+                writes=_written(vm, settings.get("decoded_cache")),
+            )
 
-        ranks.run(vms, command, name=name, stdout_path=log_path, on_line=_Progress().read)
+        launch.every_host(
+            [each.runtime for each in found],
+            program,
+            name=name,
+            stdout_path=log_path,
+            on_line=_Progress().read,
+            shown_as=f"train {self.recipe}",
+        )
         if traces:
             in_parallel(lambda vm: _fetch_trace(vm, spec.run_number), vms)
 
     def cleanup(self, spec: BenchmarkSpec[Any]) -> None:
-        in_parallel(workload.remove_containers, trainers(spec))
+        used = [runtimes.choose(vm, "training", builds_image=True) for vm in trainers(spec)]
+        in_parallel(lambda runtime: runtime.clean_up(), used)
 
 
 def _default_scale(config: RunSpec, has_accelerator: bool) -> str:
@@ -192,11 +201,15 @@ def _default_scale(config: RunSpec, has_accelerator: bool) -> str:
 def coordinator_port(vm: Vm, run_id: str) -> int:
     """Runs may share this machine or a Slurm node, and on one port their ranks would mix."""
     own = _OWN_PORTS[zlib.crc32(run_id.encode()) % len(_OWN_PORTS)]
-    return own if vm.is_local or vm.seat else _COORDINATOR_PORT
+    return own if vm.abilities.is_shared else _COORDINATOR_PORT
 
 
 def _cache(vm: Vm) -> str:
     return f"{vm.transport.cache_folder}/training"
+
+
+def _written(vm: Vm, scratch_folder: str | None) -> list[str]:
+    return [_cache(vm), _traces(vm), *filter(None, [scratch_folder])]
 
 
 def _traces(vm: Vm) -> str:

@@ -1,13 +1,12 @@
 """How many devices a run will have, as far as its config tells before any machine exists."""
 
 from accelbench import errors
-from accelbench.config.settings import SLURM
 from accelbench.config.specs import MachineSpec, RunSpec
 
 
 def gpus_of(machine: MachineSpec) -> int | None:
     """None if only the machine can tell."""
-    if machine.cloud != SLURM:
+    if not machine.abilities.assigns_gpus:
         return machine.gpus.number if machine.gpus else None
     return machine.vm_spec.gpu_count or (None if machine.vm_spec.gpu_type else 0)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common.comparability import not_comparable
 from accelbench.benchmarks.training import advice, performance
-from accelbench.benchmarks.training.implementation import Implementation, not_comparable
+from accelbench.benchmarks.training.implementation import Implementation
 from accelbench.benchmarks.training.job import Job, Scale
 from accelbench.benchmarks.training.report import Report
 from accelbench.config.checks import check_absolute
@@ -21,6 +22,7 @@ from accelbench.sample import Sample
 _log = logging.getLogger(__name__)
 
 _PATCH_SIZE = 128
+_DIVERGED = 65  # The workload's exit status.
 _SHORT_STEPS, _SHORT_BLOCKS = 50, 5
 _JOBS = {
     "resnet": Job(
@@ -149,7 +151,7 @@ class Ours(Implementation):
             )
         except errors.VirtualMachine.RemoteCommandError as error:
             is_in_set = options.runs != "1" and spec.run_labels["scale"] != "short"
-            if not (is_in_set and "Training diverged" in str(error)):
+            if not (is_in_set and error.exit_status == _DIVERGED):
                 raise
             _log.warning("Training diverged, so this run of the set did not converge.")
 

@@ -26,7 +26,7 @@ def describe(vms: Sequence[Vm], run: TrainingRun) -> dict[str, str]:
     facts = {
         "submitter": _file_name(run.value("submission_org") or "accelbench"),
         "division": run.value("submission_division"),
-        "status": "Available cloud" if vm.is_rented else "Available on-premise",
+        "status": "Available cloud" if vm.abilities.is_rented else "Available on-premise",
         "system_name": _file_name(f"{vm.cloud}_{machine}_n{len(vms)}"),
         "number_of_nodes": len(vms),
         "host_processors_per_node": cpu.get("Socket(s)"),

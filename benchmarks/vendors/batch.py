@@ -6,13 +6,15 @@ import shlex
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.benchmarks.vendors.description import Submission, digest
+from accelbench.benchmarks.vendors.description import Submission
 from accelbench.benchmarks.vendors.workspace import Workspace
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import staging
-from accelbench.packages import enroot, nvidia_driver, pyxis, shared_folder, slurm
+from accelbench.packages import nvidia_driver, pyxis, shared_folder, slurm
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
+from accelbench.runtimes import enroot
+from accelbench.runtimes.docker import Docker
 
 # NVIDIA's scripts ask for PMIx unless they are told otherwise, and not every Slurm has it.
 _RUN_IN_PLACE = """
@@ -65,18 +67,17 @@ class BatchWorkspace(Workspace):
     """It has one path on all hosts, and its logs lie on the first."""
 
     def __init__(self, vms: Sequence[Vm], submission: Submission, run_id: str, run: RunSpec):
-        super().__init__(vms[0], submission, run_id)
-        self._vms, self._others, self._run = vms, vms[1:], run
+        super().__init__(vms[0], submission, run_id, run)
+        self._vms, self._others = vms, vms[1:]
         self._script = f"{self._folder}/{submission.batch_script}"
-        self._ready_image = run.software.container_image or submission.image or ""
 
     def _place(self) -> str:
         return self.vm.transport.cache_folder
 
     def provide_cluster(self) -> None:
-        if self._ready_image.startswith("/"):
-            in_parallel(self._require_image_file, self._vms)
-        if self.vm.seat:
+        if self._submission.image_name.startswith("/"):  # A wrong path is quick to find.
+            self.provide_image()
+        if self.vm.allocation:
             self._check_allocation()
             scontrol = self.vm.RemoteCommand("type -P scontrol")[0].strip()
             quoted = {"scontrol": shlex.quote(scontrol), "script": shlex.quote(self._script)}
@@ -98,9 +99,9 @@ class BatchWorkspace(Workspace):
         check_paths(self._submission, "its code", [vm.transport.cache_folder for vm in self._vms])
         if self._submission.accelerator == "gpu":
             in_parallel(self._require_every_gpu, self._vms)
-        slurm.form(self._vms)
         if self._submission.has_image:
             in_parallel(lambda vm: vm.Install("pyxis"), self._vms)
+        slurm.form(self._vms)
         in_parallel(self._join, self._strangers())
 
     def _require_every_gpu(self, vm: Vm) -> None:
@@ -135,55 +136,36 @@ class BatchWorkspace(Workspace):
                 f"does not see {self._root} of {self.vm.name}."
             )
 
-    def _require_image_file(self, vm: Vm) -> None:
-        if not enroot.is_image(vm, self._ready_image):
-            raise errors.Config.InvalidValue(
-                f"--container_image: {vm.name} has no SquashFS image {self._ready_image}. "
-                "`enroot import` makes one, and every node needs it."
-            )
-
     def provide_image(self) -> str:
         """Returns the path of a file that every node has. It stays, for the next run."""
-        if self._ready_image.startswith("/"):
-            file = name = self._ready_image
-        elif self.vm.seat:
-            name = self._ready_image
-            file = self._image_file(name)
-            for group in ([self.vm], self._others):  # They may share the folder.
-                in_parallel(lambda vm: self._import(vm, file), group)
-        else:
-            self.vm.Install("docker")
-            name, identity = self._docker_image(), self.vm.labels["container_image_id"]
-            file = self._image_file(identity)
-            if not enroot.is_image(self.vm, file):
-                enroot.import_from_docker(self.vm, identity, file)
-            in_parallel(lambda vm: self._copy(vm, file), self._others)
+        name = source = self._submission.image_name
+        roots = in_parallel(lambda vm: staging.root_on(vm, self._run), self._vms)
+        if not name.startswith("/"):
+            check_paths(self._submission, "its image", roots)
+        docker = Docker(self.vm, name, gpus=(), build=self._build)
+        if from_docker := bool(docker.build) or self._is_in(docker):
+            docker.install()
+            source = self.vm.labels["container_image_id"]
         for vm in self._vms:
             vm.labels["container_image"] = name
-        return file
+        folder = f"{roots[0]}/images"
+        return enroot.provide_image(self._vms, source, folder, from_docker=from_docker)
 
-    def _image_file(self, name: str) -> str:
-        roots = in_parallel(lambda vm: staging.root_on(vm, self._run), self._vms)
-        check_paths(self._submission, "its image", roots)
-        return f"{roots[0]}/images/{self._submission.benchmark}-{digest(name)}.sqsh"
+    def _is_in(self, docker: Docker) -> bool:
+        """An image that the user built on the first host need be in no registry."""
+        inspect = docker.client("image", "inspect", "--", docker.image)
+        return self.vm.abilities.container_engine == "docker" and self.vm.TryRemoteCommand(inspect)
 
-    def _import(self, vm: Vm, file: str) -> None:
-        if not enroot.is_image(vm, file):
-            enroot.import_from_registry(vm, self._ready_image, file)
-
-    def _copy(self, vm: Vm, file: str) -> None:
-        if not enroot.is_image(vm, file):
-            vm.AuthenticateVm()
-            enroot.copy(vm, self.vm, file)
-
-    def _command(self, run_number: int, variables: list[str], image: str, data: str) -> list[str]:
-        if self.vm.seat:
-            return self._start(["bash", "-c", _RUN_IN_PLACE, "batch", self._script], self._tools)
+    def _command(self, run_number: int) -> list[str]:
+        if self.vm.allocation:
+            in_place = ["bash", "-c", _RUN_IN_PLACE, "batch", self._script]
+            return self._start(in_place, self._tools)
         options = [f"--nodes={len(self._vms)}", "--exclusive", "--no-requeue"]
         if self._submission.accelerator == "gpu":
             options.append(f"--gres=gpu:{nvidia_driver.QueryNumberOfGpus(self.vm)}")
         job = [self._name, f"{self._root}/job-{run_number}.out", *options, self._script]
-        return slurm.command(*self._start(["bash", "-c", _SUBMIT, "batch", *job], tools=""))
+        submit = self._start(["bash", "-c", _SUBMIT, "batch", *job], tools="")
+        return slurm.command(*submit)
 
     def remove(self) -> None:
         with contextlib.ExitStack() as afterwards:  # Last first, and whatever fails.

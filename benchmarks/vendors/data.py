@@ -4,41 +4,48 @@ import fnmatch
 import time
 from collections.abc import Callable
 
-from accelbench import errors
-from accelbench.benchmarks.vendors.description import Submission, digest
+from accelbench import errors, storage
+from accelbench.benchmarks.vendors.description import Submission
 from accelbench.config.specs import RunSpec
-from accelbench.datasets import sources, staging, transfer
-from accelbench.datasets.sources import File, Folder, Source
+from accelbench.datasets import staging, transfer
+from accelbench.files import digest
 from accelbench.remote.vm import Vm
+from accelbench.storage.base import File, Source
+from accelbench.storage.folder import Folder
 
 
 def check(submission: Submission, run: RunSpec) -> None:
     location = run.options.data_dir
     if not location:
-        holding = f", holding {', '.join(submission.data_files)}" * bool(submission.data_files)
+        holding = f", holding {', '.join(submission.data_files)}" if submission.data_files else ""
         raise errors.Config.MissingOption(
             f"{submission} reads data in a form of its own{holding}. Prepare it as the README in "
             f"{submission.folder} of {submission.repository} says, and give --mlperf_data_dir."
         )
     if not _path_on_machine(run) and "://" not in location:  # A dry run uses no network.
-        _listing(submission, sources.at(location))
+        _listing(submission, storage.at(location))
 
 
 def survey(submission: Submission, run: RunSpec) -> list[tuple[Source, list[File]]]:
     if not run.options.data_dir or _path_on_machine(run):
         return []
-    source = sources.at(run.options.data_dir)
+    source = storage.at(run.options.data_dir)
     return [(source, _listing(submission, source))]
+
+
+def check_on(submission: Submission, run: RunSpec, vm: Vm) -> None:
+    """Of data that lies on the machine, which `check` and `survey` cannot see."""
+    if run.options.data_dir and (path := _path_on_machine(run)):
+        _require(submission, f"{path} on {vm.name}", lambda pattern: _holds(vm, path, pattern))
 
 
 def stage(submission: Submission, run: RunSpec, vm: Vm) -> str:
     """Returns its folder on the machine."""
     if path := _path_on_machine(run):
-        _require(submission, f"{path} on {vm.name}", lambda pattern: _holds(vm, path, pattern))
         return path
-    source, started = sources.at(run.options.data_dir), time.monotonic()
+    source, started = storage.at(run.options.data_dir), time.monotonic()
     files = _listing(submission, source)
-    if isinstance(source, Folder) and vm.is_local:
+    if isinstance(source, Folder) and vm.abilities.is_controller:
         return source.location
     name = f"{submission.benchmark}-{digest(str(source))}"  # A new signature is no new data.
     folder = f"{staging.root_on(vm, run)}/submissions/{name}"

@@ -1,6 +1,5 @@
 """A submission as YAML describes it: where its code is, and how to start it."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,12 +11,16 @@ from accelbench.config.options import Option, decode, option
 from accelbench.config.spelling import suggest
 from accelbench.config.tree import Node, Origin
 from accelbench.config.yaml_reader import YamlReader
-from accelbench.datasets.catalogue import DATA_SETS
+from accelbench.datasets import catalogue
+from accelbench.files import digest
 from accelbench.mlperf import rounds, rules
 from accelbench.packages.git_checkout import check_commit, check_url
 
 DEFAULT_ROUND = "2.0"
-_PLACEHOLDERS = ("image", "data", "logs", "seed", "hosts", "rank", "coordinator", "devices", "gpus")
+_PLACEHOLDERS = (
+    *("image", "data", "logs", "seed", "hosts", "rank", "coordinator", "devices", "gpus"),
+    *("sockets", "cores_per_socket", "threads_per_core"),
+)
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _TEXT = Option(name="text", is_optional=False)
 
@@ -59,13 +62,14 @@ class Keys:
     batch_script: str | None = option(None, check=check_inside)
     starts_container: bool = False
     terminal: bool = False
+    clear_caches: bool = False
     packages: tuple[str, ...] = ()
     config: str | None = option(None, check=check_inside)
     logs: str | None = option(None, check=_check_file_pattern)
-    dataset: str | None = option(None, choices=DATA_SETS)
+    dataset: str | None = option(None, choices=catalogue.every)
     data_files: tuple[str, ...] = option((), commas=False)
     accelerator: str = option("gpu", choices=("gpu", "tpu", "none"))
-    made_for: str | None = None
+    made_for: tuple[str, ...] = ()
     devices: int | None = option(None, minimum=1)
     hosts: int | None = option(None, minimum=1)
     minutes: float = option(240, minimum=1)
@@ -87,15 +91,17 @@ class Submission(Keys):
 
     @property
     def has_image(self) -> bool:
-        return bool(self.image or self.dockerfile)
+        return bool(self.image or self.dockerfile or self.starts_container or self.uses("image"))
+
+    @property
+    def image_name(self) -> str:
+        """An image that is built is named for its recipe."""
+        recipe = digest(self.commit, self.folder, self.dockerfile or "")
+        return self.image or f"accelbench-{self.benchmark}:{recipe}"
 
     def uses(self, placeholder: str) -> bool:
         texts = filter(None, self.environment.values())
         return any(placeholder in _PLACEHOLDER.findall(text) for text in texts)
-
-
-def digest(*parts: str) -> str:
-    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 
 def fill(template: str, values: Mapping[str, object]) -> str:
@@ -168,8 +174,6 @@ def _submission(node: Node) -> Submission:
 def _check_together(submission: Submission, node: Node) -> None:
     if submission.image and submission.dockerfile:
         raise node.child("dockerfile").invalid("give `image` or `dockerfile`, not both.")
-    if (submission.starts_container or submission.uses("image")) and not submission.has_image:
-        raise node.missing("the key 'image' or 'dockerfile' is required.")
     if submission.batch_script and submission.accelerator == "tpu":
         raise node.child("batch_script").invalid("it cannot run on a TPU.")
     for key, placeholder in (("logs", "logs"), ("dataset", "data"), ("data_files", "data")):

@@ -1,15 +1,20 @@
 """A submission on one machine: its code, its image, and the way to start it."""
 
+import json
 import logging
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from accelbench import errors
-from accelbench.benchmarks.vendors.description import Submission, digest
-from accelbench.packages import docker, git_checkout, nvidia_docker
-from accelbench.remote import limits
+from accelbench import errors, runtimes
+from accelbench.benchmarks.vendors.description import Submission
+from accelbench.config.specs import RunSpec
+from accelbench.files import digest
+from accelbench.packages import git_checkout
 from accelbench.remote.vm import Vm
+from accelbench.runtimes import Program, Runtime
+from accelbench.runtimes.docker import Build, Docker
 
 _log = logging.getLogger(__name__)
 
@@ -54,14 +59,17 @@ _NVIDIA_DOCKER = """#!/bin/bash
 if [[ $1 = run && " $*" != *" --gpus"* ]]; then set -- run {gpus} "${{@:2}}"; fi
 exec "${{0%/*}}/docker" "$@"
 """
+_CACHE_EVENT = """
+printf ':::MLLOG {"namespace": "", "time_ms": %s, "event_type": "POINT_IN_TIME", %s}\\n' \\
+    "$(date +%s%3N)" '"key": "cache_clear", "value": '"$1"', "metadata": {}' >"$0"
+"""
 
 
 class Workspace:
-    def __init__(self, vm: Vm, submission: Submission, run_id: str) -> None:
+    def __init__(self, vm: Vm, submission: Submission, run_id: str, run: RunSpec) -> None:
         self.vm = vm
-        self._submission = submission
+        self._submission, self._run = submission, run
         self._name = f"submission-{digest(run_id, vm.name)}"
-        self._label = f"accelbench={self._name}"
         self._root = f"{self._place()}/{self._name}"
         self._tools, self._logs = f"{self._root}/bin", f"{self._root}/logs"
         self._folder = str(PurePosixPath(self._root, "code", submission.folder))
@@ -83,9 +91,8 @@ class Workspace:
             if not vm.TryRemoteCommand(["test", "-f", f"{self._folder}/{name}"]):
                 present = vm.RemoteCommand(["ls", self._folder])[0].splitlines()
                 alike = ", ".join(each for each in present if each[:6] == name[:6])
-                raise errors.Config.InvalidValue(
-                    f"{at} has no {folder / name}.{f' It has: {alike}.' * bool(alike)}"
-                )
+                hint = f" It has: {alike}." if alike else ""
+                raise errors.Config.InvalidValue(f"{at} has no {folder / name}.{hint}")
 
     def _check_out(self, vm: Vm) -> None:
         submission, code = self._submission, f"{self._root}/code"
@@ -99,92 +106,88 @@ class Workspace:
         command = self._start(["printenv", name], tools="")
         return self.vm.RemoteCommand(command, ignore_failure=True, env=_packed(settings))[0].strip()
 
+    @property
+    def _build(self) -> Build | None:
+        if not (dockerfile := self._submission.dockerfile):
+            return None
+        names = [f"--tag={self._submission.image_name}", f"--file={self._folder}/{dockerfile}"]
+        return Build(["--network=host", *names, self._folder])
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        submission = self._submission
+        if not submission.has_image:
+            return Runtime(self.vm)
+        gpus = () if submission.accelerator == "none" else None
+        runtime = runtimes.choose(self.vm, image=submission.image_name, gpus=gpus)
+        if isinstance(runtime, Docker):
+            runtime.build = self._build
+            if submission.terminal:
+                runtime.options = [*runtime.options, "--tty"]
+        return runtime
+
     def provide_image(self) -> str:
         """Returns its name."""
-        self.vm.Install("nvidia_docker" if self._submission.accelerator == "gpu" else "docker")
-        self._install_tools()
-        return self._docker_image()
+        vm, runtime = self.vm, self._runtime
+        runtime.install(self._run.data.root)
+        if vm.abilities.may_use_root:  # Containers write as root.
+            remove = vm.as_root(["rm", "-rf", self._root])
+            vm.set_undo("the submission's files", remove, removes_files=True)
+        if self._submission.starts_container and isinstance(runtime, Docker):
+            self._install_clients(runtime)
+        return self._submission.image_name
 
-    def _docker_image(self) -> str:
-        """Builds or pulls it, unless the machine has it."""
-        vm, submission = self.vm, self._submission
-        ready = vm.software.container_image or submission.image
-        recipe = (submission.commit, submission.folder, submission.dockerfile or "")
-        image = ready or f"accelbench-{submission.benchmark}:{digest(*recipe)}"
-        if not docker.has_image(vm, image):
-            if ready:
-                docker.pull(vm, image)
-            else:
-                _log.info("Building the image on %s. --container_image skips this.", vm.name)
-                build = ["build", "--network=host", f"--tag={image}"]
-                build += [f"--file={self._folder}/{submission.dockerfile}", self._folder]
-                vm.RobustRemoteCommand(docker.command(vm, *build), limit=limits.IMAGE)
-        docker.record_image(vm, image)
-        return image
-
-    def _install_tools(self) -> None:
-        vm = self.vm
-        docker.remove_at_the_end(vm, self._label)
-        remove = vm.as_root(["rm", "-rf", self._root])
-        vm.set_undo("the submission's files", remove, removes_files=True)
-        real = vm.RemoteCommand("type -P docker")[0].strip()
-        # `--env=NAME` takes its value from the client's own environment.
-        client = [real] if vm.system.is_root else ["sudo", "-n", "--preserve-env", real]
-        is_gpu = self._submission.accelerator == "gpu"
-        gpus = nvidia_docker.run_arguments(vm) if is_gpu else ["--gpus=all"]
-        programs = {
-            "docker": _DOCKER.format(
-                label=self._label, docker=shlex.join(client), gpus=shlex.join(gpus)
+    def _install_clients(self, docker: Docker) -> None:
+        vm, is_gpu = self.vm, self._submission.accelerator == "gpu"
+        docker.remove_at_the_end()
+        client = [vm.RemoteCommand("type -P docker")[0].strip()]
+        if vm.abilities.may_use_root and not vm.system.is_root:
+            # `--env=NAME` takes its value from the client's own environment.
+            client = ["sudo", "-n", "--preserve-env", *client]
+        devices, every_gpu = shlex.join(docker.device_options()), "--gpus=all"
+        self._write_tool(
+            "docker",
+            _DOCKER.format(
+                label=docker.label, docker=shlex.join(client), gpus=devices if is_gpu else every_gpu
             ),
-            "nvidia-docker": _NVIDIA_DOCKER.format(gpus=shlex.join(self._device_arguments())),
-        }
-        for name, text in programs.items():
-            self._write_tool(name, text)
+        )
+        self._write_tool(
+            "nvidia-docker", _NVIDIA_DOCKER.format(gpus=every_gpu if is_gpu else devices)
+        )
 
     def _write_tool(self, name: str, text: str) -> None:
-        write = 'mkdir -p "${0%/*}" && printf %s "$1" >"$0" && chmod 755 "$0"'
-        self.vm.RemoteCommand(["sh", "-c", write, f"{self._tools}/{name}", text])
+        self.vm.write_private(f"{self._tools}/{name}", text)
 
-    def _device_arguments(self) -> list[str]:
-        """For our `docker`, which puts the run's GPUs in place of `all`."""
-        if self._submission.accelerator == "gpu":
-            return ["--gpus=all"]
-        return ["--privileged"] * (self._submission.accelerator == "tpu")
+    def note_caches(self, were_cleared: bool) -> None:
+        """Writes MLPerf's event on the machine, where a controller that rejoins finds it too."""
+        value = json.dumps(were_cleared)
+        self.vm.RemoteCommand(["sh", "-c", _CACHE_EVENT, f"{self._root}/cache-event", value])
+
+    def cache_event(self) -> bytes:
+        read = ["cat", f"{self._root}/cache-event"]
+        return self.vm.RemoteCommand(read, ignore_failure=True)[0].encode()
 
     def logs_folder(self, run_number: int) -> str:
         return f"{self._logs}/{run_number}"
 
-    def launch(
-        self, run_number: int, settings: Mapping[str, str], image: str, data: str, output: Path
-    ) -> None:
-        """Runs the command to its end, or rejoins it. Its standard output goes to `output`."""
-        submission, variables = self._submission, _packed(settings)
-        command = self._command(run_number, list(variables), image, data)
-        self.vm.RemoteCommand(["mkdir", "-p", self.logs_folder(run_number)])
-        try:
-            self.vm.RobustRemoteCommand(
-                command, env=variables, name=f"train-{run_number}", stdout_path=output
-            )
-        except errors.VirtualMachine.RemoteCommandError as error:
-            # The message would show our wrapper, where the user looks for the submission's command.
-            before, _, rest = str(error).partition("`")
-            if after := rest.partition("...`")[2]:
-                error.args = (f"{before}`{shlex.join(submission.command)}`{after}",)
-            raise
+    @property
+    def command_runtime(self) -> Runtime:
+        """A launcher or a batch script runs on the host, and starts its own containers."""
+        is_launcher = self._submission.starts_container or self._submission.batch_script
+        return Runtime(self.vm) if is_launcher else self._runtime
 
-    def _command(self, run_number: int, variables: list[str], image: str, data: str) -> list[str]:
+    def program(self, run_number: int, settings: Mapping[str, str], data: str) -> Program:
+        """Also makes the run's folder for logs."""
+        self.vm.RemoteCommand(["mkdir", "-p", self.logs_folder(run_number)])
+        reads = [data] if data else []
+        return Program(self._command(run_number), _packed(settings), reads, [self._root])
+
+    def _command(self, run_number: int) -> list[str]:
         submission = self._submission
-        command = self._start(submission.command, self._tools * submission.starts_container)
-        if image and not submission.starts_container:
-            options = ["--rm", "--init", "--network=host", "--ipc=host"]
-            options += [*self._device_arguments(), *["--tty"] * submission.terminal]
-            options += [f"--volume={self._root}:{self._root}", f"--entrypoint={command[0]}"]
-            options += [docker.mount(data, is_read_only=True)] * bool(data)
-            options += [f"--env={name}" for name in variables]
-            command = [f"{self._tools}/docker", "run", *options, "--", image, *command[1:]]
-        elif submission.terminal:
-            command = ["python3", "-I", "-c", _ON_A_TERMINAL, *command]
-        return command
+        argv = self._start(submission.command, self._tools if submission.starts_container else "")
+        if submission.terminal and not isinstance(self.command_runtime, Docker):
+            return ["python3", "-I", "-c", _ON_A_TERMINAL, *argv]
+        return argv
 
     def _start(self, command: Sequence[str], tools: str) -> list[str]:
         config = self._submission.config or ""
@@ -203,11 +206,11 @@ class Workspace:
 
     def remove(self) -> None:
         """The image stays, for the next run."""
-        vm, remove = self.vm, ["rm", "-rf", self._root]
-        if vm.TryRemoteCommand(["test", "-d", self._tools]):
-            docker.remove_containers(vm, self._label, ignore_failure=True)
-            remove = vm.as_root(remove)  # Containers write as root.
-        vm.RemoteCommand(remove)
+        self._runtime.clean_up()
+        if isinstance(self._runtime, Docker):
+            self._runtime.remove_folder(self._root)
+        else:
+            self.vm.RemoteCommand(["rm", "-rf", self._root])
 
 
 def _packed(settings: Mapping[str, str]) -> dict[str, str]:

@@ -5,14 +5,15 @@ from typing import Any
 
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.providers import way_in
+from accelbench.providers import ssh_access
 from accelbench.providers.aws.options import Options
+from accelbench.providers.base import PortRule
 
 
 def source_ranges(run: RunSpec, spec: MachineSpec, *, is_dry_run: bool = False) -> list[str]:
     options = build(Options, run.flags)
     endpoint = options.api_endpoint or os.environ.get("AWS_ENDPOINT_URL")
-    return list(options.ssh_source_ranges) or way_in.source_ranges(
+    return list(options.ssh_source_ranges) or ssh_access.source_ranges(
         run, spec, None, endpoint, flag="--aws_ssh_source_ranges", is_dry_run=is_dry_run
     )
 
@@ -21,6 +22,17 @@ def permissions(sources: list[str], peers: list[str]) -> list[dict[str, Any]]:
     """Each of `peers` is a security group's id, or a range of addresses."""
     rules = [{"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, **_from(sources)}]
     return rules + [{"IpProtocol": "-1", **_from(peers)}] * bool(peers)
+
+
+def port_permissions(rule: PortRule, ssh_sources: list[str]) -> list[dict[str, Any]]:
+    """Without those for SSH, which must stay when these are taken out again."""
+    ports = {"FromPort": rule.first, "ToPort": rule.last}
+    return [
+        {"IpProtocol": protocol, **ports, **_from([source])}
+        for source in ssh_access.port_sources(rule, ssh_sources)
+        for protocol in ("tcp", "udp")
+        if (protocol, rule.first, rule.last) != ("tcp", 22, 22) or source not in ssh_sources
+    ]
 
 
 def _from(sources: list[str]) -> dict[str, Any]:

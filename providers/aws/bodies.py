@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from accelbench import errors
 from accelbench.config.options import build
-from accelbench.providers import claims, way_in
+from accelbench.providers import claims, ssh_access
 from accelbench.providers.aws import access, hardware, instance_body, lookups, resources, tags
 from accelbench.providers.aws.connection import Json, Region
 from accelbench.providers.aws.lookups import Image, Network
@@ -43,12 +42,13 @@ class Bodies:
         self._name = f"{claims.run_tag(order)}-{suffix}"
         has_group = not order.run.placement.skip_firewall_rules
         self._group = self._support("security-group") if has_group else None
-        self._is_clustered = self._wants_cluster()
+        can = all(hardware.takes_cluster_placement(s.instance_type) for s in self._shapes.values())
+        self._is_clustered = order.is_clustered("cluster placement group", is_possible=can)
         self._network = cache(self._look_up_network)
 
     def requests(self) -> list[Request]:
         order, name = self._order, self._name
-        key = {"KeyName": name, "PublicKeyMaterial": way_in.public_key(order)}
+        key = {"KeyName": name, "PublicKeyMaterial": ssh_access.public_key(order)}
         found: list[Request] = [self._simple("key-pair", "ImportKeyPair", key)]
         if self._group:
             found.append(self._security_group(self._group))
@@ -58,18 +58,6 @@ class Bodies:
         # A GPU instance takes minutes to shut down, and holds on to its groups until then.
         found = [replace(request, can_wait_for_teardown=True) for request in found]
         return [*found, *map(self._instance, order.slots)]
-
-    def _wants_cluster(self) -> bool:
-        style = self._order.run.placement.placement_group_style
-        if len(self._shapes) == 1 or style == "none":
-            return False
-        can = all(hardware.takes_cluster_placement(s.instance_type) for s in self._shapes.values())
-        if not can and style in ("cluster", "COLLOCATED"):
-            raise errors.Config.InvalidValue(
-                "These machines take no cluster placement group. "
-                "Use --placement_group_style=cluster_if_supported."
-            )
-        return can
 
     def _look_up_network(self) -> Network:
         types = [shape.instance_type for shape in self._shapes.values()]
@@ -81,10 +69,9 @@ class Bodies:
         return Ec2Request(resource, "ec2", method, body, complete=lambda: body)
 
     def _security_group(self, resource: Resource) -> Request:
-        order = self._order
+        order, run = self._order, self._order.run
         ranges = (
-            access.source_ranges(order.run, s.spec, is_dry_run=order.is_dry_run)
-            for s in order.slots
+            access.source_ranges(run, s.spec, is_dry_run=order.is_dry_run) for s in order.slots
         )
         sources = sorted({source for each in ranges for source in each})
         body = {
@@ -95,7 +82,7 @@ class Bodies:
         }
 
         def rules(group_id: str) -> list[Json]:
-            if sum(spec.cloud == "AWS" for spec in order.run.machines) > len(order.slots):
+            if sum(spec.cloud == "AWS" for spec in run.machines) > len(order.slots):
                 # The others are in groups that may not exist yet.
                 peers = lookups.address_ranges(self._region, self._network().vpc)
             else:

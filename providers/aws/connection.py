@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from accelbench import amazon, errors
+from accelbench import errors
 from accelbench.config.spelling import suggest
 from accelbench.providers.aws import failures
 from accelbench.providers.base import Resource
+from accelbench.storage import aws
 
 Json = dict[str, Any]
 
@@ -24,7 +25,7 @@ class Region:
     @classmethod
     def home(cls, endpoint: str | None) -> "Region":
         """Any region answers for the whole account, but only within its partition."""
-        return cls(amazon.session().region_name or "us-east-1", endpoint)
+        return cls(aws.session().region_name or "us-east-1", endpoint)
 
     @classmethod
     def of(cls, resource: Resource) -> "Region":
@@ -55,7 +56,7 @@ class Region:
             request["NextToken"] = token
 
     def _call(self, service: str, method: str, attempts: int, request: Json) -> Json:
-        amazon.session()  # Says so if boto3 is missing.
+        aws.session()  # Says so if boto3 is missing.
         with failures.translated():
             client = _client(self, service, attempts, os.getpid())
             reply: Json = getattr(client, method)(**request)
@@ -65,7 +66,7 @@ class Region:
 @cache
 def _client(region: Region, service: str, attempts: int, process: int) -> Any:
     retries = {"mode": "standard", "total_max_attempts": attempts}
-    return amazon.client(
+    return aws.client(
         service, region.name, region.endpoint, retries=retries, connect_timeout=10, read_timeout=60
     )
 

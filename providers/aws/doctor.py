@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from accelbench import errors
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.findings import Finding
-from accelbench.providers import way_in
+from accelbench.providers import ssh_access
 from accelbench.providers.aws import (
     access,
     connection,
@@ -32,8 +33,7 @@ def examine(run: RunSpec, specs: Sequence[MachineSpec]) -> Iterator[Finding]:
     try:
         yield Finding("credentials", True, connection.caller(options.api_endpoint)["Arn"])
     except errors.Error as error:
-        detail, _, remedy = str(error).partition("\n")
-        yield Finding("credentials", False, detail, remedy)
+        yield Finding.of_error("credentials", error)
         return
     for spec, count in Counter(specs).items():
         yield from _way_in(run, spec)
@@ -87,30 +87,27 @@ class _Examination:
     def _disk_quotas(self) -> Iterator[Finding]:
         region = self._region
         for kind, tib in quotas.volume_tib(self._shape).items():
-            needed = tib * self._count
+            needed, code = tib * self._count, hardware.VOLUME_TYPES[kind]
             try:
-                code = hardware.VOLUME_TYPES[kind]
-                quota = region.read(
-                    "service-quotas", "get_service_quota", ServiceCode="ebs", QuotaCode=code
-                )["Quota"]
+                quota = self._service_quota("ebs", code)
                 volumes = region.each("describe_volumes", "Volumes", {"volume-type": kind})
                 free = quota["Value"] - sum(volume["Size"] for volume in volumes) / 1024
             except errors.Error as error:
                 yield Finding("quota", None, f"that of {kind} could not be checked: {error}")
                 continue
-            yield Finding(
-                "quota",
-                needed <= free,
-                f"{kind} in {region.name}: needs {needed:.2f} TiB, and {free:.2f} are free",
-                f"Ask for more of the EBS quota {code}.",
-            )
+            detail = f"{kind} in {region.name}: needs {needed:.2f} TiB, and {free:.2f} are free"
+            yield Finding("quota", needed <= free, detail, f"Ask for more of the EBS quota {code}.")
+
+    def _service_quota(self, service: str, code: str) -> Any:
+        asked = {"ServiceCode": service, "QuotaCode": code}
+        return self._region.read("service-quotas", "get_service_quota", **asked)["Quota"]
 
     def _permissions(self, image: lookups.Image, network: lookups.Network) -> Finding:
         """Tries the run's own requests, as a policy may turn on their tags or options."""
         slot = Slot("pkb-doctor-0", self._group, self._spec)
         order = Order((slot,), self._run, "doctor-0", Path(), 60, self._zone, is_dry_run=True)
         known = {
-            "ImportKeyPair": {"PublicKeyMaterial": way_in.new_key()[1]},
+            "ImportKeyPair": {"PublicKeyMaterial": ssh_access.new_key()[1]},
             "CreateSecurityGroup": {"VpcId": network.vpc, "Description": "Never made"},
             "RunInstances": instance_body.looked_up_part(self._shape, image, network.subnet, None),
         }
@@ -134,10 +131,8 @@ class _Examination:
         region, name, is_spot = self._region, self._shape.instance_type, self._shape.is_spot
         if not (families := quotas.families_of(name)):
             return Finding("quota", None, f"is not known for {name}")
-        code = families.code(is_spot=is_spot)
-        quota = region.read(
-            "service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code
-        )["Quota"]
+        code = families.spot_code if is_spot else families.on_demand_code
+        quota = self._service_quota("ec2", code)
         alive = region.each(
             "describe_instances", "Reservations", {"instance-state-name": ["pending", "running"]}
         )
@@ -148,9 +143,7 @@ class _Examination:
             if quotas.families_of(instance["InstanceType"]) == families
             and (instance.get("InstanceLifecycle") == "spot") == is_spot
         )
-        types = region.each(
-            "describe_instance_types", "InstanceTypes", {}, InstanceTypes=[*{name, *in_use}][:100]
-        )
+        types = lookups.instance_types(region, [*{name, *in_use}][:100])
         vcpus = {each["InstanceType"]: each["VCpuInfo"]["DefaultVCpus"] for each in types}
         needed = vcpus.get(name, 0) * self._count
         used = sum(vcpus.get(each, 0) * count for each, count in in_use.items())

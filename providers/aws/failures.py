@@ -3,14 +3,15 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from accelbench import errors
 from accelbench.providers.aws import hardware
 
-NoRoom = errors.Benchmarks.InsufficientCapacityCloudFailure
+Stockout = errors.Benchmarks.InsufficientCapacityCloudFailure
 
-_NO_ROOM = (
+_STOCKOUT = (
     *("InsufficientInstanceCapacity", "InsufficientHostCapacity", "InsufficientCapacity"),
     *("InsufficientVolumeCapacity", "InsufficientFreeAddressesInSubnet", "UnfulfillableCapacity"),
     *("SpotMaxPriceTooLow", "Unsupported"),
@@ -20,6 +21,7 @@ _QUOTA = re.compile(r"\w+LimitExceeded|MaxSpotInstanceCountExceeded|MaxIOPSLimit
 _NOT_FOUND = (
     *("InvalidGroup.NotFound", "InvalidSecurityGroupID.NotFound", "InvalidKeyPair.NotFound"),
     *("InvalidPlacementGroup.Unknown", "InvalidInstanceID.NotFound", "InvalidVolume.NotFound"),
+    "InvalidPermission.NotFound",
 )
 _IN_USE = ("DependencyViolation", "InvalidGroup.InUse", "InvalidPlacementGroup.InUse")
 _DENIED = (
@@ -34,9 +36,10 @@ _TAKEN_AWAY = (
     *("Server.SpotInstanceTermination", "Server.SpotInstanceShutdown", "Server.ScheduledStop"),
     "Server.InternalError",
 )
-_LOG_IN = (
-    "Run `aws configure` or `aws sso login`, or set AWS_PROFILE. "
-    "To try it with no cloud, use --cloud=Local."
+_not_logged_in = partial(
+    errors.Resource.AccessDenied,
+    remedy="Run `aws configure` or `aws sso login`, or set AWS_PROFILE. "
+    "To try it with no cloud, use --cloud=Local.",
 )
 
 
@@ -52,6 +55,10 @@ class Duplicate(errors.Resource.CreationError):
     """It is there already."""
 
 
+class BarredByOrganization(errors.Resource.AccessDenied):
+    """A service control policy forbids it, whatever the account allows."""
+
+
 class WouldSucceed(errors.Error):
     """The answer to a request with `DryRun`."""
 
@@ -59,29 +66,28 @@ class WouldSucceed(errors.Error):
 @contextlib.contextmanager
 def translated() -> Iterator[None]:
     from botocore import exceptions
+    from botocore.parsers import ResponseParserError
 
     try:
         yield
     except exceptions.ClientError as error:
         raise _of_reply(error.response, error.operation_name) from None
     except exceptions.NoCredentialsError:
-        raise errors.Resource.AccessDenied(f"No AWS credentials were found.\n{_LOG_IN}") from None
+        raise _not_logged_in("No AWS credentials were found.") from None
     except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError) as error:
         raise errors.Resource.Busy(f"AWS cannot be reached: {error}") from None
     except exceptions.ConnectionError as error:
         raise Unanswered(f"The connection to AWS failed: {error}") from None
-    except (exceptions.HTTPClientError, exceptions.IncompleteReadError, _parser_error()) as error:
+    except (
+        exceptions.HTTPClientError,
+        exceptions.IncompleteReadError,
+        ResponseParserError,
+    ) as error:
         raise Unanswered(f"AWS's reply was lost: {error}") from None
     except exceptions.ParamValidationError as error:
         raise errors.Resource.CreationError(str(error)) from None
     except exceptions.BotoCoreError as error:  # A profile, an SSO token or a credential process.
-        raise errors.Resource.AccessDenied(f"Cannot log in to AWS: {error}\n{_LOG_IN}") from None
-
-
-def _parser_error() -> Any:
-    from botocore.parsers import ResponseParserError
-
-    return ResponseParserError
+        raise _not_logged_in(f"Cannot log in to AWS: {error}") from None
 
 
 def _of_reply(reply: Mapping[str, Any], operation: str) -> errors.Error:
@@ -99,10 +105,12 @@ def _of_reply(reply: Mapping[str, Any], operation: str) -> errors.Error:
     if _THROTTLED.fullmatch(code):
         return errors.Resource.Busy(text)
     if code in _DENIED:
-        return errors.Resource.AccessDenied(f"AWS refused {operation}. {text}")
+        is_barred = "service control policy" in message
+        kind = BarredByOrganization if is_barred else errors.Resource.AccessDenied
+        return kind(f"AWS refused {operation}. {text}")
     if code in _BAD_CREDENTIALS:
-        return errors.Resource.AccessDenied(
-            f"AWS does not accept your credentials, or the region is not enabled. {text}\n{_LOG_IN}"
+        return _not_logged_in(
+            f"AWS does not accept your credentials, or the region is not enabled. {text}"
         )
     if failure := _of_creation(code, text):  # Before the status: a stockout comes as HTTP 500.
         return failure
@@ -112,8 +120,8 @@ def _of_reply(reply: Mapping[str, Any], operation: str) -> errors.Error:
 
 
 def _of_creation(code: str, text: str) -> errors.Error | None:
-    if code in _NO_ROOM:
-        failure = NoRoom(text)
+    if code in _STOCKOUT:
+        failure = Stockout(text)
         hints = hardware.ZONE.finditer(text.partition(" choosing ")[2])
         failure.hinted_zones = tuple(hint[0] for hint in hints)
         return failure
@@ -126,7 +134,7 @@ def of_launch(instance: Mapping[str, Any]) -> errors.Error:
     if code == "Server.InternalError":
         return errors.Resource.RetryableCreationError(text)
     if code in _TAKEN_AWAY:
-        return NoRoom(f"It was taken away as soon as it was made. {text}")
+        return Stockout(f"It was taken away as soon as it was made. {text}")
     failure = _of_creation(code.partition(".")[2], text)
     return failure or errors.Resource.CreationError(f"It stopped while it was booting. {text}")
 

@@ -2,7 +2,7 @@
 
 from accelbench.config.options import build
 from accelbench.config.specs import DiskSpec
-from accelbench.providers import way_in
+from accelbench.providers import ssh_access
 from accelbench.providers.aws import tags, user_data
 from accelbench.providers.aws.connection import Json
 from accelbench.providers.aws.lookups import Image
@@ -16,7 +16,7 @@ _NO_HOST_KEY = ("(a new private key)", "(its public half)")
 def known_part(order: Order, slot: Slot, shape: Shape, resource: Resource) -> Json:
     """What needs no lookup."""
     vm = slot.spec.vm_spec
-    host_key = _NO_HOST_KEY if order.is_dry_run else way_in.new_key()
+    host_key = _NO_HOST_KEY if order.is_dry_run else ssh_access.new_key()
     kinds = ["instance", "volume", "network-interface"] + ["spot-instances-request"] * shape.is_spot
     body: Json = {
         "ClientToken": resource.request_id,

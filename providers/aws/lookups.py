@@ -1,13 +1,13 @@
 """What a request needs and only AWS can tell: the image's id, the GPUs and the subnet."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
 from accelbench import errors
 from accelbench.providers.aws import hardware
-from accelbench.providers.aws.connection import Region
-from accelbench.providers.aws.failures import NoRoom
+from accelbench.providers.aws.connection import Json, Region
+from accelbench.providers.aws.failures import Stockout
 from accelbench.providers.aws.options import Options
 from accelbench.providers.aws.shape import SSM, Shape
 from accelbench.remote.vm import Accelerators
@@ -27,12 +27,9 @@ class Network(NamedTuple):
 def image(region: Region, shape: Shape) -> Image:
     name = shape.image.removeprefix(SSM)
     try:
-        is_named = shape.image.startswith(SSM)
-        ami = (
-            region.read("ssm", "get_parameter", Name=name)["Parameter"]["Value"]
-            if is_named
-            else name
-        )
+        ami = name
+        if shape.image.startswith(SSM):
+            ami = region.read("ssm", "get_parameter", Name=name)["Parameter"]["Value"]
         found = list(region.each("describe_images", "Images", {}, ImageIds=[ami]))
     except errors.Resource.CreationError as error:
         raise errors.Resource.CreationError(f"{region.name} has no image {name}. {error}") from None
@@ -45,12 +42,14 @@ def image(region: Region, shape: Shape) -> Image:
     return Image(ami, root)
 
 
+def instance_types(region: Region, names: list[str]) -> Iterator[Json]:
+    return region.each("describe_instance_types", "InstanceTypes", {}, InstanceTypes=names)
+
+
 @cache
 def gpus(region: Region, instance_type: str) -> Accelerators | None:
     """NVIDIA's, as EC2 describes the type."""
-    types = region.each(
-        "describe_instance_types", "InstanceTypes", {}, InstanceTypes=[instance_type]
-    )
+    types = instance_types(region, [instance_type])
     for gpu in (gpu for each in types for gpu in each.get("GpuInfo", {}).get("Gpus", ())):
         if gpu["Manufacturer"] == "NVIDIA":  # A part of one has the count 0.
             return Accelerators("gpu", hardware.gpu_model(gpu["Name"]), gpu["Count"] or 1)
@@ -66,7 +65,7 @@ def network(region: Region, zone: str, types: Collection[str], options: Options)
     usable = [each for each in subnets if each["AvailabilityZone"] in offering]
     if not usable:
         flags = "--aws_vpc and --aws_subnet"
-        raise NoRoom(
+        raise Stockout(
             f"{flags} name no subnet in {', '.join(offering)}."
             if own
             else f"There is no default subnet in {', '.join(offering)}. See {flags}."
@@ -94,7 +93,7 @@ def _zones_that_offer(region: Region, zone: str, types: set[str]) -> list[str]:
         raise errors.Config.InvalidValue(
             f"There is no zone {zone}. {region.name} has {', '.join(sorted(known))}."
         )
-    failure = NoRoom(f"{zone} does not offer {' with '.join(sorted(types))}.")
+    failure = Stockout(f"{zone} does not offer {' with '.join(sorted(types))}.")
     failure.hinted_zones = tuple(offering)
     raise failure
 

@@ -2,14 +2,17 @@
 
 import contextlib
 import importlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from accelbench import errors
+from accelbench.config.abilities import Abilities
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, OrderedGpus, RunSpec
+from accelbench.findings import Finding
 from accelbench.parallel import in_parallel
-from accelbench.providers import base, refusals, way_in
+from accelbench.providers import base, refusals, ssh_access
 from accelbench.providers.aws import (
     access,
     connection,
@@ -32,6 +35,7 @@ from accelbench.remote.transport import Transport
 
 
 class AwsProvider(base.Cloud):
+    abilities = Abilities(has_nccl_tests=True, bucket_scheme="s3")
     account_flags = ("aws_api_endpoint",)
 
     def validate(self, run: RunSpec) -> None:
@@ -47,7 +51,7 @@ class AwsProvider(base.Cloud):
                     access.source_ranges(run, spec)
         importlib.import_module("accelbench.remote.ssh")  # Now, and not while a machine is billed.
 
-    def diagnose(self, run: RunSpec) -> Iterator[base.Finding]:
+    def diagnose(self, run: RunSpec) -> Iterator[Finding]:
         return doctor.examine(run, _specs(run))
 
     def default_zone(self, run: RunSpec, spec: MachineSpec) -> str:
@@ -85,8 +89,8 @@ class AwsProvider(base.Cloud):
     def charges(self, run: RunSpec, spec: MachineSpec) -> list[base.Charge]:
         return shape_of(run, spec).charges()
 
-    def room_for_data(self, run: RunSpec, spec: MachineSpec) -> base.Room:
-        return shape_of(run, spec).room()
+    def disk_capacity(self, run: RunSpec, spec: MachineSpec) -> base.DiskCapacity:
+        return shape_of(run, spec).disk_capacity()
 
     def egress_item(self, stored_in: Sequence[str] | None, region: str) -> str | None:
         if region in (stored_in or ()):
@@ -114,12 +118,33 @@ class AwsProvider(base.Cloud):
             return Progress(is_billed=False)
         state = resources.state_of(found)
         if request.rules:
-            rules = {"GroupId": found["GroupId"], "IpPermissions": request.rules(found["GroupId"])}
-            with contextlib.suppress(failures.Duplicate):
-                Region.of(request.resource).write("authorize_security_group_ingress", **rules)
+            group = found["GroupId"]
+            _authorize(Region.of(request.resource), group, request.rules(group))
         if request.slot and state not in ("pending", "running"):
             raise failures.of_launch(found)
         return Progress(is_billed=state == "running", is_ready=state != "pending")
+
+    def open_ports(self, order: Order, slot: Slot, rule: base.PortRule) -> list[Request]:
+        for region, group, permission in self._permissions(order, slot, rule):
+            _authorize(region, group, [permission])
+        return []
+
+    def close_ports(self, order: Order, slot: Slot, rule: base.PortRule) -> bool:
+        for region, group, each in self._permissions(order, slot, rule):
+            with contextlib.suppress(failures.NotFound):
+                region.write("revoke_security_group_ingress", GroupId=group, IpPermissions=[each])
+        return True
+
+    def _permissions(
+        self, order: Order, slot: Slot, rule: base.PortRule
+    ) -> Iterator[tuple[Region, str, connection.Json]]:
+        """One by one, as a permission that needs no change fails a whole batch."""
+        [(_, endpoint)] = self.accounts(order.run.flags)
+        region = Region(self.region_of(order.zone or ""), endpoint)
+        if not (groups := resources.security_groups(region, order.run_id)):
+            raise errors.Resource.NotYet("EC2 does not show the run's security group.")
+        permissions = access.port_permissions(rule, access.source_ranges(order.run, slot.spec))
+        return itertools.product([region], groups, permissions)
 
     def describe(self, order: Order, slot: Slot) -> list[Machine] | None:
         [(account, endpoint)] = self.accounts(order.run.flags)
@@ -139,19 +164,19 @@ class AwsProvider(base.Cloud):
             lookups.gpus(Region(region, endpoint), instance["InstanceType"]),
             slot.name,
             build(Options, order.run.flags).user_name,
-            is_internal=way_in.is_internal(order.run, slot.spec),
+            is_internal=ssh_access.is_internal(order.run, slot.spec),
         )
         if machine is None:
             return None
         key_type, key = tags.of(instance)[tags.HOST_KEY].split()
-        way_in.trust(order, machine.name, machine.ip_address, {key_type: key})
+        ssh_access.trust(order, machine.name, machine.ip_address, {key_type: key})
         return [machine]
 
     def transport(self, order: Order, machine: Machine) -> Transport:
-        return way_in.transport(order, machine)
+        return ssh_access.transport(order, machine)
 
     def release(self, order: Order) -> None:
-        way_in.key_file(order).unlink(missing_ok=True)
+        ssh_access.key_file(order).unlink(missing_ok=True)
 
     def why_gone(self, resource: Resource) -> errors.Error | None:
         found = resources.get(resource) or {}
@@ -176,16 +201,20 @@ class AwsProvider(base.Cloud):
                 try:
                     listing.resources += resources.find_ours(Region(name, endpoint), kind, account)
                 except errors.Error as error:
-                    if "service control policy" in str(error) and kind == "instance":
+                    if isinstance(error, failures.BarredByOrganization) and kind == "instance":
                         break  # The organisation bars the region, so nothing was made there.
                     listing.gaps.append(f"each {kind} in {name}: {error}")
                     if isinstance(error, errors.Resource.Busy):
                         break
             return listing
 
-        parts = in_parallel(look, connection.regions(endpoint), limit=8)
-        return Listing([r for p in parts for r in p.resources], [g for p in parts for g in p.gaps])
+        return Listing.joined(in_parallel(look, connection.regions(endpoint), limit=8))
 
 
 def _specs(run: RunSpec) -> list[MachineSpec]:
     return [spec for spec in run.machines if spec.cloud == "AWS"]
+
+
+def _authorize(region: Region, group: str, permissions: list[connection.Json]) -> None:
+    with contextlib.suppress(failures.Duplicate):
+        region.write("authorize_security_group_ingress", GroupId=group, IpPermissions=permissions)

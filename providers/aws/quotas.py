@@ -17,9 +17,6 @@ class Families(NamedTuple):
     on_demand_code: str
     spot_code: str
 
-    def code(self, *, is_spot: bool) -> str:
-        return self.spot_code if is_spot else self.on_demand_code
-
     def name(self, *, is_spot: bool) -> str:
         if is_spot:
             return f"All {self.title} Spot Instance Requests"
@@ -52,6 +49,6 @@ def of_shape(shape: Shape, region: str) -> list[Quota]:
 def volume_tib(shape: Shape) -> dict[str, float]:
     """By volume type."""
     sizes: dict[str, float] = defaultdict(float)
-    for disk in (shape.boot_disk, *(disk for disk, _ in shape.volumes)):
-        sizes[str(disk.disk_type)] += (disk.disk_size or 0) * disk.num_striped_disks / 1024
+    for disk in shape.ebs_disks:
+        sizes[str(disk.disk_type)] += disk.total_gb / 1024
     return sizes

@@ -123,6 +123,11 @@ def id_of(resource: Resource) -> str:
     return str(found[KINDS[resource.kind].id])
 
 
+def security_groups(region: Region, run_id: str) -> list[str]:
+    found = _described(region, "security-group", {f"tag:{claims.RUN_ID}": run_id})
+    return [group["GroupId"] for group in found]
+
+
 def state_of(found: Json) -> str:
     state = found.get("State", "")
     return str(state["Name"] if isinstance(state, dict) else state)

@@ -11,7 +11,7 @@ from accelbench.packages.nvidia_driver import NEED_THE_CLOSED_DRIVER
 from accelbench.packages.scratch_disks import SCRATCH
 from accelbench.providers.aws import hardware
 from accelbench.providers.aws.options import Options
-from accelbench.providers.base import Charge, Room
+from accelbench.providers.base import Charge, DiskCapacity
 
 _Invalid = errors.Config.InvalidValue
 
@@ -29,7 +29,6 @@ _DEVICE_LETTERS = "fghijklmnopqrstuvwxyz"
 _NOT_ON_AWS = (
     *("image_family", "image_project", "num_local_ssds", "ssd_interface", "preemptible"),
     *("min_cpu_platform", "gce_tags", "subnet_names", "mtu", "threads_per_core"),
-    *("low_priority", "accelerated_networking"),
 )
 
 
@@ -47,8 +46,12 @@ class Shape:
     store: DiskSpec | None
     """The instance storage, if it is used. Its size is None if only the machine can tell."""
 
-    def room(self) -> Room:
-        sizes = [d.num_striped_disks * (d.disk_size or 0) for d, _ in self.volumes if d.mount_point]
+    @property
+    def ebs_disks(self) -> list[DiskSpec]:
+        return [self.boot_disk, *(disk for disk, _ in self.volumes)]
+
+    def disk_capacity(self) -> DiskCapacity:
+        sizes = [disk.total_gb for disk, _ in self.volumes if disk.mount_point]
         if self.store:
             size = (self.store.disk_size or 10**6) * 10**9
             remedy = "Choose a larger --machine_type, or an EBS disk with --data_disk_size."
@@ -56,16 +59,15 @@ class Shape:
             size, remedy = sizes[0] * 2**30, "Raise --data_disk_size."
         else:
             system = _SYSTEM_GB[hardware.has_gpus(self.instance_type)]
-            size = ((self.boot_disk.disk_size or 0) - system) * 2**30
-            remedy = "Raise --boot_disk_size."
-        return Room.on_disks(1, size, remedy)
+            size, remedy = (self.boot_disk.total_gb - system) * 2**30, "Raise --boot_disk_size."
+        return DiskCapacity.on_disks(1, size, remedy)
 
     def charges(self) -> list[Charge]:
         spot = Charge(self.instance_type, "spot", ceiling=self.spot_price or "on_demand")
         found = [spot if self.is_spot else Charge(self.instance_type, "on_demand")]
-        for disk in (self.boot_disk, *(disk for disk, _ in self.volumes)):
+        for disk in self.ebs_disks:
             kind, stripes = str(disk.disk_type), disk.num_striped_disks
-            found.append(Charge(kind, "monthly", (disk.disk_size or 0) * stripes))
+            found.append(Charge(kind, "monthly", disk.total_gb))
             speeds = {"iops": disk.provisioned_iops, "throughput": disk.provisioned_throughput}
             for name, asked in speeds.items():
                 paid = (asked or 0) - (_FREE_WITH_GP3[name] if kind == "gp3" else 0)
@@ -108,16 +110,8 @@ def shape_of(run: RunSpec, spec: MachineSpec) -> Shape:
     if hardware.has_gpus(instance_type) and boot_disk.disk_type == "gp3":
         boot_disk = replace(boot_disk, provisioned_throughput=_GPU_BOOT_DISK_MB_PER_SECOND)
     store, disks = _store(instance_type, spec.disks)
-    return Shape(
-        instance_type,
-        vm.assign_external_ip,
-        is_spot,
-        spot_price,
-        image,
-        boot_disk,
-        _volumes(disks),
-        store,
-    )
+    is_public, volumes = vm.assign_external_ip, _volumes(disks)
+    return Shape(instance_type, is_public, is_spot, spot_price, image, boot_disk, volumes, store)
 
 
 def _instance_type(vm: VmSpec) -> str:
@@ -184,7 +178,7 @@ def _store(
             disk for disk in disks if disk.mount_point != store.mount_point and disk not in local
         ]
     meant = [disk for disk in disks if disk.mount_point == SCRATCH]
-    wanted_gb = sum((disk.disk_size or 0) * disk.num_striped_disks for disk in meant)
+    wanted_gb = sum(disk.total_gb for disk in meant)
     if not size or size < wanted_gb or any(disk.disk_type for disk in meant):
         return None, list(disks)
     return DiskSpec("local", size, SCRATCH), [disk for disk in disks if disk not in meant]

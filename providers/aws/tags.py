@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from accelbench import errors
 from accelbench.config import secrets
 from accelbench.config.checks import parse_metadata
 from accelbench.providers import claims
@@ -25,10 +24,7 @@ def specifications(
     """For a create request, so that nothing ever exists untagged."""
     names = dict.fromkeys((NAME, "Name"), resource.name)
     tags = {**claims.labels(order, resource.expires), **names, **(own or {})}
-    try:
-        extra = parse_metadata([*order.run.reporting.metadata, *users])
-    except ValueError as error:
-        raise errors.Config.InvalidValue(f"vm_metadata: {error}") from None
+    extra = parse_metadata([*order.run.reporting.metadata, *users])
     for key, value in secrets.hidden(extra).items():
         tags.setdefault(key[:127], value)
     listed = [{"Key": key, "Value": value[:256]} for key, value in tags.items()][:_MOST_TAGS]

@@ -1,75 +1,81 @@
 """The create requests, as the JSON that the APIs define. A dry run prints exactly these."""
 
-from accelbench import errors
-from accelbench.providers.base import Order, Request
+import secrets
+
+from accelbench.providers import claims, ssh_access
+from accelbench.providers.base import PortRule, Request
 from accelbench.providers.gcp import access, instance_body, ownership, tpu_body
-from accelbench.providers.gcp.body_parts import (
-    Json,
-    Parts,
-    name_of,
-    region_of,
-    wait_seconds,
-)
+from accelbench.providers.gcp.connection import Json
+from accelbench.providers.gcp.request_context import RequestContext, region_of
 
-__all__ = ["Bodies", "Json", "name_of", "region_of", "wait_seconds"]
+_SSH = [{"IPProtocol": "tcp", "ports": ["22"]}]
 
 
-class Bodies:
-    def __init__(self, order: Order, project: str) -> None:
-        self._parts = Parts(order, project)
+def firewall(context: RequestContext) -> list[Request]:
+    order, run = context.order, context.order.run
+    if run.placement.skip_firewall_rules:
+        return []
+    ranges = (access.source_ranges(run, s.spec, is_dry_run=order.is_dry_run) for s in order.slots)
+    sources = sorted({source for each in ranges for source in each})
+    rules: dict[str, Json] = {
+        "ssh": {"priority": 900, "allowed": _SSH, "sourceRanges": sources},
+        # Most networks have default-allow-ssh, which would open our machines to everyone.
+        "closed": {"priority": 901, "denied": _SSH, "sourceRanges": ["0.0.0.0/0"]},
+    }
+    if sum(shape.hosts for shape in context.shapes.values()) > 1:
+        tags = [claims.run_tag(order)]
+        rules["peers"] = {"priority": 900, "allowed": [{"IPProtocol": "all"}], "sourceTags": tags}
+    return [_firewall_rule(context, name, rule) for name, rule in rules.items()]
 
-    def firewall(self) -> list[Request]:
-        parts, order = self._parts, self._parts.order
-        if order.run.placement.skip_firewall_rules:
-            return []
-        slices = [shape.tpu for shape in parts.shapes.values() if shape.tpu]
-        has_peers = len(order.slots) > 1 or any(not tpu.is_single_host for tpu in slices)
-        # They must outlast machines that came only after a wait in every zone.
-        zones = 1 + len(order.run.placement.zone) + len(order.run.placement.failover_zones)
-        waits = max(wait_seconds(order, shape) for shape in parts.shapes.values()) * zones
-        expires = parts.expires + waits + 3600
-        network = parts.network(order.slots[0]) or parts.path("global/networks", "default")
-        return [
-            Request(
-                parts.support("firewall", rule["name"], "global", expires),
-                "compute",
-                "firewalls.insert",
-                rule,
-            )
-            for rule in access.firewall_rules(order, network, expires, has_peers=has_peers)
-        ]
 
-    def machines(self) -> list[Request]:
-        parts = self._parts
-        policy = self._placement_policy()
-        requests = [policy] if policy else []
-        for slot in parts.order.slots:
-            if parts.shapes[slot.name].api == "compute":
-                requests.append(
-                    instance_body.request(parts, slot, policy.resource.name if policy else None)
-                )
-            else:
-                requests += [*tpu_body.disk_requests(parts, slot), tpu_body.request(parts, slot)]
-        return requests
+def ports(context: RequestContext, rule: PortRule) -> list[Request]:
+    ssh_sources = access.source_ranges(context.order.run, context.order.slots[0].spec)
+    if not (sources := ssh_access.port_sources(rule, ssh_sources)):
+        return []  # A rule with no source would admit everyone.
+    span = f"{rule.first}-{rule.last}" if rule.last > rule.first else str(rule.first)
+    allowed = [{"IPProtocol": protocol, "ports": [span]} for protocol in ("tcp", "udp")]
+    body = {"priority": 900, "allowed": allowed, "sourceRanges": sources}
+    return [_firewall_rule(context, f"port-{rule.first}-{secrets.token_hex(3)}", body)]
 
-    def _placement_policy(self) -> Request | None:
-        parts = self._parts
-        shapes, style = list(parts.shapes.values()), parts.order.run.placement.placement_group_style
-        if len(shapes) == 1 or style == "none":
-            return None
-        # A reservation has its own placement.
-        if parts.options.reservation or not all(shape.traits.is_compact for shape in shapes):
-            if style in ("cluster", "COLLOCATED"):
-                raise errors.Config.InvalidValue(
-                    "These machines take no compact placement policy. "
-                    "Use --placement_group_style=cluster_if_supported."
-                )
-            return None
-        name = f"{ownership.run_tag(parts.order)}-{parts.order.slots[0].name.rpartition('-')[2]}"
-        body = {
-            "name": name,
-            "description": ownership.description(parts.order, parts.expires),
-            "groupPlacementPolicy": {"collocation": "COLLOCATED"},
-        }
-        resource = parts.support("resourcePolicy", name, region_of(parts.zone), parts.expires)
-        return Request(resource, "compute", "resourcePolicies.insert", body)
+
+def _firewall_rule(context: RequestContext, name: str, rule: Json) -> Request:
+    order, tag = context.order, claims.run_tag(context.order)
+    # It must outlast machines that came only after a wait in every zone.
+    zones = 1 + len(order.run.placement.zone) + len(order.run.placement.failover_zones)
+    expires = context.expires + context.longest_wait * zones + 3600
+    body: Json = {
+        "name": f"{tag}-{name}",
+        "network": context.network(order.slots[0]) or context.path("global/networks", "default"),
+        "direction": "INGRESS",
+        "targetTags": [tag],
+        "description": ownership.description(order, expires),
+    }
+    resource = context.resource("firewall", body["name"], "global", expires)
+    return Request(resource, "compute", "firewalls.insert", body | rule)
+
+
+def machines(context: RequestContext) -> list[Request]:
+    policy = _placement_policy(context)
+    requests = [policy] if policy else []
+    for slot in context.order.slots:
+        if context.shapes[slot.name].api == "compute":
+            requests.append(instance_body.request(context, slot, policy))
+        else:
+            requests += [*tpu_body.disk_requests(context, slot), tpu_body.request(context, slot)]
+    return requests
+
+
+def _placement_policy(context: RequestContext) -> Request | None:
+    order, shapes = context.order, context.shapes.values()
+    # A reservation has its own placement.
+    can = not context.options.reservation and all(shape.traits.is_compact for shape in shapes)
+    if not order.is_clustered("compact placement policy", is_possible=can):
+        return None
+    name = f"{claims.run_tag(order)}-{order.slots[0].name.rpartition('-')[2]}"
+    body = {
+        "name": name,
+        "description": ownership.description(order, context.expires),
+        "groupPlacementPolicy": {"collocation": "COLLOCATED"},
+    }
+    resource = context.resource("resourcePolicy", name, region_of(context.zone), context.expires)
+    return Request(resource, "compute", "resourcePolicies.insert", body)

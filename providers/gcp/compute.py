@@ -10,15 +10,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from google.cloud import compute_v1
+from google.cloud import compute_v1 as gce
 
 from accelbench import errors
 from accelbench.providers import refusals
 from accelbench.providers.base import Listing, Progress, Request, Resource
 from accelbench.providers.gcp import failures, ownership
-from accelbench.providers.gcp.connection import as_json, call, pages
-
-Json = dict[str, Any]
+from accelbench.providers.gcp.connection import Json, as_json, call, pages, read
 
 
 class _Kind(NamedTuple):
@@ -30,25 +28,21 @@ class _Kind(NamedTuple):
 
 
 _KINDS = {
-    "instance": _Kind(
-        compute_v1.InstancesClient, compute_v1.Instance, "instance", "zone", "instances"
-    ),
-    "disk": _Kind(compute_v1.DisksClient, compute_v1.Disk, "disk", "zone", "disks"),
+    "instance": _Kind(gce.InstancesClient, gce.Instance, "instance", "zone", "instances"),
+    "disk": _Kind(gce.DisksClient, gce.Disk, "disk", "zone", "disks"),
     "resourcePolicy": _Kind(
-        compute_v1.ResourcePoliciesClient,
-        compute_v1.ResourcePolicy,
+        gce.ResourcePoliciesClient,
+        gce.ResourcePolicy,
         "resource_policy",
         "region",
         "resourcePolicies",
     ),
-    "firewall": _Kind(
-        compute_v1.FirewallsClient, compute_v1.Firewall, "firewall", None, "firewalls"
-    ),
+    "firewall": _Kind(gce.FirewallsClient, gce.Firewall, "firewall", None, "firewalls"),
 }
 _OPERATIONS = {
-    "zone": compute_v1.ZoneOperationsClient,
-    "region": compute_v1.RegionOperationsClient,
-    None: compute_v1.GlobalOperationsClient,
+    "zone": gce.ZoneOperationsClient,
+    "region": gce.RegionOperationsClient,
+    None: gce.GlobalOperationsClient,
 }
 _INCOMPLETE = ("UNREACHABLE", "PARTIAL_SUCCESS", "LIST_OVERHEAD_QUOTA_EXCEED")
 _TAKEN_AWAY = (
@@ -76,7 +70,7 @@ def _on(resource: Resource, method: str, **more: Any) -> Any:
 
 def _operation(resource: Resource, name: str) -> Json:
     client = _OPERATIONS[_KINDS[resource.kind].scope]
-    return as_json(call(client, "get", resource.endpoint, operation=name, **_where(resource)))
+    return read(client, resource.endpoint, operation=name, **_where(resource))
 
 
 def _operations(resource: Resource, field: str, value: str) -> Iterator[Json]:
@@ -86,6 +80,10 @@ def _operations(resource: Resource, field: str, value: str) -> Iterator[Json]:
             yield from page.get("items", ())
             if (code := page.get("warning", {}).get("code")) in _INCOMPLETE:
                 raise errors.Resource.Busy(f"the list of operations is incomplete ({code})")
+
+
+def _inserts(resource: Resource) -> Iterator[Json]:
+    return _operations(resource, "clientOperationId", resource.request_id)
 
 
 def get(resource: Resource) -> Json | None:
@@ -130,12 +128,9 @@ def delete(resource: Resource) -> bool:
     if found is None:
         _deletions.pop(resource, None)
         # It may yet appear, if its insert has not finished.
-        inserts = (
-            _operations(resource, "clientOperationId", resource.request_id)
-            if resource.request_id
-            else ()
-        )
-        return all(insert["status"] == "DONE" for insert in inserts)
+        if not resource.request_id:
+            return True
+        return all(insert["status"] == "DONE" for insert in _inserts(resource))
     if not ownership.belongs_to(found, resource.run_id):
         return True
     if resource not in _deletions:
@@ -153,8 +148,7 @@ def why_gone(resource: Resource) -> errors.Error | None:
     if status == "RUNNING":
         return None
     # With the action DELETE the machine just disappears, and only an operation says why.
-    inserts = _operations(resource, "clientOperationId", resource.request_id)
-    for insert in inserts:
+    for insert in _inserts(resource):
         for operation in _operations(resource, "targetLink", insert["targetLink"]):
             is_this_machine = _time(operation) >= _time(insert)
             if is_this_machine and operation.get("operationType") in _TAKEN_AWAY:
@@ -171,7 +165,7 @@ def _time(operation: Json) -> datetime:
 
 def has_zone(zone: str, project: str, endpoint: str | None) -> bool:
     try:
-        call(compute_v1.ZonesClient, "get", endpoint, project=project, zone=zone)
+        read(gce.ZonesClient, endpoint, project=project, zone=zone)
     except failures.NotFound as error:
         return zone not in str(error)  # Or it is the project that is missing.
     return True
@@ -180,10 +174,10 @@ def has_zone(zone: str, project: str, endpoint: str | None) -> bool:
 def quotas(project: str, endpoint: str | None, region: str) -> dict[str, Json]:
     """By metric, of a region or of `global`. Those of TPUs and newer GPUs are not among them."""
     if region == "global":
-        holder = call(compute_v1.ProjectsClient, "get", endpoint, project=project)
+        holder = read(gce.ProjectsClient, endpoint, project=project)
     else:
-        holder = call(compute_v1.RegionsClient, "get", endpoint, project=project, region=region)
-    return {quota["metric"]: quota for quota in as_json(holder).get("quotas", ())}
+        holder = read(gce.RegionsClient, endpoint, project=project, region=region)
+    return {quota["metric"]: quota for quota in holder.get("quotas", ())}
 
 
 def host_keys(resource: Resource) -> dict[str, str]:
@@ -199,27 +193,19 @@ def host_keys(resource: Resource) -> dict[str, str]:
 
 def find_ours(kind_name: str, project: str, endpoint: str | None) -> Listing:
     kind, listing = _KINDS[kind_name], Listing()
-    for page in pages(
-        kind.client, "aggregated_list" if kind.scope else "list", endpoint, project=project
-    ):
-        scopes = (
-            page.get("items", {})
-            if kind.scope
-            else {"global": {kind.collection: page.get("items", ())}}
-        )
+    method = "aggregated_list" if kind.scope else "list"
+    for page in pages(kind.client, method, endpoint, project=project):
+        items = page.get("items", {})
+        scopes = items if kind.scope else {"global": {kind.collection: items}}
+        scopes["some place"] = {"warning": page.get("warning", {})}
         listing.gaps += [f"{kind.collection} in {place}" for place in page.get("unreachables", ())]
-        for place, content in {
-            **scopes,
-            "some place": {"warning": page.get("warning", {})},
-        }.items():
+        for place, content in scopes.items():
             if content.get("warning", {}).get("code") in _INCOMPLETE:
                 listing.gaps.append(f"{kind.collection} in {place}")
             for item in content.get(kind.collection, ()):
                 # A disk that is attached goes with its instance, or someone has taken it over.
                 if (claim := ownership.claim_of(item)) and not item.get("users"):
                     identity = (kind_name, item["name"], project, place.rpartition("/")[2], *claim)
-                    is_machine = kind_name == "instance"
-                    listing.resources.append(
-                        Resource("GCP", *identity, is_machine, endpoint=endpoint)
-                    )
+                    found = Resource("GCP", *identity, kind_name == "instance", endpoint=endpoint)
+                    listing.resources.append(found)
     return listing

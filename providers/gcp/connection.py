@@ -11,7 +11,9 @@ from typing import Any
 from accelbench import errors
 from accelbench.providers.gcp import failures
 
-_CALL: dict[str, Any] = {"timeout": 60, "retry": None}
+Json = dict[str, Any]
+
+_CALL: Json = {"timeout": 60, "retry": None}
 """For every call. The runner does the retrying, where it can be bounded and stopped."""
 
 # They log each request, and warn of failures that they also raise.
@@ -35,9 +37,9 @@ def _default_credentials() -> tuple[Any, str | None]:
             is_named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
             cause = f" ({error.args[0]})" if is_named else ""
             raise errors.Resource.AccessDenied(
-                f"There are no Google Cloud credentials{cause}.\n"
-                "Run `gcloud auth application-default login`, or set "
-                f"GOOGLE_APPLICATION_CREDENTIALS.\n{_NO_CLOUD}"
+                f"There are no Google Cloud credentials{cause}.",
+                remedy="Run `gcloud auth application-default login`, or set "
+                f"GOOGLE_APPLICATION_CREDENTIALS.\n{_NO_CLOUD}",
             ) from None
     return found[0], found[1]
 
@@ -60,8 +62,8 @@ def project(named: str | None, endpoint: str | None, *, is_dry_run: bool = False
         found = _default_credentials()[1]
     if not found:
         raise errors.Config.MissingOption(
-            "No Google Cloud project is set. Give --project, or set GOOGLE_CLOUD_PROJECT.\n"
-            + _NO_CLOUD
+            "No Google Cloud project is set. Give --project, or set GOOGLE_CLOUD_PROJECT.",
+            remedy=_NO_CLOUD,
         )
     if not _PROJECT_ID.fullmatch(found):
         raise errors.Config.InvalidValue(
@@ -87,7 +89,11 @@ def call(kind: Any, method: str, endpoint: str | None, **request: Any) -> Any:
         return getattr(client(kind, endpoint), method)(request=request, **_CALL)
 
 
-def pages(kind: Any, method: str, endpoint: str | None, **request: Any) -> Iterator[dict[str, Any]]:
+def read(kind: Any, endpoint: str | None, **request: Any) -> Json:
+    return as_json(call(kind, "get", endpoint, **request))
+
+
+def pages(kind: Any, method: str, endpoint: str | None, **request: Any) -> Iterator[Json]:
     """Asks for each page itself, so that the failure of a later one is translated too."""
     while True:
         reply = call(kind, method, endpoint, **request)
@@ -98,24 +104,15 @@ def pages(kind: Any, method: str, endpoint: str | None, **request: Any) -> Itera
         request["page_token"] = token
 
 
-def as_json(message: Any) -> dict[str, Any]:
+def as_json(message: Any) -> Json:
     """A reply, spelt as in the API's documentation."""
     from google.protobuf.json_format import MessageToDict
 
     return MessageToDict(type(message).pb(message) if hasattr(type(message), "pb") else message)
 
 
-def post(url: str, body: dict[str, Any], endpoint: str | None) -> dict[str, Any]:
-    """For the few Resource Manager calls of `pkb doctor`, which are not worth another SDK."""
-    return _send("POST", url, endpoint, json=body)
-
-
-def get(url: str, endpoint: str | None, **query: str) -> dict[str, Any]:
-    """For replies that a client would refuse to parse."""
-    return _send("GET", url, endpoint, params=query)
-
-
-def _send(verb: str, url: str, endpoint: str | None, **parts: Any) -> dict[str, Any]:
+def send(verb: str, url: str, endpoint: str | None, **parts: Any) -> Json:
+    """For calls that are not worth another SDK, and replies that a client would refuse to parse."""
     with failures.translated():
         session = _session(endpoint, os.getpid())
         response = session.request(verb, url, timeout=_CALL["timeout"], **parts)

@@ -11,7 +11,8 @@ from google.cloud import compute_v1
 from accelbench import errors
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.providers.base import Finding, Quota
+from accelbench.findings import Finding
+from accelbench.providers.base import Quota
 from accelbench.providers.gcp import (
     access,
     compute,
@@ -22,9 +23,9 @@ from accelbench.providers.gcp import (
     timer,
     tpu,
 )
-from accelbench.providers.gcp.body_parts import region_of
-from accelbench.providers.gcp.connection import as_json
+from accelbench.providers.gcp.connection import Json
 from accelbench.providers.gcp.options import Options
+from accelbench.providers.gcp.request_context import region_of
 from accelbench.providers.gcp.shape import shape_of
 
 _PERMISSIONS = {
@@ -50,8 +51,7 @@ def examine(run: RunSpec, zones: Mapping[MachineSpec, str]) -> Iterator[Finding]
         subject = "project"
         project = connection.project(first.vm_spec.project, options.api_endpoint)
     except errors.Error as error:
-        detail, _, remedy = str(error).partition("\n")
-        yield Finding(subject, False, detail, remedy.replace("\n", " "))
+        yield Finding.of_error(subject, error)
         return
     yield from _Examination(run, zones, project).findings()
 
@@ -69,44 +69,36 @@ class _Examination:
     def findings(self) -> Iterator[Finding]:
         basics = list(self._apis())
         yield from basics
-        if all(finding.is_fine for finding in basics):
-            checks: dict[str, Callable[[], Iterator[Finding]]] = {
-                "roles": self._roles,
-                "policies": self._policies,
-                "deadline": self._timer,
-                "way in": self._way_in,
-                "way out": self._way_out,
-                "offer": self._offer,
-                "quota": self._quota,
-            }
-            for subject, check in checks.items():
-                try:
-                    yield from check()
-                except errors.Error as error:
-                    yield Finding(subject, None, f"could not be checked: {error}")
+        if not all(finding.is_fine for finding in basics):
+            return
+        checks = {
+            "roles": self._roles,
+            "policies": self._policies,
+            "deadline": self._timer,
+            "way in": self._way_in,
+            "way out": self._way_out,
+            "offer": self._offer,
+            "quota": self._quota,
+        }
+        for subject, check in checks.items():
+            try:
+                yield from check()
+            except errors.Error as error:
+                yield Finding(subject, None, f"could not be checked: {error}")
 
-    def _get(self, client: Any, **request: str) -> dict[str, Any]:
-        return as_json(
-            connection.call(client, "get", self._endpoint, **{"project": self._project, **request})
-        )
+    def _get(self, client: Any, **request: str) -> Json:
+        return connection.read(client, self._endpoint, **{"project": self._project, **request})
 
-    def _exists(self, client: Any, **request: str) -> bool:
-        try:
-            self._get(client, **request)
-        except (errors.Resource.CreationError, errors.Benchmarks.InsufficientCapacityCloudFailure):
-            return False
-        return True
-
-    def _ask_resource_manager(self, verb: str, body: dict[str, Any]) -> dict[str, Any]:
+    def _ask_resource_manager(self, verb: str, body: Json) -> Json:
         root = self._endpoint or "https://cloudresourcemanager.googleapis.com"
-        return connection.post(f"{root}/v1/projects/{self._project}:{verb}", body, self._endpoint)
+        url = f"{root}/v1/projects/{self._project}:{verb}"
+        return connection.send("POST", url, self._endpoint, json=body)
 
     def _apis(self) -> Iterator[Finding]:
-        probes: dict[str, Callable[[], object]] = {
-            "compute": lambda: self._get(compute_v1.ProjectsClient)
-        }
+        probes: dict[str, Callable[[], object]]
+        probes = {"compute": partial(self._get, compute_v1.ProjectsClient)}
         if self._uses_tpu_api:
-            probes["tpu"] = lambda: tpu.zones(self._project, self._endpoint)
+            probes["tpu"] = partial(tpu.zones, self._project, self._endpoint)
         for name, probe in probes.items():
             try:
                 probe()
@@ -115,9 +107,8 @@ class _Examination:
                 remedy = f"gcloud services enable {name}.googleapis.com --project={self._project}"
                 yield Finding(f"{name} API", False, "switched off", remedy)
             except errors.Error as error:
-                yield Finding(
-                    "project", False, str(error), "Check --project, and that you may use it."
-                )
+                remedy = "Check --project, and that you may use it."
+                yield Finding("project", False, str(error), remedy)
                 return
 
     def _roles(self) -> Iterator[Finding]:
@@ -133,15 +124,12 @@ class _Examination:
         granted = self._ask_resource_manager("testIamPermissions", {"permissions": wanted})
         for role, permissions in roles.items():
             missing = sorted(set(permissions) - set(granted.get("permissions", ())))
-            grant = (
-                f"gcloud projects add-iam-policy-binding {self._project} --role={role} --member=YOU"
-            )
-            yield Finding(
-                "roles",
-                not missing,
-                f"{role}: {'lacks ' + ', '.join(missing) if missing else 'granted'}",
-                grant,
-            )
+            detail = f"lacks {', '.join(missing)}" if missing else "granted"
+            yield Finding("roles", not missing, f"{role}: {detail}", self._grant(role, "YOU"))
+
+    def _grant(self, role: str, member: str) -> str:
+        command = f"gcloud projects add-iam-policy-binding {self._project}"
+        return f"{command} --role={role} --member={member}"
 
     def _policy(self, policy: policies.Policy) -> Iterator[Finding]:
         """Each form is asked for by itself, since either API may be switched off."""
@@ -165,7 +153,7 @@ class _Examination:
     def _enforces_managed(self, name: str) -> bool:
         root = self._endpoint or "https://orgpolicy.googleapis.com"
         url = f"{root}/v2/projects/{self._project}/policies/{name}:getEffectivePolicy"
-        rules = connection.get(url, self._endpoint).get("spec", {}).get("rules", ())
+        rules = connection.send("GET", url, self._endpoint).get("spec", {}).get("rules", ())
         return any(rule.get("enforce") for rule in rules)
 
     def _policies(self) -> Iterator[Finding]:
@@ -182,66 +170,50 @@ class _Examination:
             is_fine = None if self._run.lifecycle.allow_no_deadline else False
             yield Finding("deadline", is_fine, "the TPU would have none", timer.ADVICE)
             return
-        account = self._options.service_account or self._get(compute_v1.ProjectsClient).get(
-            "defaultServiceAccount"
-        )
+        account = self._options.service_account
+        account = account or self._get(compute_v1.ProjectsClient).get("defaultServiceAccount")
         bindings = self._ask_resource_manager("getIamPolicy", {}).get("bindings", ())
         roles = {b["role"] for b in bindings if f"serviceAccount:{account}" in b.get("members", ())}
         if roles & _MAY_DELETE_TPUS:
             yield Finding("deadline", True, f"{account} may delete the TPU when its time is up")
         else:  # It may still have the right through a folder, a group or a custom role.
-            yield Finding(
-                "deadline",
-                None,
-                f"{account} has no role here that deletes TPUs, which the node's timer needs",
-                f"gcloud projects add-iam-policy-binding {self._project} --role=roles/tpu.admin "
-                f"--member=serviceAccount:{account}",
-            )
+            detail = f"{account} has no role here that deletes TPUs, which the node's timer needs"
+            remedy = self._grant("roles/tpu.admin", f"serviceAccount:{account}")
+            yield Finding("deadline", None, detail, remedy)
 
     def _network(self) -> tuple[str, str]:
         """Its project and its name."""
-        parts = (self._options.network or "default").split("/")
-        return parts[parts.index("projects") + 1] if "projects" in parts[
-            :-1
-        ] else self._project, parts[-1]
+        *path, name = parts = (self._options.network or "default").split("/")
+        return parts[path.index("projects") + 1] if "projects" in path else self._project, name
 
     def _way_in(self) -> Iterator[Finding]:
-        project, network = self._network()
-        if not self._exists(compute_v1.NetworksClient, project=project, network=network):
-            yield Finding(
-                "way in",
-                False,
-                f"there is no network {network}",
-                "Name one with --gce_network_name.",
+        (project, network), finding = self._network(), partial(Finding, "way in")
+        if not _exists(self._get, compute_v1.NetworksClient, project=project, network=network):
+            yield finding(
+                False, f"there is no network {network}", "Name one with --gce_network_name."
             )
         elif self._options.use_iap and not shutil.which(self._options.gcloud_path):
-            yield Finding(
-                "way in", False, "the IAP tunnel needs gcloud", "Install it, or give --gcloud_path."
+            yield finding(
+                False, "the IAP tunnel needs gcloud", "Install it, or give --gcloud_path."
             )
         elif self._run.placement.skip_firewall_rules:
-            yield Finding("way in", None, f"the firewall of {network} is left to you")
+            yield finding(None, f"the firewall of {network} is left to you")
         else:
+            spec = next(iter(self._zones))
             try:
-                spec = next(iter(self._zones))
                 sources = ", ".join(access.source_ranges(self._run, spec))
-                yield Finding(
-                    "way in",
-                    True,
-                    f"{access.way_in(self._run, spec)} SSH on {network}, from {sources}",
+                yield finding(
+                    True, f"{access.way_in(self._run, spec)} SSH on {network}, from {sources}"
                 )
             except errors.Error as error:
-                yield Finding("way in", False, str(error))
+                yield finding(False, str(error))
 
     def _way_out(self) -> Iterator[Finding]:
         project, network = self._network()
-        closed = {
-            region_of(zone)
-            for spec, zone in self._zones.items()
-            if not spec.vm_spec.assign_external_ip
-        }
+        closed = [zone for spec, zone in self._zones.items() if not spec.vm_spec.assign_external_ip]
         if not closed:
             yield Finding("way out", True, "the machines get external addresses")
-        for region in sorted(closed):
+        for region in sorted(set(map(region_of, closed))):
             pages = connection.pages(
                 compute_v1.RoutersClient, "list", self._endpoint, project=project, region=region
             )
@@ -254,31 +226,19 @@ class _Examination:
 
     def _offer(self) -> Iterator[Finding]:
         for spec, zone in self._zones.items():
-            shape = self._shapes[spec]
-            name, search = (
-                shape.machine_type,
-                f"gcloud compute machine-types list --filter=name={shape.machine_type}",
-            )
-            if shape.api != "compute":
+            shape, exists = self._shapes[spec], partial(_exists, self._get, zone=zone)
+            name = shape.machine_type
+            if shape.api == "compute":
+                search = f"gcloud compute machine-types list --filter=name={name}"
+                is_offered = exists(compute_v1.MachineTypesClient, machine_type=name)
+            else:
                 search = "gcloud compute tpus accelerator-types list --zone=ZONE"
                 path = f"projects/{self._project}/locations/{zone}/acceleratorTypes/{name}"
-                try:
-                    is_offered = bool(tpu.call("get_accelerator_type", self._endpoint, name=path))
-                except (
-                    errors.Resource.CreationError,
-                    errors.Benchmarks.InsufficientCapacityCloudFailure,
-                ):
-                    is_offered = False
-            else:
-                is_offered = self._exists(
-                    compute_v1.MachineTypesClient, zone=zone, machine_type=name
-                )
+                is_offered = _exists(tpu.call, "get_accelerator_type", self._endpoint, name=path)
             if is_offered and shape.attached_gpus:
                 name = str(shape.traits.accelerator)
                 search = f"gcloud compute accelerator-types list --filter=name={name}"
-                is_offered = self._exists(
-                    compute_v1.AcceleratorTypesClient, zone=zone, accelerator_type=name
-                )
+                is_offered = exists(compute_v1.AcceleratorTypesClient, accelerator_type=name)
             detail = f"{zone} {'offers' if is_offered else 'does not offer'} {name}"
             yield Finding("offer", is_offered, detail, f"Choose another --zone: {search}")
 
@@ -301,3 +261,11 @@ class _Examination:
             elif place:  # Only some projects have the global ones.
                 detail = f"{quota.name}{place}: {quota.amount:g} needed; the API does not report it"
                 yield Finding("quota", None, detail, quotas.REMEDY)
+
+
+def _exists(get: Callable[..., object], *arguments: Any, **request: str) -> bool:
+    try:
+        get(*arguments, **request)
+    except (errors.Resource.CreationError, errors.Benchmarks.InsufficientCapacityCloudFailure):
+        return False
+    return True

@@ -31,7 +31,7 @@ _TRY_ANEW = (
     "INTERNAL_ERROR",
 )
 _DISABLED = ("accessNotConfigured", "SERVICE_DISABLED")
-_NO_ROOM_HERE = re.compile(
+_STOCKOUT_TEXT = re.compile(
     r"no more capacity|Insufficient reserved capacity|due to preemption|state PREEMPTED"
     r"|does not exist in zone|acceleratorTypes/[\w-]+' was not found"
     r"|is not found or access is unauthorized|Insufficient capacity|Reservation not found"
@@ -106,7 +106,7 @@ def of_reply(response: Any) -> errors.Error:
         error = {"message": f"HTTP {response.status_code}"}
         if response.status_code == 404:  # A proxy's, say, which proves nothing gone.
             return errors.Resource.CreationError("HTTP 404, from something other than the API.")
-    return _sort(response.status_code, error, is_final=False)
+    return _classify(response.status_code, error, is_final=False)
 
 
 def has_failed(operation: Json) -> bool:
@@ -127,22 +127,22 @@ def of_operation(operation: Json) -> errors.Error:
             for part in detail.values()
         ],
     }
-    return _sort(operation.get("httpErrorStatusCode", 0), error, is_final=True)
+    return _classify(operation.get("httpErrorStatusCode", 0), error, is_final=True)
 
 
 def of_status(status: Json) -> errors.Error:
     """For a google.rpc.Status from the TPU API."""
-    return _sort(_HTTP_STATUS.get(status.get("code", 0), 0), status, is_final=True)
+    return _classify(_HTTP_STATUS.get(status.get("code", 0), 0), status, is_final=True)
 
 
-def _sort(http_status: int, error: Json, *, is_final: bool) -> errors.Error:
+def _classify(http_status: int, error: Json, *, is_final: bool) -> errors.Error:
     """`is_final`: the creation is over, so the same request would only get the same answer."""
     details = [*error.get("errors", ()), *error.get("details", ())]
     codes = {str(detail.get("reason")) for detail in details}
     text = " ".join(str(error.get("message", "")).split())
     if codes & {*_RATE_LIMITED, *_NOT_YET, *_TRY_ANEW}:  # First: a rate limit's text says "Quota".
-        return _passing(text, is_final)
-    if failure := _lack_of_room(http_status, codes, text, details):
+        return _transient(text, is_final)
+    if failure := _quota_or_stockout(http_status, codes, text, details):
         return failure
     if remedy := policies.remedy_for(text):
         return errors.Resource.AccessDenied(f"{text} {remedy}")
@@ -153,18 +153,18 @@ def _sort(http_status: int, error: Json, *, is_final: bool) -> errors.Error:
     is_aborted = error.get("status") == "ABORTED" or error.get("code") == _ABORTED
     is_in_flux = is_aborted or "not supported when state is" in text
     if http_status >= 500 or http_status in (408, 429) or is_in_flux:
-        return _passing(text, is_final)
+        return _transient(text, is_final)
     if _NO_SUCH_PLACE.search(text):  # It comes as 400, but nothing can exist there.
         return NotFound(text)
     kinds = {404: NotFound, 409: NameTaken}
     return kinds.get(http_status, errors.Resource.CreationError)(text)
 
 
-def _passing(text: str, is_final: bool) -> errors.Error:
+def _transient(text: str, is_final: bool) -> errors.Error:
     return (errors.Resource.RetryableCreationError if is_final else errors.Resource.Busy)(text)
 
 
-def _lack_of_room(
+def _quota_or_stockout(
     http_status: int, codes: set[str], text: str, details: list[Json]
 ) -> errors.Error | None:
     is_tpu_quota = http_status == 429 and "quota" in text.lower() and "per minute" not in text
@@ -175,7 +175,7 @@ def _lack_of_room(
         elif "in zone" in text:
             quota.reach = "zone"
         return quota
-    if codes & {*_STOCKOUT} or _NO_ROOM_HERE.search(text):
+    if codes & {*_STOCKOUT} or _STOCKOUT_TEXT.search(text):
         stockout = errors.Benchmarks.InsufficientCapacityCloudFailure(text)
         facts = [detail.get("metadatas") or detail.get("metadata") or {} for detail in details]
         hints = ",".join(each.get("zonesAvailable", "") for each in facts)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from accelbench import errors
 from accelbench.config.spelling import suggest
@@ -35,6 +36,11 @@ class MachineType:
     """Whether it takes a compact placement policy."""
     is_known: bool = True
     """Otherwise only Compute Engine and the machine can tell what it holds."""
+
+    @property
+    def gpu(self) -> str:
+        """Its model, or the empty string."""
+        return gpu_model(self.accelerator or "")
 
 
 def _by_vcpus(name: str, gpus: Mapping[int, int], one: MachineType) -> dict[str, MachineType]:
@@ -123,6 +129,10 @@ def gpu_model(accelerator: str) -> str:
     return re.sub(r"^nvidia-(tesla-)?|(-mega)?-\d+gb$", "", accelerator)
 
 
+def machines_with(gpu: str) -> list[str]:
+    return [name for name, kind in GPU_MACHINES.items() if kind.gpu == gpu]
+
+
 def price_line(name: str) -> str | None:
     """What the price table calls a machine type, a GPU to attach or a TPU, if we know it."""
     tpu = slice_of_instance_type(name)
@@ -140,9 +150,7 @@ def machine_type(name: str) -> MachineType:
         return GPU_MACHINES[name]
     family, _, size = name.partition("-")
     gpu = gpu_model(name.lower())
-    if having := [
-        n for n, kind in GPU_MACHINES.items() if gpu_model(kind.accelerator or "") == gpu
-    ]:
+    if having := machines_with(gpu):
         hint = f" These have that GPU: {', '.join(having)}."
     elif gpu in ATTACHED_GPUS:
         hint = f" For that GPU, give --machine_type=n1-standard-8 --gpu_type={gpu} --gpu_count=1."
@@ -170,47 +178,34 @@ class Generation:
     runtime: str | None = None
     """None if the TPU API does not offer it."""
     config_type: str | None = None
-    instance_type: str | None = None
-    image_family: str = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
-    disk_types: tuple[str, ...] = HYPERDISK
 
 
 _BASE = "tpu-ubuntu2204-base"
+_V5E = "v2-alpha-tpuv5-lite"
 GENERATIONS = (
     Generation("v2", "v2", 2, 2, (4,), "us-central1-b", _BASE, "V2"),
     Generation("v3", "v3", 2, 2, (4,), "us-central1-a", _BASE, "V3"),
     Generation("v4", "v4", 2, 1, (4,), "us-central2-b", _BASE, "V4"),
-    Generation(
-        "v5e", "v5litepod", 1, 1, (1, 4, 8), "us-west4-a", "v2-alpha-tpuv5-lite", "V5LITE_POD"
-    ),
-    Generation(
-        "v5p",
-        "v5p",
-        2,
-        1,
-        (4,),
-        "us-east5-a",
-        "v2-alpha-tpuv5",
-        "V5P",
-        "ct5p-hightpu-{}t",
-        disk_types=PERSISTENT[:1],
-    ),
-    Generation(
-        "v6e", "v6e", 1, 1, (1, 4, 8), "us-east5-b", "v2-alpha-tpuv6e", "V6E", "ct6e-standard-{}t"
-    ),
-    Generation(
-        "7x",
-        "tpu7x",
-        2,
-        2,
-        (4,),
-        "us-central1-c",
-        None,
-        None,
-        "tpu7x-standard-{}t",
-        "ubuntu-accel-2404-amd64-tpu-tpu7x",
-    ),
+    Generation("v5e", "v5litepod", 1, 1, (1, 4, 8), "us-west4-a", _V5E, "V5LITE_POD"),
+    Generation("v5p", "v5p", 2, 1, (4,), "us-east5-a", "v2-alpha-tpuv5", "V5P"),
+    Generation("v6e", "v6e", 1, 1, (1, 4, 8), "us-east5-b", "v2-alpha-tpuv6e", "V6E"),
+    Generation("7x", "tpu7x", 2, 2, (4,), "us-central1-c"),
 )
+
+
+class TpuInstance(NamedTuple):
+    """How Compute Engine offers a single host of a generation."""
+
+    machine_type: str
+    image_family: str = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
+    disk_types: tuple[str, ...] = HYPERDISK
+
+
+_TPU_INSTANCES = {
+    "v5p": TpuInstance("ct5p-hightpu-{}t", disk_types=PERSISTENT[:1]),
+    "v6e": TpuInstance("ct6e-standard-{}t"),
+    "7x": TpuInstance("tpu7x-standard-{}t", "ubuntu-accel-2404-amd64-tpu-tpu7x"),
+}
 _VCPUS_PER_CHIP = {"v2": 24, "v3": 24, "v4": 60, "v5e": 28, "v5p": 52, "v6e": 45, "7x": 56}
 _BY_SPELLING = {
     spelling.lower(): generation
@@ -233,6 +228,11 @@ class Slice:
     @property
     def is_single_host(self) -> bool:
         return self.chips in self.generation.single_host_chips
+
+    @property
+    def instance(self) -> TpuInstance | None:
+        """If Compute Engine offers it."""
+        return _TPU_INSTANCES.get(self.generation.name) if self.is_single_host else None
 
     @property
     def vcpus(self) -> int:
@@ -277,6 +277,7 @@ def tpu_slice(tpu_type: str, topology: str | None) -> Slice:
 def slice_of_instance_type(name: str) -> Slice | None:
     for generation in GENERATIONS:
         for chips in generation.single_host_chips:
-            if name == (generation.instance_type or "").format(chips):
-                return Slice(generation, chips)
+            tpu = Slice(generation, chips)
+            if tpu.instance and name == tpu.instance.machine_type.format(chips):
+                return tpu
     return None

@@ -17,14 +17,14 @@ _SECONDS_BETWEEN_READS = 7
 
 
 class PublishedKeys:
-    """After `patience` seconds of a running sshd with none published, it gives up on them."""
+    """After `timeout` seconds of a running sshd with none published, it gives up on them."""
 
     def __init__(
-        self, name: str, read: Callable[[], Mapping[str, str]], patience: float = math.inf
+        self, name: str, read: Callable[[], Mapping[str, str]], timeout: float = math.inf
     ) -> None:
         self._name = name
         self._read = read
-        self._patience = patience
+        self._timeout = timeout
         self._keys: Mapping[str, str] = {}
         self._first_read = self._last_read = -math.inf
 
@@ -41,7 +41,7 @@ class PublishedKeys:
             return self._keys
         if self._first_read == -math.inf:
             self._first_read = now
-        if not self._keys and now >= self._first_read + self._patience:
+        if not self._keys and now >= self._first_read + self._timeout:
             _log.warning("%s publishes no host keys, so they are pinned on first use.", self._name)
             return None
         return self._keys

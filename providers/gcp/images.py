@@ -9,29 +9,26 @@ from accelbench.providers.gcp.hardware import MachineType, Slice
 
 _ACCELERATOR_IMAGES = "ubuntu-os-accelerator-images"
 _PLAIN = {
-    ("ubuntu2204", "amd64"): ("ubuntu-os-cloud", "ubuntu-2204-lts"),
-    ("ubuntu2204", "arm64"): ("ubuntu-os-cloud", "ubuntu-2204-lts-arm64"),
-    ("ubuntu2404", "amd64"): ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64"),
-    ("ubuntu2404", "arm64"): ("ubuntu-os-cloud", "ubuntu-2404-lts-arm64"),
-    ("debian12", "amd64"): ("debian-cloud", "debian-12"),
-    ("debian12", "arm64"): ("debian-cloud", "debian-12-arm64"),
+    ("ubuntu2204", "amd64"): "ubuntu-2204-lts",
+    ("ubuntu2204", "arm64"): "ubuntu-2204-lts-arm64",
+    ("ubuntu2404", "amd64"): "ubuntu-2404-lts-amd64",
+    ("ubuntu2404", "arm64"): "ubuntu-2404-lts-arm64",
+    ("debian12", "amd64"): "debian-12",
+    ("debian12", "arm64"): "debian-12-arm64",
 }
-_DEEP_LEARNING = ("deeplearning-platform-release", "common-cu129-ubuntu-2204-nvidia-580")
-_FOR_G2_ON_2204 = (_ACCELERATOR_IMAGES, "ubuntu-accelerator-2204-amd64-with-nvidia-580")
+_DEEP_LEARNING = "common-cu129-ubuntu-2204-nvidia-580"
+_FOR_G2_ON_2204 = "ubuntu-accelerator-2204-amd64-with-nvidia-580"
 _WITH_DRIVER = {
     ("ubuntu2204", "amd64"): _DEEP_LEARNING,
-    **{
-        ("ubuntu2404", arch): (
-            _ACCELERATOR_IMAGES,
-            f"ubuntu-accelerator-2404-{arch}-with-nvidia-580",
-        )
-        for arch in ("amd64", "arm64")
-    },
+    ("ubuntu2404", "amd64"): "ubuntu-accelerator-2404-amd64-with-nvidia-580",
+    ("ubuntu2404", "arm64"): "ubuntu-accelerator-2404-arm64-with-nvidia-580",
 }
 _PROJECTS = {
-    family: project
-    for project, family in (*_PLAIN.values(), *_WITH_DRIVER.values(), _FOR_G2_ON_2204)
+    **{f: "debian-cloud" if "debian" in f else "ubuntu-os-cloud" for f in _PLAIN.values()},
+    **dict.fromkeys((*_WITH_DRIVER.values(), _FOR_G2_ON_2204), _ACCELERATOR_IMAGES),
+    _DEEP_LEARNING: "deeplearning-platform-release",
 }
+"""By image family."""
 
 
 def image_of(spec: MachineSpec, machine_type: str, traits: MachineType, tpu: Slice | None) -> str:
@@ -54,13 +51,11 @@ def image_of(spec: MachineSpec, machine_type: str, traits: MachineType, tpu: Sli
             f"{machine_type} has a part of a GPU, which needs NVIDIA's vGPU driver. Give an "
             "--image that has it, or take a whole GPU with g4-standard-48."
         )
-    chosen = _PLAIN[system]
-    if tpu:
-        chosen = _ACCELERATOR_IMAGES, tpu.generation.image_family
-    elif (
-        traits.accelerator and hardware.gpu_model(traits.accelerator) not in NEED_THE_CLOSED_DRIVER
-    ):
-        chosen = _WITH_DRIVER.get(system, chosen)
-    if chosen == _DEEP_LEARNING and machine_type.startswith("g2-"):  # G2 takes none of those.
-        chosen = _FOR_G2_ON_2204
-    return "projects/{}/global/images/family/{}".format(*chosen)
+    if tpu and tpu.instance:
+        return f"projects/{_ACCELERATOR_IMAGES}/global/images/family/{tpu.instance.image_family}"
+    family = _PLAIN[system]
+    if traits.gpu and traits.gpu not in NEED_THE_CLOSED_DRIVER:
+        family = _WITH_DRIVER.get(system, family)
+    if family == _DEEP_LEARNING and machine_type.startswith("g2-"):  # G2 takes none of those.
+        family = _FOR_G2_ON_2204
+    return f"projects/{_PROJECTS[family]}/global/images/family/{family}"

@@ -1,11 +1,13 @@
 """The request for an instance of Compute Engine."""
 
+import math
+
 from accelbench import errors
 from accelbench.config.specs import DiskSpec
 from accelbench.providers.base import Request, Slot
-from accelbench.providers.gcp.body_parts import (
-    Json,
-    Parts,
+from accelbench.providers.gcp.connection import Json
+from accelbench.providers.gcp.request_context import (
+    RequestContext,
     name_of,
     present,
     region_of,
@@ -13,8 +15,7 @@ from accelbench.providers.gcp.body_parts import (
 )
 from accelbench.providers.gcp.shape import Shape
 
-_SHORTEST_RUN_SECONDS = {"FLEX_START": 600}
-_LONGEST_FLEX_START_SECONDS = 7 * 86400
+_RUN_SECONDS = {"FLEX_START": (600, 7 * 86400)}
 _WAYS_TO_BUY = {
     "SPOT": "--gce_preemptible_vms",
     "FLEX_START": "--gce_provisioning_model=FLEX_START",
@@ -22,29 +23,29 @@ _WAYS_TO_BUY = {
 }
 
 
-def request(parts: Parts, slot: Slot, policy: str | None) -> Request:
-    shape, vm, options = parts.shapes[slot.name], slot.spec.vm_spec, parts.options
-    name, wait = name_of(parts.order, slot), wait_seconds(parts.order, shape)
-    metadata = parts.metadata(slot)
+def request(context: RequestContext, slot: Slot, policy: Request | None) -> Request:
+    shape, vm, options = context.shapes[slot.name], slot.spec.vm_spec, context.options
+    name, wait = name_of(context.order, slot), wait_seconds(context.order, shape)
+    metadata = context.metadata(slot)
     body: Json = {
         "name": name,
-        "machineType": f"zones/{parts.zone}/machineTypes/{shape.machine_type}",
-        "labels": parts.labels,
-        "tags": {"items": parts.tags(slot)},
+        "machineType": f"zones/{context.zone}/machineTypes/{shape.machine_type}",
+        "labels": context.labels,
+        "tags": {"items": context.tags(slot)},
         "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
-        "disks": _disks(parts, shape),
-        "networkInterfaces": [_interface(parts, slot)],
-        "scheduling": _scheduling(parts, shape),
+        "disks": _disks(context, shape),
+        "networkInterfaces": [_interface(context, slot)],
+        "scheduling": _scheduling(context, shape),
     }
     if shape.attached_gpus:
-        gpu = f"zones/{parts.zone}/acceleratorTypes/{shape.traits.accelerator}"
+        gpu = f"zones/{context.zone}/acceleratorTypes/{shape.traits.accelerator}"
         body["guestAccelerators"] = [
             {"acceleratorType": gpu, "acceleratorCount": shape.attached_gpus}
         ]
     if shape.traits.share < 1 and not options.service_account:
         raise errors.Config.MissingOption(f"{shape.machine_type} needs a --gcp_service_account.")
     if options.service_account:
-        body["serviceAccounts"] = [{"email": options.service_account, "scopes": parts.scopes()}]
+        body["serviceAccounts"] = [{"email": options.service_account, "scopes": context.scopes()}]
     if options.reservation:
         body["reservationAffinity"] = {
             "consumeReservationType": "SPECIFIC_RESERVATION",
@@ -55,19 +56,18 @@ def request(parts: Parts, slot: Slot, policy: str | None) -> Request:
         body["params"] = {"requestValidForDuration": {"seconds": str(wait)}}
         body["reservationAffinity"] = {"consumeReservationType": "NO_RESERVATION"}
     if policy:
-        body["resourcePolicies"] = [
-            parts.path(f"regions/{region_of(parts.zone)}/resourcePolicies", policy)
-        ]
+        policies = f"regions/{region_of(context.zone)}/resourcePolicies"
+        body["resourcePolicies"] = [context.path(policies, policy.resource.name)]
     if threads := 1 if shape.machine_type == "ct6e-standard-8t" else vm.threads_per_core:
         body["advancedMachineFeatures"] = {"threadsPerCore": threads}
     if platform := options.min_cpu_platform or vm.min_cpu_platform:
         body["minCpuPlatform"] = platform if " " in platform else _cpu_platform(platform)
-    resource = parts.resource("instance", name, parts.zone, parts.expires)
+    resource = context.resource("instance", name, context.zone, context.expires)
     return Request(resource, "compute", "instances.insert", body, slot.name, wait, "Compute Engine")
 
 
-def _scheduling(parts: Parts, shape: Shape) -> Json:
-    seconds = parts.order.seconds
+def _scheduling(context: RequestContext, shape: Shape) -> Json:
+    seconds = context.order.seconds
     if shape.model not in shape.traits.models:
         ways = [_WAYS_TO_BUY[model] for model in shape.traits.models]
         refused = {"STANDARD": "on demand", "RESERVATION_BOUND": "with a reservation"}
@@ -75,10 +75,8 @@ def _scheduling(parts: Parts, shape: Shape) -> Json:
             f"{shape.machine_type} is not sold {refused.get(shape.model, f'as {shape.model}')}. "
             f"Use {' or '.join(ways)}."
         )
-    shortest = _SHORTEST_RUN_SECONDS.get(shape.model, 30)
-    if seconds < shortest or (
-        shape.model == "FLEX_START" and seconds > _LONGEST_FLEX_START_SECONDS
-    ):
+    shortest, longest = _RUN_SECONDS.get(shape.model, (30, math.inf))
+    if not shortest <= seconds <= longest:
         raise errors.Config.InvalidValue(
             f"Compute Engine refuses a deadline of {seconds} s: it takes 30 s or more, and for "
             "flex-start 10 minutes to 7 days. Change --timeout_minutes or --max_cost_usd."
@@ -93,10 +91,10 @@ def _scheduling(parts: Parts, shape: Shape) -> Json:
     }
 
 
-def _disks(parts: Parts, shape: Shape) -> list[Json]:
-    boot = _disk(parts, shape.boot_disk, sourceImage=shape.image) | {"boot": True}
+def _disks(context: RequestContext, shape: Shape) -> list[Json]:
+    boot = _disk(context, shape.boot_disk, sourceImage=shape.image) | {"boot": True}
     data = [
-        _disk(parts, disk) | {"deviceName": f"data-{number}-{stripe}"}
+        _disk(context, disk) | {"deviceName": f"data-{number}-{stripe}"}
         for number, disk in enumerate(shape.data_disks)
         for stripe in range(disk.num_striped_disks)
     ]
@@ -104,38 +102,37 @@ def _disks(parts: Parts, shape: Shape) -> list[Json]:
         "type": "SCRATCH",
         "autoDelete": True,
         "interface": shape.ssd_interface,
-        "initializeParams": {"diskType": f"zones/{parts.zone}/diskTypes/local-ssd"},
+        "initializeParams": {"diskType": f"zones/{context.zone}/diskTypes/local-ssd"},
     }
     full = [
-        _disk(parts, each.spec, sourceSnapshot=parts.path("global/snapshots", each.snapshot))
+        _disk(context, each.spec, sourceSnapshot=context.path("global/snapshots", each.snapshot))
         | {"deviceName": each.name}
         for each in shape.datasets
     ]
     return [boot, *data, *full, *[ssd] * shape.added_ssds]
 
 
-def _disk(parts: Parts, disk: DiskSpec, **more: str) -> Json:
+def _disk(context: RequestContext, disk: DiskSpec, **more: str) -> Json:
     parameters = {
         "diskSizeGb": str(disk.disk_size),
-        "diskType": disk.disk_type and f"zones/{parts.zone}/diskTypes/{disk.disk_type}",
+        "diskType": disk.disk_type and f"zones/{context.zone}/diskTypes/{disk.disk_type}",
         "provisionedIops": disk.provisioned_iops and str(disk.provisioned_iops),
         "provisionedThroughput": disk.provisioned_throughput and str(disk.provisioned_throughput),
-        "labels": parts.labels,
+        "labels": context.labels,
     }
     body = {"type": "PERSISTENT", "autoDelete": True, "interface": disk.interface}
     return present(body) | {"initializeParams": present(parameters | more)}
 
 
-def _interface(parts: Parts, slot: Slot) -> Json:
+def _interface(context: RequestContext, slot: Slot) -> Json:
     external = [{"name": "external", "type": "ONE_TO_ONE_NAT"}]
-    return present(
-        {
-            "network": parts.network(slot),
-            "subnetwork": parts.subnet(slot),
-            "nicType": "GVNIC",
-            "accessConfigs": external if slot.spec.vm_spec.assign_external_ip else None,
-        }
-    )
+    interface = {
+        "network": context.network(slot),
+        "subnetwork": context.subnet(slot),
+        "nicType": "GVNIC",
+        "accessConfigs": external if slot.spec.vm_spec.assign_external_ip else None,
+    }
+    return present(interface)
 
 
 def _cpu_platform(short_name: str) -> str:

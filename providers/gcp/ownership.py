@@ -9,7 +9,6 @@ from accelbench.config import secrets
 from accelbench.config.checks import parse_metadata
 from accelbench.providers import claims
 from accelbench.providers.base import Order
-from accelbench.providers.claims import run_tag as run_tag
 
 _MAX_LABELS = 64
 

@@ -7,14 +7,16 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from accelbench import errors
+from accelbench.config.abilities import Abilities
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, OrderedGpus, RunSpec
+from accelbench.findings import Finding
 from accelbench.parallel import in_parallel
-from accelbench.providers import base, way_in
+from accelbench.providers import base, ssh_access
 from accelbench.providers.base import Charge, Listing, Machine, Order, Request, Resource, Slot
 from accelbench.providers.gcp import (
     access,
@@ -29,7 +31,13 @@ from accelbench.providers.gcp import (
 )
 from accelbench.providers.gcp.host_keys import PublishedKeys
 from accelbench.providers.gcp.options import Options
-from accelbench.providers.gcp.shape import Shape, shape_of
+from accelbench.providers.gcp.request_context import (
+    MACHINE_KINDS,
+    RequestContext,
+    name_of,
+    region_of,
+)
+from accelbench.providers.gcp.shape import shape_of
 from accelbench.remote.transport import Transport
 from accelbench.remote.vm import Vm
 
@@ -43,16 +51,16 @@ _REGION = re.compile(
     r"-(central|east|west|(north|south)(east|west)?)([1-9]|1[0-2])"
 )
 _TPU_HOST_KEY_SECONDS = 60
-_TPU_KINDS = {"node": "node", "queued": "queuedResource"}
 
 
 def _api(kind: str) -> Any:
     """Each SDK takes seconds to import, so only the one in use is."""
-    name = "tpu" if kind in _TPU_KINDS.values() else "compute"
+    name = "tpu" if kind in ("node", "queuedResource") else "compute"
     return importlib.import_module(f"accelbench.providers.gcp.{name}")
 
 
 class GcpProvider(base.Cloud):
+    abilities = Abilities(bucket_scheme="gs")
     account_flags = ("project", "gcp_api_endpoint")
     keeps_disks = True
     deadline_advice = timer.ADVICE
@@ -71,7 +79,7 @@ class GcpProvider(base.Cloud):
                     raise errors.Setup.MissingExecutableError("--gcp_use_iap needs gcloud.")
                 if not run.placement.skip_firewall_rules:
                     access.source_ranges(run, spec)
-                for kind in ("firewall", _kind(shape)):
+                for kind in ("firewall", MACHINE_KINDS[shape.api]):
                     _api(kind)  # Imported now, and not while a machine is being billed.
             if any(shape.model == "FLEX_START" for shape in shapes):
                 _require_quota_to_wait(run, specs[0].vm_spec.zone or shapes[0].default_zone)
@@ -99,7 +107,7 @@ class GcpProvider(base.Cloud):
         return shape_of(run, spec).vcpus
 
     def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[base.Quota]:
-        return quotas.of_machine(run, spec, zone)
+        return list(quotas.of_machine(run, spec, zone))
 
     def price_line(self, section: str, name: str) -> str | None:
         if section == "hourly":
@@ -108,13 +116,16 @@ class GcpProvider(base.Cloud):
         return name if is_disk or (section == "region" and _REGION.fullmatch(name)) else None
 
     def region_of(self, zone: str) -> str:
-        return bodies.region_of(zone)
+        return region_of(zone)
 
     def shared_requests(self, order: Order) -> list[Request]:
-        return bodies.Bodies(order, _project(order)).firewall()
+        return bodies.firewall(RequestContext(order, _project(order)))
 
     def requests(self, order: Order) -> list[Request]:
-        return bodies.Bodies(order, _project(order)).machines()
+        return bodies.machines(RequestContext(order, _project(order)))
+
+    def open_ports(self, order: Order, slot: Slot, rule: base.PortRule) -> list[Request]:
+        return bodies.ports(RequestContext(order, _project(order)), rule)
 
     def charges(self, run: RunSpec, spec: MachineSpec) -> list[Charge]:
         return shape_of(run, spec).charges()
@@ -144,26 +155,25 @@ class GcpProvider(base.Cloud):
         }
         for machine in read(resource, shape):
             address = machine.ip_address if route == "external" else machine.internal_ip
-            way_in.trust(order, machine.name, address, {})  # Forgets an earlier try's.
-            more = {**labels, **readback.shape_labels(shape), **machine.labels}
+            ssh_access.trust(order, machine.name, address, {})  # Forgets an earlier try's.
+            more = {**labels, **machine.labels}
             machines.append(replace(machine, ip_address=address, zone=order.zone, labels=more))
         return machines or None
 
     def transport(self, order: Order, machine: Machine) -> Transport:
         options, tunnel = _options(order.run), None
         if options.use_iap:
-            tunnel = access.iap_command(
-                options, machine.name, machine.labels["project"], order.zone or ""
-            )
+            project = machine.labels["project"]
+            tunnel = access.iap_command(options, machine.name, project, order.zone or "")
         published = _published_keys(order, machine) if options.guest_attributes else None
-        return way_in.transport(order, machine, tunnel, published)
+        return ssh_access.transport(order, machine, tunnel, published)
 
     def confirm_deadline(self, order: Order, slot: Slot, vm: Vm) -> bool:
         is_node = shape_of(order.run, slot.spec).api != "compute"
         return timer.is_armed(vm) if is_node and timer.is_allowed_by(_options(order.run)) else True
 
     def release(self, order: Order) -> None:
-        way_in.key_file(order).unlink(missing_ok=True)
+        ssh_access.key_file(order).unlink(missing_ok=True)
 
     def accounts(self, flags: Mapping[str, Any]) -> list[tuple[str, str | None]]:
         endpoint = build(Options, flags).api_endpoint
@@ -171,7 +181,7 @@ class GcpProvider(base.Cloud):
         return [(connection.project(flags.get("project"), endpoint), endpoint)]
 
     def find_ours(self, account: str, endpoint: str | None) -> Listing:
-        compute, tpu, whole = _api("instance"), _api("node"), Listing()
+        compute, tpu, gaps = _api("instance"), _api("node"), []
         parts: dict[str, Callable[[], Listing]] = {
             f"each {kind}": partial(compute.find_ours, kind, account, endpoint)
             for kind in ("instance", "disk", "resourcePolicy", "firewall")
@@ -182,7 +192,7 @@ class GcpProvider(base.Cloud):
         except failures.ApiDisabled:
             _log.info("The TPU API is switched off in %s, so there are no TPU nodes.", account)
         except errors.Error as error:
-            whole.gaps.append(f"TPUs: {error}")
+            gaps.append(f"TPUs: {error}")
 
         def look(subject: str) -> Listing:
             try:
@@ -190,13 +200,10 @@ class GcpProvider(base.Cloud):
             except errors.Error as error:
                 return Listing(gaps=[f"{subject}: {error}"])
 
-        for listing in in_parallel(look, parts, limit=8):
-            whole.resources += listing.resources
-            whole.gaps += listing.gaps
-        return whole
+        return Listing.joined([Listing(gaps=gaps), *in_parallel(look, parts, limit=8)])
 
-    def room_for_data(self, run: RunSpec, spec: MachineSpec) -> base.Room:
-        return shape_of(run, spec).room()
+    def disk_capacity(self, run: RunSpec, spec: MachineSpec) -> base.DiskCapacity:
+        return shape_of(run, spec).disk_capacity()
 
     def egress_item(self, stored_in: Sequence[str] | None, region: str) -> str | None:
         if region in (stored_in or ()):
@@ -222,13 +229,11 @@ class GcpProvider(base.Cloud):
 
         return snapshots.delete(*self.accounts(flags)[0], name)
 
-    def diagnose(self, run: RunSpec) -> Iterator[base.Finding]:
+    def diagnose(self, run: RunSpec) -> Iterator[Finding]:
         from accelbench.providers.gcp import doctor
 
-        specs = dict.fromkeys(_specs(run))
-        return doctor.examine(
-            run, {spec: spec.vm_spec.zone or self.default_zone(run, spec) for spec in specs}
-        )
+        zones = {spec: spec.vm_spec.zone or self.default_zone(run, spec) for spec in _specs(run)}
+        return doctor.examine(run, zones)
 
 
 def _specs(run: RunSpec) -> list[MachineSpec]:
@@ -244,26 +249,23 @@ def _project(order: Order) -> str:
     return connection.project(named, endpoint, is_dry_run=order.is_dry_run)
 
 
-def _kind(shape: Shape) -> str:
-    return _TPU_KINDS.get(shape.api, "instance")
-
-
 def _resource(order: Order, slot: Slot) -> Resource:
-    kind, endpoint = _kind(shape_of(order.run, slot.spec)), _options(order.run).api_endpoint
-    place = bodies.name_of(order, slot), _project(order), order.zone or ""
-    return Resource("GCP", kind, *place, order.run_id, 0, endpoint=endpoint)
+    kind = MACHINE_KINDS[shape_of(order.run, slot.spec).api]
+    place = name_of(order, slot), _project(order), order.zone or ""
+    return Resource("GCP", kind, *place, order.run_id, 0, endpoint=_options(order.run).api_endpoint)
 
 
 def _published_keys(order: Order, machine: Machine) -> PublishedKeys:
     """A worker of a slice is named for the slice."""
-    slots = {bodies.name_of(order, slot): slot for slot in order.slots}
-    if machine.name in slots:
+    slots = {name_of(order, slot): slot for slot in order.slots}
+    name = machine.name
+    if name in slots:
         return PublishedKeys(
-            machine.name, lambda: _api("instance").host_keys(_resource(order, slots[machine.name]))
+            name, lambda: _api("instance").host_keys(_resource(order, slots[name]))
         )
-    node, _, worker = machine.name.rpartition("-w")
+    node, _, worker = name.rpartition("-w")
     return PublishedKeys(
-        machine.name,
+        name,
         lambda: _api("node").host_keys(_resource(order, slots[node]), int(worker)),
         _TPU_HOST_KEY_SECONDS,
     )
@@ -274,16 +276,19 @@ def _require_quota_to_wait(run: RunSpec, first_zone: str) -> None:
     specs, flags = _specs(run), run.placement
     endpoint = _options(run).api_endpoint
     project, lacking = connection.project(specs[0].vm_spec.project, endpoint), []
-    zones = [first_zone, *flags.zone, *flags.failover_zones]
-    for zone in dict.fromkeys(zones):
-        together = (spec for spec in specs if spec.vm_spec.zone == specs[0].vm_spec.zone)
-        needs = base.Quota.totals(
-            q for spec in together for q in quotas.of_machine(run, spec, zone)
-        )
-        try:
-            short = quotas.beyond_limits(needs, partial(_api("instance").quotas, project, endpoint))
-        except errors.Error:  # That proves nothing.
-            return
+    together = [spec for spec in specs if spec.vm_spec.zone == specs[0].vm_spec.zone]
+    read = cache(partial(_api("instance").quotas, project, endpoint))
+    for zone in dict.fromkeys([first_zone, *flags.zone, *flags.failover_zones]):
+        short = []
+        for need in base.Quota.totals(q for s in together for q in quotas.of_machine(run, s, zone)):
+            try:
+                entry = quotas.reported(need, read(need.location))
+            except errors.Error:  # That proves nothing.
+                return
+            if entry and 0 <= (limit := entry.get("limit", 0)) < need.amount:
+                short.append(
+                    f"{entry['metric']} is {limit:g} ({need.location}), not {need.amount:g}"
+                )
         if not short:
             return
         lacking += short

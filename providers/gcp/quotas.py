@@ -1,16 +1,14 @@
 """The quotas that a machine takes, under the names that Google's errors and console give them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.providers.base import Quota
-from accelbench.providers.gcp import hardware
-from accelbench.providers.gcp.body_parts import region_of
 from accelbench.providers.gcp.hardware import Slice
 from accelbench.providers.gcp.options import Options
+from accelbench.providers.gcp.request_context import region_of
 from accelbench.providers.gcp.shape import LOCAL_SSD_GB, Shape, shape_of
 
 REMEDY = "Ask for more at https://console.cloud.google.com/iam-admin/quotas"
@@ -41,23 +39,18 @@ _TPU_INSTANCES = {
 }
 
 
-def of_machine(run: RunSpec, spec: MachineSpec, zone: str) -> list[Quota]:
-    is_reserved, is_public = build(Options, run.flags).reservation, spec.vm_spec.assign_external_ip
-    return list(_of_shape(shape_of(run, spec), zone, bool(is_reserved), is_public))
-
-
-def _of_shape(shape: Shape, zone: str, is_reserved: bool, is_public: bool) -> Iterator[Quota]:
-    region = region_of(zone)
-    if not is_reserved:  # A reservation has taken its quota already.
+def of_machine(run: RunSpec, spec: MachineSpec, zone: str) -> Iterator[Quota]:
+    shape, region = shape_of(run, spec), region_of(zone)
+    if not build(Options, run.flags).reservation:  # A reservation has taken its quota already.
         yield from _processors(shape, zone)
     for disk in shape.disks:
         if name := DISKS.get(disk.disk_type or ""):
-            yield Quota(name, (disk.disk_size or 0) * disk.num_striped_disks, region)
+            yield Quota(name, disk.total_gb, region)
     if shape.added_ssds:
         size = shape.added_ssds * LOCAL_SSD_GB
         yield Quota(f"LOCAL_SSD_TOTAL_GB_PER_VM_FAMILY:{_family(shape).upper()}", size, region)
-    if is_public:
-        yield Quota("IN_USE_ADDRESSES", shape.tpu.workers if shape.tpu else 1, region)
+    if spec.vm_spec.assign_external_ip:
+        yield Quota("IN_USE_ADDRESSES", shape.hosts, region)
 
 
 def _processors(shape: Shape, zone: str) -> Iterator[Quota]:
@@ -73,7 +66,7 @@ def _processors(shape: Shape, zone: str) -> Iterator[Quota]:
         yield _tpu(shape.tpu, shape.api, zone, is_preemptible)
         return
     if gpu := shape.traits.accelerator:
-        name = _GPU_NAMES.get(gpu) or hardware.gpu_model(gpu).upper().replace("-", "_")
+        name = _GPU_NAMES.get(gpu) or shape.traits.gpu.upper().replace("-", "_")
         standard = f"GPU_FAMILY:NVIDIA_{name}" if name in _BY_GPU_FAMILY else f"NVIDIA_{name}_GPUS"
         yield quota(f"PREEMPTIBLE_NVIDIA_{name}_GPUS", standard, shape.traits.count)
         yield Quota("GPUS_ALL_REGIONS", shape.traits.count, "global")
@@ -110,15 +103,3 @@ def reported(quota: Quota, known: Mapping[str, Mapping[str, Any]]) -> Mapping[st
     """The entry of `known` that it draws on. None if that is not among them."""
     is_granted = known.get(quota.name, {}).get("limit")
     return known.get(quota.fallback if quota.fallback and not is_granted else quota.name)
-
-
-def beyond_limits(
-    needs: Iterable[Quota], read: Callable[[str], Mapping[str, Mapping[str, Any]]]
-) -> list[str]:
-    """Those that waiting cannot free, in words. `read` gives a location's quotas by metric."""
-    read, found = cache(read), []
-    for quota in needs:
-        entry = reported(quota, read(quota.location))
-        if entry and 0 <= (limit := entry.get("limit", 0)) < quota.amount:
-            found.append(f"{entry['metric']} is {limit:g} ({quota.location}), not {quota.amount:g}")
-    return found

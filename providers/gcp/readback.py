@@ -1,12 +1,11 @@
 """What was really made, read back from the cloud: addresses, accelerators and labels."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from accelbench import errors
 from accelbench.providers.base import Machine, Resource
 from accelbench.providers.gcp import access, hardware
+from accelbench.providers.gcp.connection import Json
 from accelbench.providers.gcp.shape import Shape
 from accelbench.remote.vm import Accelerators
 
@@ -21,7 +20,6 @@ def of_instance(resource: Resource, shape: Shape) -> list[Machine]:
     disk = compute.get(replace(resource, kind="disk", name=_leaf(boot_disk))) or {}
     external = interface.get("accessConfigs", [{}])[0].get("natIP")
     labels = {
-        **_network_labels(interface, external),
         "nic_type": interface.get("nicType"),
         "placement_group_style": "COLLOCATED" if instance.get("resourcePolicies") else "none",
         "cpu_platform": instance.get("cpuPlatform"),
@@ -30,23 +28,13 @@ def of_instance(resource: Resource, shape: Shape) -> list[Machine]:
     if held and held.kind == "gpu":
         labels |= {"gpu_type": held.model, "gpu_count": held.count}
     level = hardware.NCCL_P2P_LEVELS.get(shape.machine_type)
-    machine = Machine(
-        name=resource.name,
-        ip_address=external or interface["networkIP"],
-        internal_ip=interface["networkIP"],
-        user_name=access.USER,
-        ssh_port=22,
-        machine_type=shape.machine_type,
-        image=_leaf(disk.get("sourceImage") or shape.image),  # A family moves on; this does not.
-        accelerators=held,
-        mounts=shape.mounts(),
-        labels=labels,
-        nccl_settings={"NCCL_P2P_LEVEL": level} if level else {},
-    )
-    return [machine]
+    image = _leaf(disk.get("sourceImage") or shape.image)  # A family moves on; this does not.
+    machine = _machine(resource.name, shape, interface, interface["networkIP"], external, labels)
+    settings = {"NCCL_P2P_LEVEL": level} if level else {}
+    return [replace(machine, image=image, accelerators=held, nccl_settings=settings)]
 
 
-def _gpus(instance: Mapping[str, Any]) -> Accelerators | None:
+def _gpus(instance: Json) -> Accelerators | None:
     """Compute Engine lists those that come with the machine type too."""
     for each in instance.get("guestAccelerators", ()):
         if (name := _leaf(each["acceleratorType"])).startswith("nvidia-"):
@@ -60,24 +48,17 @@ def of_tpu_node(resource: Resource, shape: Shape) -> list[Machine]:
     node = tpu.get(resource, "node")
     if not node or node.get("state") != "READY":
         raise errors.Benchmarks.InsufficientCapacityCloudFailure("It stopped while it was booting.")
-    workers = node.get("networkEndpoints", [])
-    machines = []
+    network, workers = node.get("networkConfig", {}), node.get("networkEndpoints", [])
+    image, machines = node.get("runtimeVersion"), []
     for number, worker in enumerate(workers):
-        external = worker.get("accessConfig", {}).get("externalIp")
-        labels = _network_labels(node.get("networkConfig", {}), external)
-        machine = Machine(
-            name=f"{resource.name}-w{number}",
-            ip_address=external or worker["ipAddress"],
-            internal_ip=worker["ipAddress"],
-            user_name=access.USER,
-            ssh_port=22,
-            machine_type=shape.machine_type,
-            image=node.get("runtimeVersion"),
-            accelerators=shape.accelerators(len(workers)),
-            mounts=shape.mounts(),
-            labels=labels,
+        name, external = (
+            f"{resource.name}-w{number}",
+            worker.get("accessConfig", {}).get("externalIp"),
         )
-        machines.append(machine)
+        machine = _machine(name, shape, network, worker["ipAddress"], external, {})
+        machines.append(
+            replace(machine, image=image, accelerators=shape.accelerators(len(workers)))
+        )
     return machines
 
 
@@ -85,22 +66,27 @@ def _leaf(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _network_labels(interface: Mapping[str, Any], external: str | None) -> dict[str, Any]:
-    return {
-        "gce_network_name": _leaf(interface.get("network", "")) or None,
-        "gce_subnet_name": _leaf(interface.get("subnetwork", "")) or None,
+def _machine(
+    name: str, shape: Shape, network: Json, internal: str, external: str | None, more: Json
+) -> Machine:
+    labels = {
+        **_shape_labels(shape),
+        "gce_network_name": _leaf(network.get("network", "")) or None,
+        "gce_subnet_name": _leaf(network.get("subnetwork", "")) or None,
         "has_external_ip": external is not None,
     }
+    machine = Machine(name, external or internal, internal, access.USER, ssh_port=22)
+    return replace(
+        machine, machine_type=shape.machine_type, mounts=shape.mounts(), labels=labels | more
+    )
 
 
-def shape_labels(shape: Shape) -> dict[str, Any]:
-    labels: dict[str, Any] = {"preemptible": shape.model == "SPOT"}
+def _shape_labels(shape: Shape) -> Json:
+    labels: Json = {"preemptible": shape.model == "SPOT"}
     if shape.api == "compute":
-        labels |= {
-            "boot_disk_type": shape.boot_disk.disk_type,
-            "boot_disk_size": shape.boot_disk.disk_size,
-        }
-        labels["gce_local_ssd_count"] = shape.traits.local_ssds + shape.added_ssds
+        labels["boot_disk_type"] = shape.boot_disk.disk_type
+        labels["boot_disk_size"] = shape.boot_disk.disk_size
+        labels["gce_local_ssd_count"] = shape.local_ssds
     for disk in shape.data_disks[:1]:
         labels |= {"data_disk_0_type": disk.disk_type, "data_disk_0_size": disk.disk_size}
     if shape.tpu:

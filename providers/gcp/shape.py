@@ -9,7 +9,7 @@ from accelbench.config.options import build
 from accelbench.config.settings import SNAPSHOT_MOUNTS, Data
 from accelbench.config.specs import DiskSpec, MachineSpec, RunSpec, VmSpec, mounted_apart
 from accelbench.packages.scratch_disks import SCRATCH
-from accelbench.providers.base import Charge, Mount, Room
+from accelbench.providers.base import Charge, DiskCapacity, Mount
 from accelbench.providers.gcp import hardware, images, timer
 from accelbench.providers.gcp.hardware import MachineType, Slice
 from accelbench.providers.gcp.options import Options
@@ -22,7 +22,7 @@ _BOOT_DISK_GB = 100
 _SYSTEM_GB = 40  # Of a boot disk: the image, and the workload's packages.
 _PRICE_MODELS = {"SPOT": "spot", "FLEX_START": "flex_start"}
 _BALANCED = {"hyperdisk-balanced", "pd-balanced"}
-_NOT_ON_GCP = ("mtu", "use_spot_instance", "spot_price", "low_priority", "accelerated_networking")
+_NOT_ON_GCP = ("mtu", "use_spot_instance", "spot_price")
 
 
 class DataDisk(NamedTuple):
@@ -55,8 +55,12 @@ class Shape:
     datasets: tuple[DataDisk, ...] = ()
 
     @property
-    def has_gpus(self) -> bool:
-        return self.traits.accelerator is not None
+    def hosts(self) -> int:
+        return self.tpu.workers if self.tpu else 1
+
+    @property
+    def local_ssds(self) -> int:
+        return self.traits.local_ssds + self.added_ssds
 
     @property
     def default_zone(self) -> str:
@@ -76,14 +80,10 @@ class Shape:
         if self.tpu:
             devices = self.tpu.chips * self.tpu.generation.devices_per_chip // workers
             return Accelerators("tpu", self.tpu.generation.name, devices)
-        if self.traits.accelerator:
-            return Accelerators(
-                "gpu", hardware.gpu_model(self.traits.accelerator), self.traits.count
-            )
-        return None
+        return Accelerators("gpu", self.traits.gpu, self.traits.count) if self.traits.gpu else None
 
     def mounts(self) -> tuple[Mount, ...]:
-        ssds = self.traits.local_ssds + self.added_ssds
+        ssds = self.local_ssds
         link = "local-nvme-ssd" if self.ssd_interface == "NVME" else "local-ssd"
         found = [Mount([f"/dev/disk/by-id/google-{link}-{n}" for n in range(ssds)], SCRATCH)]
         for number, disk in enumerate(self.data_disks):
@@ -96,21 +96,17 @@ class Shape:
             found.append(Mount([device], folder, is_full=True))
         return tuple(mount for mount in found if mount.devices)
 
-    def room(self) -> Room:
-        hosts = self.tpu.workers if self.tpu else 1
-        disks = [d.num_striped_disks * (d.disk_size or 0) for d in self.data_disks if d.mount_point]
-        if ssds := self.traits.local_ssds + self.added_ssds:
-            gib, remedy = ssds * LOCAL_SSD_GB, "Add local SSDs, or use `pkb data disk`."
-        elif disks:
-            gib, remedy = disks[0], "Raise --data_disk_size."
+    def disk_capacity(self) -> DiskCapacity:
+        if self.local_ssds:
+            gib, remedy = self.local_ssds * LOCAL_SSD_GB, "Add local SSDs, or use `pkb data disk`."
+        elif mounted := [disk for disk in self.data_disks if disk.mount_point]:
+            gib, remedy = mounted[0].total_gb, "Raise --data_disk_size."
         elif self.api == "compute":
-            gib, remedy = (self.boot_disk.disk_size or 0) - _SYSTEM_GB, "Raise --boot_disk_size."
+            gib, remedy = self.boot_disk.total_gb - _SYSTEM_GB, "Raise --boot_disk_size."
         else:
-            gib, remedy = (
-                _BOOT_DISK_GB - _SYSTEM_GB,
-                "A TPU's disk cannot grow: use `pkb data disk`.",
-            )
-        return Room.on_disks(hosts, gib * 2**30, remedy)
+            gib = _BOOT_DISK_GB - _SYSTEM_GB
+            remedy = "A TPU's disk cannot grow: use `pkb data disk`."
+        return DiskCapacity.on_disks(self.hosts, gib * 2**30, remedy)
 
     def charges(self) -> list[Charge]:
         model = _PRICE_MODELS.get(self.model, "on_demand")
@@ -124,9 +120,7 @@ class Shape:
             found.append(Charge(str(self.traits.accelerator), model, self.attached_gpus))
         if self.model == "SPOT" and "STANDARD" in self.traits.models:  # Google moves spot prices.
             found = [charge._replace(ceiling="on_demand") for charge in found]
-        for disk in self.disks:
-            size = (disk.disk_size or 0) * disk.num_striped_disks
-            found.append(Charge(disk.disk_type or "pd-balanced", "monthly", size))
+        found += [Charge(d.disk_type or "pd-balanced", "monthly", d.total_gb) for d in self.disks]
         if self.added_ssds:
             found.append(Charge("local-ssd", "monthly", self.added_ssds * LOCAL_SSD_GB))
         return found
@@ -142,9 +136,8 @@ def shape_of(run: RunSpec, spec: MachineSpec) -> Shape:
     if spec.tpu:
         tpu = hardware.tpu_slice(spec.tpu.tpu_type or "", spec.tpu.tpu_topology)
         # Compute Engine keeps a deadline itself, where a node could have no timer.
-        can_be_instance = tpu.generation.instance_type and tpu.is_single_host
         lacks_timer = not (timer.is_allowed_by(options) or run.lifecycle.allow_no_deadline)
-        api = options.tpu_api or ("compute" if can_be_instance and lacks_timer else None)
+        api = options.tpu_api or ("compute" if tpu.instance and lacks_timer else None)
         shape = _tpu(tpu, api, model)
     elif not vm.machine_type:
         raise errors.Config.MissingOption("Give a machine_type for GCP, or --machine_type.")
@@ -183,52 +176,40 @@ def _model(options: Options, spec_is_spot: bool) -> str:
 
 
 def _tpu(tpu: Slice, api: str | None, model: str) -> Shape:
-    generation = tpu.generation
-    needs_compute = generation.runtime is None or model == "FLEX_START"
+    needs_compute = tpu.generation.runtime is None or model == "FLEX_START"
     api = api or ("compute" if needs_compute else "node")
     if api != "compute" and needs_compute:
         raise _Invalid("TPU7x and flex-start TPUs come only with --gcp_tpu_api=compute.")
     if api != "compute":
         return Shape(api, model, tpu.accelerator_type, MachineType(is_compact=False), tpu=tpu)
-    if not (generation.instance_type and tpu.is_single_host):
+    if not tpu.instance:
         raise _Invalid(
             f"{tpu.accelerator_type} cannot be a Compute Engine instance, as TPU7x and flex-start "
             "need: only a single host of v5p, v6e or TPU7x can. To wait for a slice of v2 to v6e, "
             "use --gcp_tpu_api=queued."
         )
-    traits = MachineType(disk_types=generation.disk_types, is_compact=False)
-    return Shape(api, model, generation.instance_type.format(tpu.chips), traits, tpu=tpu)
+    traits = MachineType(disk_types=tpu.instance.disk_types, is_compact=False)
+    return Shape(api, model, tpu.instance.machine_type.format(tpu.chips), traits, tpu=tpu)
 
 
 def _machine(name: str, vm: VmSpec, model: str) -> Shape:
     traits, gpu_type = hardware.machine_type(name), (vm.gpu_type or "").lower()
-    if traits.accelerator:
-        has = hardware.gpu_model(traits.accelerator)
-        if (gpu_type or has, vm.gpu_count or traits.count) != (has, traits.count):
-            raise _Invalid(
-                f"{name} always has {traits.count} x {has}. For other GPUs, choose another "
-                f"--machine_type: an n1 type takes {', '.join(hardware.ATTACHED_GPUS)}."
-            )
-        return Shape("compute", model, name, traits)
-    if not (gpu_type or vm.gpu_count):
+    has = traits.gpu
+    if has and (gpu_type or has, vm.gpu_count or traits.count) != (has, traits.count):
+        raise _Invalid(
+            f"{name} always has {traits.count} x {has}. For other GPUs, choose another "
+            f"--machine_type: an n1 type takes {', '.join(hardware.ATTACHED_GPUS)}."
+        )
+    if has or not (gpu_type or vm.gpu_count):
         return Shape("compute", model, name, traits)
     if date := hardware.WITHDRAWN_GPUS.get(gpu_type):
         raise _Invalid(f"GCP shut down its {gpu_type.upper()}s on {date}. g2-standard-8 has an L4.")
     gpu = hardware.ATTACHED_GPUS.get(gpu_type)
     if gpu is None or not name.startswith("n1-"):
-        fitting = [
-            n
-            for n, t in hardware.GPU_MACHINES.items()
-            if hardware.gpu_model(t.accelerator or "") == gpu_type
-        ]
-        raise _Invalid(
-            f"{name} cannot be given a GPU of type '{gpu_type}'. "
-            + (
-                f"Use one of {', '.join(fitting)}."
-                if fitting
-                else f"An n1 type takes a gpu_type of {', '.join(hardware.ATTACHED_GPUS)}."
-            )
-        )
+        advice = f"An n1 type takes a gpu_type of {', '.join(hardware.ATTACHED_GPUS)}."
+        if fitting := hardware.machines_with(gpu_type):
+            advice = f"Use one of {', '.join(fitting)}."
+        raise _Invalid(f"{name} cannot be given a GPU of type '{gpu_type}'. {advice}")
     count = vm.gpu_count or 1
     if count not in gpu.most_vcpus:
         raise _Invalid(
@@ -257,14 +238,13 @@ def _with_disks(shape: Shape, spec: MachineSpec, options: Options) -> Shape:
         kind, size = _disk_type(shape, disk.disk_type), disk.disk_size or _BOOT_DISK_GB
         data_disks.append(replace(disk, disk_type=kind, disk_size=size))
     boot_type = _disk_type(shape, options.boot_disk_type or vm.boot_disk_type)
+    interface = options.ssd_interface or vm.ssd_interface or "NVME"
     return replace(
         shape,
         boot_disk=DiskSpec(boot_type, vm.boot_disk_size or _BOOT_DISK_GB),
         data_disks=tuple(data_disks),
         added_ssds=added,
-        ssd_interface=(options.ssd_interface or vm.ssd_interface or "NVME").upper()
-        if added
-        else "NVME",
+        ssd_interface=interface.upper() if added else "NVME",
     )
 
 

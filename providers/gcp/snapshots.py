@@ -2,19 +2,19 @@
 
 from datetime import datetime
 
-from google.cloud import compute_v1
+from google.cloud.compute_v1 import InstancesClient, Snapshot, SnapshotsClient
 
 from accelbench import errors
 from accelbench.providers.base import KeptDisk
 from accelbench.providers.gcp import failures, ownership
-from accelbench.providers.gcp.body_parts import region_of
-from accelbench.providers.gcp.connection import as_json, call, pages
+from accelbench.providers.gcp.connection import as_json, call, pages, read
+from accelbench.providers.gcp.request_context import region_of
 
 _DATASET = "accelbench-dataset"
 
 
 def find(project: str, endpoint: str | None) -> list[KeptDisk]:
-    listing = pages(compute_v1.SnapshotsClient, "list", endpoint, project=project)
+    listing = pages(SnapshotsClient, "list", endpoint, project=project)
     return [
         KeptDisk(
             name=item["name"],
@@ -40,14 +40,14 @@ def advance(
     owner: str,
 ) -> bool:
     """Takes the next step towards a snapshot of the instance's first data disk."""
-    where = {"project": project, "snapshot": name}
     try:
-        status = as_json(call(compute_v1.SnapshotsClient, "get", endpoint, **where))["status"]
+        status = read(SnapshotsClient, endpoint, project=project, snapshot=name)["status"]
     except failures.NotFound:
-        machine = {"project": project, "zone": zone, "instance": instance}
-        disks = as_json(call(compute_v1.InstancesClient, "get", endpoint, **machine))["disks"]
+        disks = read(InstancesClient, endpoint, project=project, zone=zone, instance=instance)[
+            "disks"
+        ]
         [source] = (disk["source"] for disk in disks if disk.get("deviceName") == "data-0-0")
-        snapshot = compute_v1.Snapshot(
+        snapshot = Snapshot(
             name=name,
             source_disk=source,
             storage_locations=[region_of(zone)],
@@ -55,9 +55,7 @@ def advance(
         )
         # The id follows from the name, so asking again before it shows makes no second one.
         request = {"snapshot_resource": snapshot, "request_id": ownership.request_id(name)}
-        operation = call(
-            compute_v1.SnapshotsClient, "insert_unary", endpoint, project=project, **request
-        )
+        operation = call(SnapshotsClient, "insert_unary", endpoint, project=project, **request)
         if (outcome := as_json(operation)).get("error"):
             raise failures.of_operation(outcome) from None
         return False
@@ -70,11 +68,11 @@ def delete(project: str, endpoint: str | None, name: str) -> bool:
     """Takes the next step. True once it is gone."""
     where = {"project": project, "snapshot": name}
     try:
-        found = as_json(call(compute_v1.SnapshotsClient, "get", endpoint, **where))
+        found = read(SnapshotsClient, endpoint, **where)
         if _DATASET not in found.get("labels", {}):
             raise errors.Config.InvalidValue(f"The snapshot {name} is not accelbench's.")
         if found["status"] != "DELETING":
-            call(compute_v1.SnapshotsClient, "delete_unary", endpoint, **where)
+            call(SnapshotsClient, "delete_unary", endpoint, **where)
     except failures.NotFound:
         return True
     return False

@@ -4,7 +4,6 @@ import contextlib
 import json
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 # Operations carry metadata of a type from `common`, which must be known to parse them.
 from google.cloud import common, tpu_v2  # noqa: F401
@@ -13,10 +12,9 @@ from accelbench import errors
 from accelbench.providers import refusals
 from accelbench.providers.base import Listing, Progress, Request, Resource
 from accelbench.providers.gcp import connection, failures, ownership
-from accelbench.providers.gcp.connection import as_json
+from accelbench.providers.gcp.connection import Json, as_json
 
-Json = dict[str, Any]
-_NoRoom = errors.Benchmarks.InsufficientCapacityCloudFailure
+_Stockout = errors.Benchmarks.InsufficientCapacityCloudFailure
 
 _COLLECTIONS = {"node": "nodes", "queuedResource": "queuedResources"}
 _DEAD = (
@@ -33,7 +31,7 @@ def _read(path: str, endpoint: str | None, **query: str) -> Json:
     than itself, as the node in a finished operation does."""
     with failures.translated():
         root = connection.client(tpu_v2.TpuClient, endpoint).transport.host
-    return connection.get(f"{root}/v2/{path}", endpoint, **query)
+    return connection.send("GET", f"{root}/v2/{path}", endpoint, params=query)
 
 
 def _read_all(parent: str, collection: str, endpoint: str | None) -> Iterator[Json]:
@@ -78,10 +76,8 @@ def _state(found: Json) -> str:
 def create(request: Request) -> str:
     resource, body = request.resource, json.dumps(request.body)
     if resource.kind == "node":
-        method, arguments = (
-            "create_node",
-            {"node_id": resource.name, "node": tpu_v2.Node.from_json(body)},
-        )
+        method = "create_node"
+        arguments = {"node_id": resource.name, "node": tpu_v2.Node.from_json(body)}
     else:
         method = "create_queued_resource"
         arguments = {"queued_resource_id": resource.name, "request_id": resource.request_id}
@@ -98,7 +94,7 @@ def create(request: Request) -> str:
             return ""
         raise
     except failures.NotFound as error:  # The zone does not offer that type.
-        raise _NoRoom(str(error)) from None
+        raise _Stockout(str(error)) from None
 
 
 def progress(request: Request, operation_name: str) -> Progress:
@@ -118,9 +114,9 @@ def progress(request: Request, operation_name: str) -> Progress:
         is_about_us = isinstance(
             failure, errors.Benchmarks.QuotaFailure | errors.Resource.AccessDenied
         )
-        raise failure if is_about_us else _NoRoom(f"The queued request failed: {failure}")
+        raise failure if is_about_us else _Stockout(f"The queued request failed: {failure}")
     if state in (*_DEAD, "gone"):
-        raise _NoRoom(f"It was {state} before it was ready.")
+        raise _Stockout(f"It was {state} before it was ready.")
     is_ready = state in ("READY", "ACTIVE")
     return Progress(is_billed=is_ready, is_ready=is_ready)
 
@@ -189,16 +185,13 @@ def zones(project: str, endpoint: str | None) -> list[str]:
 def find_ours(zone: str, project: str, endpoint: str | None) -> Listing:
     listing, parent = Listing(), f"projects/{project}/locations/{zone}"
     for kind, method in (("queuedResource", "list_queued_resources"), ("node", "list_nodes")):
-        queued = {resource.name for resource in listing.resources}
+        collection, queued = _COLLECTIONS[kind], {each.name for each in listing.resources}
         for page in _pages(method, endpoint, parent=parent):
-            listing.gaps += [
-                f"{_COLLECTIONS[kind]} in {place}" for place in page.get("unreachable", ())
-            ]
-            for item in page.get(_COLLECTIONS[kind], ()):
+            listing.gaps += [f"{collection} in {place}" for place in page.get("unreachable", ())]
+            for item in page.get(collection, ()):
                 name = item["name"].rpartition("/")[2]
                 # A queued resource takes its node along.
                 if (claim := ownership.claim_of(_labelled(item))) and name not in queued:
-                    listing.resources.append(
-                        Resource("GCP", kind, name, project, zone, *claim, endpoint=endpoint)
-                    )
+                    found = Resource("GCP", kind, name, project, zone, *claim, endpoint=endpoint)
+                    listing.resources.append(found)
     return listing

@@ -5,13 +5,11 @@ import re
 from collections.abc import Sequence
 
 from accelbench import errors
-from accelbench.config import text_files
-from accelbench.config.checks import parse_metadata
 from accelbench.config.options import build
 from accelbench.config.specs import MachineSpec, RunSpec
-from accelbench.files import user_path
 from accelbench.providers.gcp import hardware
 from accelbench.providers.gcp.options import Options
+from accelbench.providers.gcp.request_context import user_metadata
 from accelbench.providers.gcp.shape import Shape, shape_of
 
 _log = logging.getLogger(__name__)
@@ -38,7 +36,7 @@ def validate(run: RunSpec, specs: Sequence[MachineSpec]) -> None:
     if run.tpu_groups and any(spec.vm_spec.gpu_type or spec.vm_spec.gpu_count for spec in specs):
         raise both  # That is the mistake, whatever else is wrong with those GPUs.
     shapes = [shape_of(run, spec) for spec in specs]
-    if any(shape.tpu for shape in shapes) and any(shape.has_gpus for shape in shapes):
+    if any(shape.tpu for shape in shapes) and any(shape.traits.gpu for shape in shapes):
         raise both
     if len({spec.vm_spec.project for spec in specs}) > 1:
         raise _Invalid(f"The machines of {run.label} must all be in one project.")
@@ -65,7 +63,7 @@ def validate(run: RunSpec, specs: Sequence[MachineSpec]) -> None:
 
 
 def _warn_of_limits(shape: Shape) -> None:
-    gpu = hardware.gpu_model(shape.traits.accelerator or "")
+    gpu = shape.traits.gpu
     if date := hardware.ENDING_GPUS.get(gpu):
         _log.warning("GCP shuts down its %ss on %s.", gpu.upper(), date)
     if shape.tpu and shape.tpu.generation.name == "7x" and shape.model != "STANDARD":
@@ -73,12 +71,7 @@ def _warn_of_limits(shape: Shape) -> None:
 
 
 def _check_metadata(spec: MachineSpec) -> None:
-    try:
-        metadata = parse_metadata(spec.vm_spec.vm_metadata)
-    except ValueError as error:
-        raise _Invalid(f"vm_metadata: {error}") from None
-    if script := spec.vm_spec.boot_startup_script:
-        metadata["startup-script"] = text_files.read(user_path(script))
+    metadata = user_metadata(spec.vm_spec)
     sizes = {key: len(value.encode(errors="replace")) / 1024 for key, value in metadata.items()}
     for key, size in sizes.items():
         if not _METADATA_KEY.fullmatch(key):

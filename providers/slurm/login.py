@@ -19,14 +19,14 @@ from accelbench.config.options import build
 from accelbench.config.settings import Ssh
 from accelbench.config.ssh_address import SshAddress, jump_hosts_in
 from accelbench.files import absolute
-from accelbench.providers.local import LocalRoute
+from accelbench.providers.controller import LocalRoute
 from accelbench.providers.slurm.options import Options
 from accelbench.remote import ssh
 from accelbench.remote.output import Output
 from accelbench.remote.session import Link, agent_arguments
 from accelbench.remote.subprocess_link import SubprocessLink
-from accelbench.remote.transport import Command, Patience, Route, Transport
-from accelbench.remote.vm import Seat
+from accelbench.remote.transport import Command, Route, Timeouts, Transport
+from accelbench.remote.vm import SlurmAllocation
 
 _log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class Login:
         ):
             try:
                 outcome = self.transport.run(command, output)
-            except errors.VirtualMachine.RemoteCommandError as error:
+            except (errors.VirtualMachine.LinkError, errors.CommandError) as error:
                 raise errors.Resource.Busy(str(error)) from None
             stdout, stderr = output.texts()
         said = " ".join(re.sub(r"^\w+: (error: )?", "", line) for line in stderr.splitlines())
@@ -134,8 +134,8 @@ class Login:
             key = os.getpid(), self  # A forked process cannot use its parent's.
             if key not in _transports:
                 route: Route = self.ssh_route() if self.address else LocalRoute(Path("/"))
-                patience = replace(Patience.of(self.flags), connect_tries=2)
-                _transports[key] = Transport(route, None, patience)
+                timeouts = replace(Timeouts.of(self.flags), connect_tries=2)
+                _transports[key] = Transport(route, None, timeouts)
             return _transports[key]
 
     def ssh_route(self, wrapper: Sequence[str] = ()) -> ssh.SshRoute:
@@ -156,24 +156,30 @@ class NodeRoute:
     """It needs no SSH to the node, which most sites do not allow."""
 
     login: Login
-    seat: Seat
+    allocation: SlurmAllocation
 
     def __str__(self) -> str:
-        return f"node {self.seat.node} of job {self.seat.job}"
+        return f"node {self.allocation.node} of job {self.allocation.job}"
 
     def open(self) -> Link:
         # A word from srun in the middle of the stream would corrupt it.
         quietly = ["bash", "-c", f"{_UNFILTERED} 2>/dev/null", "slurm"]
-        join = [*quietly, *step(self.seat), *holder("join")]
+        join = [*quietly, *step(self.allocation), *holder("join")]
         if self.login.address:
             return self.login.ssh_route(join).open()
         return SubprocessLink([*join, "python3", *agent_arguments()])
 
 
-def step(seat: Seat) -> list[str]:
+def step(allocation: SlurmAllocation) -> list[str]:
     """Runs a command on the node, beside all that runs there."""
     return [
-        *("srun", f"--jobid={seat.job}", f"--nodelist={seat.node}", "--nodes=1", "--ntasks=1"),
+        *(
+            "srun",
+            f"--jobid={allocation.job}",
+            f"--nodelist={allocation.node}",
+            "--nodes=1",
+            "--ntasks=1",
+        ),
         *("--overlap", "--mpi=none", "--unbuffered", "--chdir=/", "--job-name=accelbench"),
     ]
 

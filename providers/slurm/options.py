@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from accelbench.config.options import option
 from accelbench.config.ssh_address import SshAddress
 
+SLURM = "Slurm"
 _OURS = {
     "nodes": "use --num_vms",
     "time": "use --timeout_minutes",
@@ -32,10 +33,17 @@ class Options:
     PREFIX = "slurm_"
 
     login: str | None = option(
-        None, "[user@]host[:port] of a login node. Default: this machine.", check=SshAddress.parse
+        None,
+        "[user@]host[:port] of a login node. Default: this machine.",
+        check=SshAddress.parse,
+        needs_cloud=SLURM,
     )
-    partition: str | None = option(None, "One, or several with commas. Default: the cluster's.")
-    account: str | None = option(None, "What the job is charged to. Default: yours.")
+    partition: str | None = option(
+        None, "One, or several with commas. Default: the cluster's.", needs_cloud=SLURM
+    )
+    account: str | None = option(
+        None, "What the job is charged to. Default: yours.", needs_cloud=SLURM
+    )
     exclusive: bool = option(True, "Takes whole nodes, so that no other job disturbs the result.")
     wait_minutes: float = option(
         720, "How long the job may stay pending.", minimum=0.1, maximum=14 * 24 * 60

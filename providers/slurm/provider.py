@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from accelbench import errors
+from accelbench.config.abilities import Abilities
 from accelbench.config.options import build
-from accelbench.config.settings import SLURM
 from accelbench.config.specs import RunSpec
 from accelbench.findings import Finding
 from accelbench.providers.base import (
@@ -25,9 +25,9 @@ from accelbench.providers.base import (
 )
 from accelbench.providers.slurm import queue
 from accelbench.providers.slurm.login import Login, NodeRoute, Refused, batch_script
-from accelbench.providers.slurm.options import Options
-from accelbench.remote.transport import Patience, Transport
-from accelbench.remote.vm import Accelerators, Seat
+from accelbench.providers.slurm.options import SLURM, Options
+from accelbench.remote.transport import Timeouts, Transport
+from accelbench.remote.vm import Accelerators, SlurmAllocation
 
 _Invalid = errors.Config.InvalidValue
 _OLDEST = (22, 5)
@@ -47,6 +47,14 @@ class _Allocation(NamedTuple):
 
 
 class SlurmProvider(Allocator):
+    abilities = Abilities(
+        may_use_root=False,
+        is_shared=True,
+        assigns_gpus=True,
+        shares_folders=True,
+        container_engine="enroot",
+        launcher="srun",
+    )
     account_flags = ("slurm_login",)
 
     def __init__(self) -> None:
@@ -145,15 +153,23 @@ class SlurmProvider(Allocator):
             "slurm_nodes": job.nodes,
         }
         labels["slurm_exclusive"] = str(build(Options, order.run.flags).exclusive)
-        seat = Seat(job.id, node)
+        allocation = SlurmAllocation(job.id, node)
         return [
-            Machine(slot.name, address, address, user, accelerators=gpus, labels=labels, seat=seat)
+            Machine(
+                slot.name,
+                address,
+                address,
+                user,
+                accelerators=gpus,
+                labels=labels,
+                allocation=allocation,
+            )
         ]
 
     def transport(self, order: Order, machine: Machine) -> Transport:
-        assert machine.seat is not None
-        route = NodeRoute(Login.of(order.run.flags), machine.seat)
-        return Transport(route, f"runs/{order.run_id}-{machine.name}", Patience.of(order.run.ssh))
+        assert machine.allocation is not None
+        route = NodeRoute(Login.of(order.run.flags), machine.allocation)
+        return Transport(route, f"runs/{order.run_id}-{machine.name}", Timeouts.of(order.run.ssh))
 
     def why_gone(self, resource: Resource) -> errors.Error | None:
         jobs = _jobs(resource)

@@ -12,9 +12,9 @@ from accelbench import errors
 from accelbench.accelerators import gpus
 from accelbench.accelerators.sampler import Sampler
 from accelbench.config.settings import Gpus, Software, Ssh
-from accelbench.packages import nvidia_smi
+from accelbench.remote import limits
 from accelbench.remote.system import PciDevice
-from accelbench.remote.transport import Patience
+from accelbench.remote.transport import Timeouts
 from accelbench.runner import gpu_checks, machine_facts, this_machine
 from tests.driver import ROOT
 from tests.lab.waiting import wait_until
@@ -57,7 +57,7 @@ def set_gpus(tmp_path, monkeypatch):
 
 @pytest.fixture
 def vm(set_gpus):
-    with this_machine.as_vm(Software(), Patience.of(Ssh())) as machine:
+    with this_machine.as_vm(Software(), Timeouts.of(Ssh())) as machine:
         machine.system = replace(machine.system, pci_devices=())
         yield machine
 
@@ -157,7 +157,7 @@ def test_a_gpu_that_is_missing_from_the_list(vm, set_gpus):
 
 
 def test_an_nvidia_smi_that_hangs_is_a_fault(vm, set_gpus, monkeypatch):
-    monkeypatch.setattr(nvidia_smi, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(limits, "QUERY", limits.Limit(0.2))
     set_gpus(calls(hangs=True))
     with pytest.raises(Sick, match="gives no answer"):
         checks(vm).before(vm)

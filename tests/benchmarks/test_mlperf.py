@@ -1,15 +1,19 @@
 """Real training, end to end."""
 
+import contextlib
 import json
 import statistics
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import google_crc32c
 import numpy as np
 import pytest
 from mlperf_logging.compliance_checker import mlp_parser
 
+from accelbench import errors
+from accelbench.benchmarks.training import ours
 from tests.datasets import made
 
 MLPERF = "--benchmarks=mlperf"
@@ -204,3 +208,15 @@ def test_the_full_unet3d_recipe_shortened_is_faulted_only_for_that(pkb):
 )
 def test_what_it_cannot_do_is_refused(pkb, flag, message):
     assert message in pkb.refusal(MLPERF, "--cloud=Local", flag)
+
+
+@pytest.mark.parametrize(("runs", "status", "is_raised"), [("3", 65, 0), ("3", 1, 1), ("1", 65, 1)])
+def test_only_in_a_set_does_a_run_that_diverged_count_as_a_miss(runs, status, is_raised):
+    def fail(*_, **__):
+        raise errors.VirtualMachine.RemoteCommandError("Training diverged", exit_status=status)
+
+    options = SimpleNamespace(**vars(ours.Options()), runs=runs)
+    spec = SimpleNamespace(options=options, run_labels={"scale": "mini"})
+    trainer = SimpleNamespace(_job=SimpleNamespace(batch_option="steps", run=fail))
+    with pytest.raises(errors.CommandError) if is_raised else contextlib.nullcontext():
+        ours.Ours.train(trainer, spec, 1, None, rejoins=False)

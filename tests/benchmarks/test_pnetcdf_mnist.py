@@ -16,7 +16,7 @@ from accelbench.workloads.data import cdf5
 from accelbench.workloads.pnetcdf_mnist.shares import shares
 from tests.datasets import made
 from tests.driver import ROOT, Pkb
-from tests.lab import caches, pnetcdf, require_programs
+from tests.lab import caches, docker_image, pnetcdf, require_programs
 
 BENCHMARK = "--benchmarks=pnetcdf_mnist"
 LOCAL = [BENCHMARK, "--cloud=Local"]
@@ -49,6 +49,17 @@ print("the same")
 del trainer
 torch.distributed.destroy_process_group()
 file.close()
+"""
+IMAGE_OF_THE_CACHE = """
+cd /host/home/bench/.cache/accelbench/environments
+folder() { echo "${PWD#/host}/$(dirname $1/ready)"; }
+library=$(folder 'pnetcdf-????????????????')
+cat >/usr/local/bin/python3 <<END
+#!/bin/sh
+export PYTHONPATH=$(folder 'pnetcdf-python-*') MPI4PY_LIBMPI=$library/lib/libmpi.so.12
+PATH=$library/bin:\\$PATH exec $(folder 'pnetcdf_mnist-*')/bin/python "\\$@"
+END
+chmod +x /usr/local/bin/python3
 """
 SCORE = """
 import sys, numpy as np, torch
@@ -174,7 +185,6 @@ def test_a_run_and_the_doctor_say_how_to_get_what_is_missing(pkb, bare_path):
     bare_path()
     for said in (pkb.refusal(*LOCAL), pkb("doctor", *LOCAL, status=1).stdout):
         assert "sudo apt install gcc" in said
-        assert "micromamba-releases" in said
 
 
 def test_an_installed_pnetcdf_does_in_place_of_micromamba(pkb, bare_path):
@@ -184,14 +194,27 @@ def test_an_installed_pnetcdf_does_in_place_of_micromamba(pkb, bare_path):
     bare_path(pnetcdf.PREFIX / "bin")
     (pkb.folder / "bin/gcc").symlink_to(compiler)
     assert f"in {pnetcdf.PREFIX}, with its MPI" in pkb("doctor", *LOCAL).stdout
-    assert "neither micromamba" in pkb.refusal(*LOCAL, *flags(use_installed=False))
+    assert "from conda-forge" in pkb("doctor", *LOCAL, *flags(use_installed=False)).stdout
 
 
-def test_a_machine_that_could_not_get_pnetcdf_is_not_rented(pkb, bare_path):
+def test_one_for_open_mpi_is_passed_over(pkb, bare_path):
+    require_programs("gcc")
+    compiler, site = shutil.which("gcc"), pkb.folder / "site"
+    answers = f"--cc) echo mpicc;; --includedir) echo {site};; *) echo PnetCDF 1.14.0;;"
+    for name, script in {"pnetcdf-config": f"case $1 in {answers} esac", "mpicc": ""}.items():
+        pkb.write(f"site/bin/{name}", f"#!/bin/sh\n{script}").chmod(0o755)
+    pkb.write("site/pnetcdf.h", "")
+    bare_path(site / "bin")
+    (pkb.folder / "bin/gcc").symlink_to(compiler)
+    for mpi, verdict in (("HYDRA", f"in {site}"), ("mpiexec (Open MPI) 5.0", "from conda-forge")):
+        pkb.write("site/bin/mpiexec", f"#!/bin/sh\necho '{mpi}'").chmod(0o755)
+        assert verdict in pkb("doctor", *LOCAL).stdout
+
+
+def test_a_cloud_needs_nothing_of_the_controller(pkb, bare_path):
     bare_path()
-    plan = [BENCHMARK, "--project=some-project", "--dry_run"]
+    plan = [BENCHMARK, "--project=some-project", "--dry_run", "--os_type=ubuntu2204"]
     assert "n2-standard-8" in pkb(*plan).stdout
-    assert "ubuntu2204 has no recent package" in pkb.refusal(*plan, "--os_type=ubuntu2204")
 
 
 @pytest.mark.slow
@@ -291,4 +314,15 @@ def test_bare_hosts_install_it_and_count_sizes_that_do_not_divide(pkb, lab):
     )
     assert pkb.values("Accuracy")[-1] == pytest.approx(100 * int(correct) / 13)
     assert pkb.values("Eval Loss")[-1] == pytest.approx(float(loss), rel=1e-3, abs=1e-6)
+
+    environments = "/home/bench/.cache/accelbench/environments"
+    image = docker_image.provide(hosts[:1], IMAGE_OF_THE_CACHE, environments)
+    on_first = pkb.on_hosts(hosts[0].static_vm(), name="pnetcdf_mnist")
+    given = flags(input_file=path, ranks=2, epochs=1)
+    in_image = Pkb(pkb.folder / "in an image")
+    in_image.folder.mkdir()
+    given += [f"--workload_wheels={pnetcdf.WHEELS}", "--data_root=/home/bench/data"]
+    in_image(BENCHMARK, on_first, *given, f"--container_image={image}")
+    assert counted(in_image, "Loss") == [61]
+    assert in_image.samples("Loss")[0]["labels"]["container_image"] == image
     shutil.rmtree(cache)

@@ -5,6 +5,7 @@ import pytest
 from accelbench.benchmark_spec import Finished
 from accelbench.benchmarks.training import scaling
 from accelbench.benchmarks.training.job import coordinator_port
+from accelbench.providers import abilities_of
 from accelbench.sample import Sample
 
 
@@ -40,6 +41,6 @@ def test_without_a_throughput_the_times_are_compared():
 
 
 def test_sizes_that_run_side_by_side_on_one_machine_meet_at_different_ports():
-    here, rented = (SimpleNamespace(is_local=is_local, seat=None) for is_local in (True, False))
+    here, rented = (SimpleNamespace(abilities=abilities_of(cloud)) for cloud in ("Local", "GCP"))
     assert coordinator_port(here, "r-1") != coordinator_port(here, "r-2")
     assert coordinator_port(rented, "r-1") == coordinator_port(rented, "r-2")

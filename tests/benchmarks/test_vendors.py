@@ -14,6 +14,7 @@ from tests.driver import ROOT
 from tests.forked import ForkedPkb
 from tests.lab import apt, gpu_machine, require_programs
 from tests.lab.gcp.server import Gcp
+from tests.lab.hosts import DROPPED
 from tests.lab.image import WHEELS
 from tests.lab.sshd import free_port
 from tests.lab.storage import Emulator, Proxy
@@ -22,7 +23,8 @@ from tests.lab.waiting import wait_until
 pytestmark = pytest.mark.slow
 
 MLPERF = "--benchmarks=mlperf"
-NVIDIA = [MLPERF, "--mlperf_implementation=nvidia", "--project=my-project", "--dry_run"]
+NO_IMAGE = [MLPERF, "--mlperf_implementation=nvidia", "--project=my-project", "--dry_run"]
+NVIDIA = [*NO_IMAGE, "--container_image=registry.example.com/trainer:1"]
 OWN = [MLPERF, "--mlperf_implementation=own.yaml"]
 LOCAL = [*OWN, "--cloud=Local"]
 AWKWARD = "a b,'c' \"d\" $(touch /tmp/never) `e` {seed}\nf"
@@ -111,6 +113,25 @@ class TestTheTable:
                 assert row.repository.endswith(f"training_results_v{version}.git")
                 assert row.folder.startswith(f"NVIDIA/benchmarks/{row.benchmark}/")
 
+    def test_no_row_builds_an_image_or_counts_on_a_dgxs_cpus(self):
+        for row in description.read(description.locate("nvidia")):
+            assert row.has_image
+            assert not row.dockerfile
+            assert row.made_for
+            assert row.environment["DGXSOCKETCORES"] == "{cores_per_socket}"
+            assert row.clear_caches == (row.environment.get("CLEAR_CACHES") == "0")
+            assert row.clear_caches or row.batch_script
+
+    def test_without_an_image_it_points_to_nvidias_instructions(self, pkb):
+        said = pkb.refusal(*NO_IMAGE, "--mlperf_benchmark=unet3d")
+        assert "unet3d v2.0 needs --container_image" in said
+        assert "README in NVIDIA/benchmarks/unet3d/implementations/mxnet of https://" in said
+
+    @pytest.mark.parametrize("config", ["config_DGXA100.sh", "config_DGXH100.sh"])
+    def test_a_named_config_may_run_on_another_gpu(self, pkb, config):
+        flags = ["--mlperf_training_version=v3.1", "--mlperf_data_dir=vm:/data"]
+        assert "a2-highgpu-8g" in pkb(*NVIDIA, *flags, f"--mlperf_config={config}").stdout
+
     def test_pkbs_spelling_and_default_round(self):
         assert str(description.choose("nvidia", "mask", None)) == "maskrcnn v2.0"
 
@@ -134,7 +155,9 @@ class TestTheTable:
             ("--machine_type=n1-standard-8", "n1-standard-8 has none"),
             ("--machine_type=a2-highgpu-4g", "set up for 8 GPUs, and a2-highgpu-4g has 4"),
             ("--machine_type=n1-standard-8 --gpu_type=t4 --gpu_count=2", "has 2"),
-            ("--cloud=Local", "needs Docker"),
+            ("--cloud=Slurm --gpu_count=8", "needs Docker"),
+            ("--machine_type=a3-highgpu-8g", "made for A100 GPUs, and a3-highgpu-8g has H100"),
+            ("--mlperf_training_version=v3.1", "made for H100 or H200 GPUs, and a2-highgpu-8g"),
             ("--scale=mini", "only at --scale=full"),
             ("", "holding train.rec, train.idx"),
             ("--mlperf_data_dir=https://example.com/x", "expected gs://"),
@@ -167,7 +190,7 @@ class TestTheTable:
     )
     def test_googles_needs_its_slice_and_its_buckets(self, pkb, flags, message):
         google = ["--mlperf_implementation=examples/google_tpu.yaml", "--mlperf_benchmark=gpt3"]
-        assert message in pkb.refusal(*NVIDIA, *google, *flags.split())
+        assert message in pkb.refusal(*NO_IMAGE, *google, *flags.split())
 
 
 class TestDescriptions:
@@ -249,6 +272,23 @@ class TestOnThisMachine:
         kept = [path for path in pkb.temp_dir.rglob("*") if path.is_file()]
         assert not [path for path in kept if b"hunter2" in path.read_bytes()]
 
+    def test_the_cpus_are_this_machines(self, pkb, describe):
+        seen = pkb.folder / "seen"
+        cpus = {"CPUS": "{sockets} {cores_per_socket} {threads_per_core}"}
+        describe(cpus, command=f'echo "$CPUS" >{seen}; bash train.sh')
+        pkb(*LOCAL)
+        lscpu = subprocess.check_output(["lscpu"], text=True, env={"LC_ALL": "C"})
+        keys = ("Socket(s)", "Core(s) per socket", "Thread(s) per core")
+        assert seen.read_text().split() == [
+            re.search(rf"{re.escape(key)}: +(\d+)", lscpu)[1] for key in keys
+        ]
+
+    def test_caches_that_were_not_cleared_spoil_the_comparison(self, pkb, describe):
+        describe(clear_caches=True, published=True)
+        pkb(*LOCAL)
+        reason = pkb.samples("time_to_train")[0]["labels"]["not_comparable_reason"]
+        assert reason == "the page cache could not be cleared first"
+
     def test_the_log_is_taken_from_the_host_that_wrote_it(self, pkb, describe, published):
         command = 'if [ "$PLACE" = 1/2 ]; then cat "$DATA/3.txt"; else echo waiting; fi'
         describe({"PLACE": "{rank}/{hosts}", "SEED": "x"}, command=command, logs=None)
@@ -269,6 +309,18 @@ class TestOnThisMachine:
         describe({"DATA": "{data}"}, data_files=["*.txt", "*.idx"])
         said = pkb(*LOCAL, f"--mlperf_data_dir=vm:{published}", status=1).stderr
         assert "has no *.idx, which resnet v2.0 reads" in said
+
+    def test_a_wrong_image_is_found_before_data_is_copied(self, lab, pkb, describe, monkeypatch):
+        describe({"DATA": "{data}"}, image="mistyped")
+        client = '#!/bin/sh\ncase $1 in image | pull) echo "No such image" >&2; exit 1; esac\n'
+        pkb.write("docker", client).chmod(0o755)
+        monkeypatch.setenv("PATH", str(pkb.folder), prepend=":")
+        with Emulator() as emulator, Proxy(emulator) as proxy:
+            monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.endpoint)
+            emulator.put("logs/1.txt", b"some data")
+            done = pkb(*LOCAL, f"--mlperf_data_dir=gs://{emulator.bucket.name}/logs", status=1)
+        assert "No such image" in done.stderr
+        assert not pkb.samples("staging_rate")
 
     def test_a_failed_launcher_leaves_its_log_and_no_time(self, pkb, describe):
         describe(command="bash train.sh; echo out of memory >&2; exit 7")
@@ -381,18 +433,19 @@ class TestInDocker:
         )
         return stderr
 
-    def test_nvidias_row_builds_launches_and_cleans_up(self, pkb, machine, published):
+    def test_nvidias_row_launches_and_cleans_up(self, pkb, machine, published):
         table = yaml.safe_load(description.locate("nvidia").read_text())["submissions"]
         [row] = [row for row in table if (row["benchmark"], row["round"]) == ("resnet", "v2.0")]
-        config = "export DGXSYSTEM=DGXA100 DGXNNODES=1 DGXNGPU=8 LR=10.5\n"
+        config = "export DGXSYSTEM=DGXA100 DGXNNODES=1 DGXNGPU=8 DGXSOCKETCORES=64 LR=10.5\n"
         files = {
             "run_with_docker.sh": (ROOT / "tests/lab/stand_ins/run_with_docker.sh").read_text(),
-            "run_and_time.sh": 'echo "LR=$LR"; cat "/data/$SEED.txt"; mkdir -p /results/by/root\n',
             "config_DGXA100.sh": config,
-            "Dockerfile": f"FROM {gpu_machine.BASE_IMAGE}\nCOPY . /workspace\n",
+            "Dockerfile": "RUN false\n",
         }
         files = {f"{row['folder']}/{name}": text for name, text in files.items()}
         self.publish(pkb, machine, row, files | {"NVIDIA/results/result_0.txt": "far too big"})
+        train = 'echo "LR=$LR on $DGXSOCKETCORES"; grep -v cache_clear "/data/$SEED.txt"\n'
+        (published / "run_and_time.sh").write_text(f"{train}mkdir -p /results/by/root\n")
         for name in RECORDS:
             (published / name).write_text(name)
         for path in published.glob("[1245].txt"):
@@ -402,32 +455,42 @@ class TestInDocker:
             f"--mlperf_data_dir={published}",
             "--mlperf_seed=3",
             "--mlperf_env=LR=1 $x",
+            f"--container_image={gpu_machine.BASE_IMAGE}",
             wheels,
         ]
-        said = self.run(pkb, machine, *flags)
+        hosts = pkb.on_hosts(machine.static_vm(), name="mlperf")
+        said = pkb(*OWN, hosts, *flags, f"--temp_dir={pkb.folder}/refused", status=1).stderr
+        assert "is made for A100 GPUs" in said
+        assert not machine.run("type -P docker git || true")
 
-        assert "tuned for the A100" in said
+        gpu_machine.set_gpus(machine, {"all": {"name": "NVIDIA A100-SXM4-80GB"}})
+        self.run(pkb, machine, *flags)
         [sample] = pkb.samples("time_to_train")
         assert sample["value"] == seconds_of(published / "3.txt")
         assert sample["labels"]["total_gpus"] == "8"
-        assert sample["labels"]["container_image"].startswith("accelbench-resnet:")
+        assert sample["labels"]["container_image"] == gpu_machine.BASE_IMAGE
         assert pkb.values("compliant") == [1]
         assert pkb.values("staging_rate")
-        assert (pkb.run_folder / "mlperf0/result_0.txt").read_text().startswith("LR=1 $x\n")
+        event, first = (pkb.run_folder / "mlperf0/result_0.txt").read_text().splitlines()[:2]
+        assert '"key": "cache_clear", "value": true' in event
+        assert machine.path(DROPPED).read_text() == "3\n"
+        cores = machine.run("lscpu | sed -n 's/.*Core(s) per socket: *//p'").strip()
+        assert first == f"LR=1 $x on {cores}"
         assert machine.run("cat /var/log/gpus-passed-through") == "passed\n"
 
-    def test_a_command_runs_inside_a_ready_image(self, pkb, machine, corpus):
+    def test_a_command_runs_inside_the_image_that_its_file_builds(self, pkb, machine, corpus):
         log = corpus / "training/v4.0/google-tpuv5p-1024/gpt3/result_0.txt"
         apt.put(machine, "/srv/data/log", log.read_text())
         entry = {
             "benchmark": "gpt3",
             "round": "v4.0",
-            "image": gpu_machine.BASE_IMAGE,
+            "dockerfile": "Dockerfile",
             "command": ["./train"],
             "environment": {"DATA": "{data}", "PYTHONPATH": "/src"},
         }
-        script = '#!/bin/sh\ntest -e /.dockerenv -a "$PYTHONPATH" = /src && cat "$DATA/log"\n'
-        self.publish(pkb, machine, entry, {"train": script})
+        script = '#!/bin/sh\ntest -e /built -a "$PYTHONPATH" = /src && cat "$DATA/log"\n'
+        dockerfile = f"FROM {gpu_machine.BASE_IMAGE}\nCOPY train /built\n"
+        self.publish(pkb, machine, entry, {"train": script, "Dockerfile": dockerfile})
         self.run(pkb, machine, "--mlperf_benchmark=gpt3", "--mlperf_data_dir=vm:/srv/data")
         assert pkb.values("time_to_train") == [pytest.approx(114.794 * 60, abs=0.1)]
         assert machine.run("cat /var/log/gpus-passed-through") == "passed\n"

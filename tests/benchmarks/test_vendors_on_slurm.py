@@ -4,6 +4,7 @@ Slurm, MUNGE, PMIx, SSHFS, Docker, git and the compiler are real. Enroot, Pyxis,
 and the script are stand-ins.
 """
 
+import dataclasses
 import gzip
 import shutil
 import subprocess
@@ -11,13 +12,15 @@ import subprocess
 import pytest
 import yaml
 
+from accelbench import errors
 from accelbench.benchmarks.vendors import description
-from accelbench.packages import enroot, pyxis
+from accelbench.packages import slurm
 from tests.benchmarks.test_vendors import NVIDIA, OWN, commit, lend_git, seconds_of
 from tests.driver import ROOT, Pkb
-from tests.lab import apt, gpu_machine, require, require_programs
+from tests.lab import apt, enroot, gpu_machine, require, require_programs
 from tests.lab.image import DEBS
 from tests.lab.waiting import wait_until
+from tests.machines import open_vm
 
 STAND_INS = ROOT / "tests/lab/stand_ins"
 LORA = ["--mlperf_benchmark=llama2_70b_lora", "--mlperf_data_dir=vm:/srv/data"]
@@ -35,7 +38,9 @@ cat "$DATADIR/train.npy"
 
 
 class TestBeforeProvisioning:
-    FLAGS = (*NVIDIA, *LORA, "--mlperf_training_version=v5.1", "--machine_type=a4x-highgpu-4g")
+    ROW = (*NVIDIA, *LORA, "--mlperf_training_version=v5.1")
+    FLAGS = (*ROW, "--machine_type=a4x-highgpu-4g", "--image=with-pyxis")
+    CLUSTER = (*ROW, "--cloud=Slurm", "--num_vms=2", "--gpu_count=4")
 
     def test_every_language_model_has_a_row_that_names_its_size(self):
         rows = [row for row in description.read(description.locate("nvidia")) if row.batch_script]
@@ -58,27 +63,35 @@ class TestBeforeProvisioning:
             ("--num_vms=1", "runs on 2 hosts, not on 1"),
             ("--cloud=Local", "needs Slurm, and --cloud=Local uses no sudo"),
             ("--container_image=image.sqsh", "the absolute path of a .sqsh file"),
+            ("--container_image=/a,b.sqsh", "cannot have its image at '/a,b.sqsh'"),
         ],
     )
     def test_what_cannot_work_is_refused(self, pkb, flags, message):
-        assert message in pkb.refusal(*self.FLAGS, *flags.split())
+        assert message in pkb.refusal(*self.FLAGS, "--num_vms=2", *flags.split())
+
+    def test_a_rented_machine_needs_an_image_with_pyxis(self, pkb):
+        said = pkb.refusal(*self.FLAGS[:-1], "--num_vms=2", "--gce_reservation_id=rack")
+        assert "needs Pyxis and Enroot, which the default machine image lacks" in said
 
     def test_a_cluster_needs_a_ready_image(self, pkb):
-        flags = [*self.FLAGS[:-1], "--cloud=Slurm", "--num_vms=2", "--gpu_count=4"]
-        assert "--cloud=Slurm has no Docker to build the image" in pkb.refusal(*flags)
+        flags = [flag for flag in self.CLUSTER if not flag.startswith("--container_image")]
+        assert "needs --container_image. Build the image as the README" in pkb.refusal(*flags)
 
     @pytest.mark.parametrize(
-        ("image", "address"),
+        "flags",
         [
-            ("nvcr.io/nvidia/pytorch:25.09-py3", "nvcr.io#nvidia/pytorch:25.09-py3"),
-            ("docker://nvcr.io#nvidia/pytorch", "nvcr.io#nvidia/pytorch"),
-            ("localhost:5000/trainer", "localhost:5000#trainer"),
-            ("team/trainer:1.0", "team/trainer:1.0"),
-            ("ubuntu:24.04", "ubuntu:24.04"),
+            "--gpu_type=h100",
+            "--gpu_type=nvidia_h100_80gb_hbm3",
+            "--gpu_type=h100 --mlperf_training_version=v6.1",
+            "--gpu_type=h100 --mlperf_config=config_GB200_18x4x1xtp1pp1cp8.sh",
         ],
     )
-    def test_an_images_name_is_spelt_for_enroot(self, image, address):
-        assert enroot.registry_address(image) == f"docker://{address}"
+    def test_another_gpu_is_refused(self, pkb, flags):
+        assert "(see --gpu_count) has H100" in pkb.refusal(*self.CLUSTER, *flags.split())
+
+    @pytest.mark.parametrize("gpu_type", ["gb200", "large"])
+    def test_a_type_that_may_be_the_right_gpu_passes(self, pkb, gpu_type):
+        assert "1 run planned" in pkb(*self.CLUSTER, f"--gpu_type={gpu_type}").stdout
 
 
 @pytest.fixture
@@ -90,7 +103,7 @@ def log(corpus, tmp_path):
     return path
 
 
-def publish(pkb, hosts, log):
+def publish(pkb, hosts, log, **changes):
     """Writes own.yaml: the shipped row, but for a repository of ours."""
     table = yaml.safe_load(description.locate("nvidia").read_text())["submissions"]
     [row] = [r for r in table if (r["benchmark"], r["round"]) == ("llama2_70b_lora", "v5.1")]
@@ -104,7 +117,7 @@ def publish(pkb, hosts, log):
     }
     pinned = commit(pkb.folder / "results", {f"{row['folder']}/{k}": v for k, v in files.items()})
     place = {"repository": "file:///srv/results", "commit": pinned}
-    pkb.write("own.yaml", {"submissions": [row | place]})
+    pkb.write("own.yaml", {"submissions": [row | place | changes]})
     for host in hosts:
         shutil.copytree(pkb.folder / "results", host.path("/srv/results"))
         apt.put(host, "/etc/gitconfig", "[safe]\ndirectory = *\n")
@@ -112,33 +125,13 @@ def publish(pkb, hosts, log):
             apt.put(host, f"/srv/data/{name}", log.read_text())
 
 
-def enroot_source(folder):
-    """It builds nothing, and installs the stand-in."""
-    makefile = """
-all:
-install:
-\tinstall -D enroot $(exec_prefix)/bin/enroot
-\tinstall -D /dev/null $(datarootdir)/enroot/hooks.d/50-slurm-pmi.sh
-"""
-    files = {"Makefile": makefile, "deps/Makefile": "libbsd:\n", "enroot": apt.stand_in("enroot")}
-    return commit(folder, files)
-
-
-def offer_nvidias_programs(host, folder, commits):
-    """At the addresses where the real ones are."""
+def prepare_node(host):
+    gpu_machine.equip(host, gpus=4, has_driver=True)
+    gpu_machine.set_gpus(host, {"all": {"name": "NVIDIA GB200"}})
     apt.put(host, "/usr/local/bin/systemctl", (STAND_INS / "systemctl-for-slurm").read_text())
-    for name in ("musl-tools", "jq", "parallel", "squashfs-tools", "zstd", "pigz", "bsdextrautils"):
-        apt.offer(host, name)
     cli = {"/usr/bin/nvidia-container-cli": ""}
     apt.offer(host, "nvidia-container-toolkit", cli, "1.21", repository="/srv/container-toolkit")
-    # No repository of ours can hold a pinned commit, so git is asked for another.
-    swaps = "".join(f"; s/{module.COMMIT}/{ours}/" for module, ours in commits.items())
-    lend_git(host, f"""$(printf '%s\\n' "$@" | sed '{swaps}')""")
-    for module in commits:
-        name = module.__name__.rpartition(".")[2]
-        shutil.copytree(folder / name, host.path(f"/srv/git/{name}"))
-        with host.path("/etc/gitconfig").open("a") as config:
-            config.write(f'[url "file:///srv/git/{name}"]\ninsteadOf = {module.REPOSITORY}\n')
+    lend_git(host)
     host.run("""
         mknod -m 666 /dev/fuse c 10 229; ln -s /proc/mounts /etc/mtab
         for number in 0 1 2 3; do mknod -m 666 /dev/nvidia$number c 1 3; done
@@ -167,16 +160,9 @@ def test_two_hosts_become_a_cluster_once_and_no_job_is_left(pkb, lab, log):
     for name in ("sshfs", "libpmix-dev"):
         require(any(DEBS.glob(f"{name}_*")), f"needs {name} in the lab: run `make lab`")
     hosts = first, second = lab.start_hosts(2)
-    makefile = "spank_pyxis.so: plugin.c\n\t$(CC) -shared -fPIC -o $@ $<\n"
-    source = {"Makefile": makefile, "plugin.c": (STAND_INS / "spank_pyxis.c").read_text()}
-    commits = {
-        pyxis: commit(pkb.folder / "pyxis", source),
-        enroot: enroot_source(pkb.folder / "enroot"),
-    }
-    publish(pkb, hosts, log)
+    publish(pkb, hosts, log, dockerfile="Dockerfile")
     for host in hosts:
-        gpu_machine.equip(host, gpus=4, has_driver=True)
-        offer_nvidias_programs(host, pkb.folder, commits)
+        prepare_node(host)
     flags = [*OWN, *LORA, pkb.on_hosts(*(host.static_vm() for host in hosts), name="mlperf")]
 
     def start_and_hold(driver, *more):
@@ -189,12 +175,17 @@ def test_two_hosts_become_a_cluster_once_and_no_job_is_left(pkb, lab, log):
             pytest.fail(said)
         return process
 
+    said = another(pkb, "no-pyxis")(*flags, status=1).stderr
+    assert "has no Pyxis. Install it with Enroot, as https://" in said
+    assert not first.path("/etc/slurm").exists()
+    give_pyxis(hosts, pkb.folder / "pyxis")
+
     # Someone else's set-up, on any host, stops it before either is changed.
     apt.put(second, "/etc/slurm/slurm.conf", "ClusterName=theirs\n")
     said = another(pkb, "refused")(*flags, status=1).stderr
     assert "has /etc/slurm/slurm.conf, of a Slurm or MUNGE that accelbench did not set up" in said
-    assert second.run("cat /etc/slurm/*; rm -r /etc/slurm") == "ClusterName=theirs\n"
-    assert not first.path("/etc/slurm").exists()
+    assert second.run("cd /etc/slurm; cat slurm.conf; rm slurm.conf") == "ClusterName=theirs\n"
+    assert first.run("ls /etc/slurm") == "plugstack.conf\n"
 
     # The job outlives the controller, and is rejoined.
     process = start_and_hold(pkb, "--run_uri=again", "--mlperf_seed=7")
@@ -233,7 +224,7 @@ def test_two_hosts_become_a_cluster_once_and_no_job_is_left(pkb, lab, log):
 
 
 def give_pyxis(hosts, folder):
-    """As a cluster's administrator would."""
+    """As the machines' administrator would."""
     require_programs("gcc", "dpkg")
     [headers] = DEBS.glob("libslurm-dev_*")
     subprocess.run(["dpkg", "--extract", headers, folder], check=True)
@@ -242,10 +233,8 @@ def give_pyxis(hosts, folder):
     for host in hosts:
         shutil.copy(folder / "pyxis.so", host.path("/opt"))
         apt.put(host, "/etc/slurm/plugstack.conf", "required /opt/pyxis.so\n")
-        apt.put(host, "/usr/bin/enroot", (STAND_INS / "enroot").read_text())
+        enroot.install(host)
         apt.put(host, "/etc/enroot/hooks.d/50-slurm-pmi.sh", "")
-        settings = "ENROOT_RUNTIME_PATH /tmp/runtime\nENROOT_DATA_PATH /tmp/containers\n"
-        apt.put(host, "/etc/enroot/enroot.conf.d/site.conf", settings)
 
 
 @pytest.mark.slow
@@ -263,6 +252,10 @@ def test_in_a_held_allocation_without_root(pkb, cluster, log):
     flags += ["--mlperf_config=config_small.sh"]
     image = "--container_image=registry.example.com/lora:1"
 
+    said = another(pkb, "wrong-gpu")(
+        *flags[:-1], image, "--mlperf_config=config_GB200.sh", status=1
+    )
+    assert "is made for GB200 or GB300 GPUs" in said.stderr
     said = another(pkb, "no-file")(*flags, "--container_image=/etc/hosts", status=1).stderr
     assert "has no SquashFS image /etc/hosts" in said
     said = another(pkb, "no-pyxis")(*flags, image, status=1).stderr
@@ -283,6 +276,17 @@ def test_in_a_held_allocation_without_root(pkb, cluster, log):
     output = (pkb.run_folder / "mlperf0/launch_0/host0/stdout").read_text()
     for node in cluster.nodes:
         assert output.count(f"rank on {node.name}: seed 1, PMI-2, GPUs 0,1\n") == 2
-    assert len(cluster.jobs("all")) == 4  # One allocation for each run, and no other job.
+    assert len(cluster.jobs("all")) == 5  # One allocation for each run, and no other job.
     assert not cluster.jobs()
     assert not list(cluster.home.rglob("submission-*"))
+
+
+@pytest.mark.slow
+def test_only_a_rented_machines_packaged_slurm_is_taken_over(host, tmp_path):
+    apt.offer(host, "slurmd", {"/etc/munge/munge.key": ""}, "99")
+    with open_vm(tmp_path, host.static_vm()) as vm:
+        vm.InstallPackages("slurmd")
+        with pytest.raises(errors.Setup.InvalidSetupError, match="key, of a Slurm"):
+            slurm.require_no_other(vm)
+        vm.abilities = dataclasses.replace(vm.abilities, is_rented=True)
+        slurm.require_no_other(vm)

@@ -47,7 +47,7 @@ def test_a_dry_run_starts_nothing(pkb):
 @pytest.mark.parametrize(
     ("flags", "unwanted"),
     [
-        (["--version"], {"paramiko", "rich", "yaml", "accelbench.runner"}),
+        (["--version"], {"absl", "paramiko", "rich", "yaml", "accelbench.runner"}),
         (["--cloud=Local"], {"paramiko", "rich", "numpy", "accelbench.benchmarks.mlperf"}),
         (
             ["--dry_run", "--gce_preemptible_vms"],
@@ -59,7 +59,7 @@ def test_only_what_is_chosen_is_imported(pkb, flags, unwanted):
     program = "import sys; from accelbench.cli.main import main; main(); print(*sys.modules)"
     command = [sys.executable, "-c", program, *flags, f"--temp_dir={pkb.temp_dir}"]
     imported = set(subprocess.check_output(command, text=True).split())
-    assert "absl.flags" in imported
+    assert "accelbench.cli.arguments" in imported
     assert not imported & unwanted
 
 

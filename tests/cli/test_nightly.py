@@ -47,6 +47,15 @@ def test_a_run_that_fails_or_is_refused_stops_no_other(pkb):
     assert "it cannot work" in (pkb.folder / "junit.xml").read_text()
 
 
+def test_nor_does_a_run_on_a_cloud_that_has_no_provider(pkb):
+    flags = suite(pkb)
+    runs = [{"probe": {"flags": {"cloud": cloud}}} for cloud in ("Azure", "Local")]
+    pkb.write("suite.yaml", {"benchmarks": runs})
+    (status, detail), fine = outcomes(pkb(*flags, status=1))
+    assert (status, fine) == ("FAILED", ("SUCCEEDED", None))
+    assert "cannot make machines on Azure" in detail
+
+
 def test_a_first_night_says_that_it_cannot_judge(pkb):
     assert "TOO FEW NIGHTS" in pkb(*suite(pkb, "fine")[:-1]).stdout
 

@@ -1,13 +1,12 @@
 """A secret is planted in every flag that takes text, and all that is written is searched for it."""
 
-import importlib
 import itertools
 import os
 
 import pytest
 from absl.flags import FLAGS
 
-from accelbench import providers
+from accelbench import registry
 from accelbench.cli import main
 from accelbench.config import secrets
 from accelbench.config.flag_schema import FlagGroup, core_groups
@@ -51,12 +50,12 @@ def takes_text(groups):
 def text_flags():
     """Each, with the flags that make it count."""
     found = dict.fromkeys(takes_text(core_groups()), ("--benchmarks=mlperf",))
-    for module in providers.FLAG_MODULES.values():
-        cloud = next(name for name in ("GCP", "AWS", "Slurm") if name.lower() in module)
-        names = takes_text([FlagGroup.of(importlib.import_module(module).Options)])
+    for entry in registry.entry_points(registry.OPTIONS):
+        cloud = next(n for n in ("GCP", "AWS", "Slurm") if n.lower().startswith(entry.name))
+        names = takes_text([FlagGroup.of(entry.load())])
         found |= dict.fromkeys(names, (f"--cloud={cloud}",))
     catalog = Catalog(None)
-    for name in catalog.shipped:
+    for name in catalog:
         found |= dict.fromkeys(takes_text(catalog[name].flag_groups()), (f"--benchmarks={name}",))
     return found
 

@@ -89,8 +89,39 @@ def test_the_hourly_price_leaves_out_a_zone_that_was_given_up():
     assert [each.value for each in samples if each.metric == "hourly_price"] == [5]
 
 
+def test_the_first_turn_on_reused_machines_is_not_dearer_for_their_set_up(history, compare):
+    def costs_usd():
+        return [e["cost_usd"] for e in json.loads(compare("race1", "--format=json"))["ranking"]]
+
+    add(history, "first", 100, 36, seconds=100)
+    add(history, "alone", 100, 36, seconds=200)
+    assert costs_usd() == [7, 7]
+    add(history, "next", 100, 36, seconds=300, reused_machines=True)
+    assert costs_usd() == [1, 2, 3]
+
+
+def test_machines_that_are_not_rented_cost_their_stages_but_no_wait():
+    spans = [("provision", 0, 900), ("prepare", 900, 960), ("run", 5000, 5300)]
+    state = RunState(unrented_hourly_usd=10, stage_spans=spans, converged_results=2, earlier_cost=3)
+    assert not list(costs.samples(state))
+    spans.append(("teardown", 5300, 5300))
+    assert {each.metric: each.value for each in costs.samples(state)} == {
+        "cost": 1,
+        "hourly_price": 10,
+        "cost_per_converged_result": 2,
+    }
+    state.bills["1"] = {"slot": "a", "hourly": 6, "start": 0, "end": 3600}
+    mixed = {each.metric: each.value for each in costs.samples(state)}
+    assert (mixed["cost"], mixed["hourly_price"]) == (7, 16)
+
+
+def test_a_price_for_rented_machines_is_said_to_have_no_effect(capsys):
+    assert main(["--project=my-project", "--dry_run", "--hourly_price_usd=1"]) == 0
+    assert "--hourly_price_usd has no effect" in capsys.readouterr().err
+
+
 def test_a_name_that_is_wrong_or_alone_is_explained(history, compare):
     add(history, "only", 100, 1)
     assert "no run raec1. Did you mean 'race1'?" in compare("raec1", status=1)
-    assert "Did you mean 'race1-only'?" in compare("race1-o", "race1", status=1)
+    assert "Did you mean 'race1-only'?" in compare("race1-olny", "race1", status=1)
     assert "found 1 in race1" in compare("race1", status=1)

@@ -37,4 +37,4 @@ def test_help_is_also_a_word(capsys):
 def test_a_zone_that_the_cloud_does_not_know_leads_to_the_doctor():
     failover = Failover(["us-central1-z", "us-central1-a"], str)
     assert not failover.after(errors.Resource.CreationError("Unknown zone."))
-    assert "us-central1-z: Unknown zone.\n`pkb doctor`" in str(failover.verdict("a machine"))
+    assert "us-central1-z: Unknown zone.\n`pkb doctor`" in str(failover.final_error("a machine"))

@@ -1,6 +1,5 @@
 """Config files as people save them, their imports, and what is wrong with them."""
 
-import codecs
 import json
 from pathlib import Path
 
@@ -18,18 +17,23 @@ CLEAN = "#import base.yaml\ncluster_boot:\n  flags:\n    owner: Zoë\n    num_vm
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
-        CLEAN.replace("\n", "  \r\n").encode("utf-16"),
-        codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-        CLEAN.encode("utf-16-le"),
-        CLEAN.encode("utf-32"),
-        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "  \r\n").encode("utf-8-sig"),
         CLEAN.rstrip().encode(),
     ],
-    ids=range(9),
+    ids=range(5),
 )
 def test_however_it_was_saved(plan, saved):
-    Path("base.yaml").write_text("numbers: {two: &two 2}\n", "utf-16")
+    Path("base.yaml").write_text("numbers: {two: &two 2}\n", "utf-8-sig")
     assert plan.flags(saved) == [{"owner": "Zoë", "num_vms": 2}]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line"), [("utf-16", 1), ("utf-16-le", 1), ("utf-32-be", 1), ("cp1252", 4)]
+)
+def test_another_encoding_is_refused_with_its_line(plan, encoding, line):
+    text = CLEAN if encoding == "cp1252" else CLEAN.replace("ë", "e")
+    said = plan.error(text.encode(encoding))
+    assert said == f"config.yaml:{line}: it is not UTF-8 text. Save it as UTF-8."
 
 
 def test_imports_are_recursive_once_each_and_replace_top_level_keys(plan):
@@ -108,7 +112,7 @@ def test_anchor_holders_pass_and_pkb_benchmarks_that_we_lack_only_warn(plan):
 
 
 def test_files_that_are_not_configs(plan):
-    assert "not a text file" in plan.error(b"\x89PNG\r\n\x1a\n\0\0\0")
+    assert "not UTF-8 text" in plan.error(b"\x89PNG\r\n\x1a\n\0\0\0")
     assert "config.yaml is empty" in plan.error(b"\n")
     assert "limit of 1 MiB" in plan.error(b"#" * (2**20 + 1))
     assert "limit of 1 MiB" in plan.error(None, "--benchmark_config_file=/dev/zero")
@@ -122,7 +126,7 @@ def test_a_static_vm_file(plan):
         | {"scratch_disk_mountpoints": ["/a,b"], "local_disks": ["/dev/sdb"], "password": "hush"}
         for n in (1, 2)
     ]
-    Path("hosts.json").write_text(json.dumps(hosts, indent="\t"), "utf-16")
+    Path("hosts.json").write_text(json.dumps(hosts, indent="\t"), "utf-8-sig")
     machines = plan.machines(None, "--static_vm_file=hosts.json", "--num_vms=2")
     assert [(m["ip_address"], m["ssh_private_key"]) for m in machines] == [
         ("gpu1", "~/k"),

@@ -7,6 +7,7 @@ import pytest
 
 from accelbench.config.flag_schema import FlagGroup
 from accelbench.config.options import option
+from accelbench.results.history import relabelling
 
 
 def test_absl_syntax(plan):
@@ -18,7 +19,7 @@ def test_absl_syntax(plan):
 
 
 def test_flagfiles_nest_and_later_flags_win(plan):
-    Path("outer").write_text("# Title\r\n--retries=1\r\n\r\n--flagfile=inner\r\n", "utf-16")
+    Path("outer").write_text("# Title\r\n--retries=1\r\n\r\n--flagfile=inner\r\n", "utf-8-sig")
     Path("inner").write_text("--owner=Ada Lovelace\n--num_vms 2\n--benchmarks=mlperf", "utf-8-sig")
     assert plan.flags(None, "--flagfile", "outer", "--retries=3", "--benchmarks=cluster_boot") == [
         {"retries": 3, "owner": "Ada Lovelace", "num_vms": 2}
@@ -80,6 +81,16 @@ def test_options_with_no_docstring_get_a_title():
         level: int = option(6, "The level.")
 
     assert FlagGroup.of(Options).title == f"Flags of {__name__}."
+
+
+def test_flags_that_did_nothing_still_pass_and_name_no_series(plan):
+    tvm = "mlperf_inference_cpu_tvm_pip_install"
+    idle = ["--resnet_skip_host_call", "--resnet_data_format=channels_last", f"--no{tvm}"]
+    assert plan.flags(None, "--benchmarks=resnet", *idle) == [{}]
+    assert "the only back end is ONNX Runtime" in plan.error(None, f"--{tvm}")
+    for test, label in [("resnet", "resnet_skip_host_call"), ("mlperf_inference_cpu", tvm)]:
+        stored = {"series_keys": f"cloud,{label}"}
+        assert relabelling.corrected_labels(test, "any", stored) == {"series_keys": "cloud"}
 
 
 def test_other_clouds_sections_and_flags_may_stay_in_a_config(plan):

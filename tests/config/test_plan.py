@@ -97,6 +97,16 @@ def test_the_benchmarks_list(plan):
     assert [run["uid"] for run in plan(config, "--benchmarks=mlperf")] == ["mlperf0"]
 
 
+def test_a_null_entry_means_the_defaults_as_in_pkb(plan):
+    config = """
+        cluster_boot: {flags: {retries: 2}}
+        named: {name: cluster_boot, flags: {retries: 3}}
+        benchmarks: [{cluster_boot: null}, cluster_boot, {named: null}]
+    """
+    assert [run["flags"] for run in plan(config)] == [{}, {"retries": 2}, {"retries": 3}]
+    assert "asks for the defaults, so the top-level 'cluster_boot' does not" in plan.warnings
+
+
 def test_named_configs(plan):
     config = "flags: {benchmarks: [quick]}\nquick: {name: mlperf, flags: {mlperf_seed: 3}}"
     [run] = plan(config)
@@ -131,7 +141,8 @@ def test_only_the_chosen_cloud_is_decoded(plan):
     assert "cannot make machines on Azure" in plan.error(config)
     assert plan.machines(config, "--cloud=gcp")[0]["machine_type"] == "n1-standard-2"
     assert "unknown key 'whatever'" in plan.error(config, "--cloud=aws")
-    assert "no entry for OpenStack" in plan.error(config, "--cloud=OpenStack")
+    config = "cluster_boot: {vm_groups: {more: {vm_spec: {GCP: {machine_type: e2-small}}}}}"
+    assert "no entry for AWS" in plan.error(config, "--cloud=AWS")
 
 
 def test_local_takes_no_hardware_from_flags(plan):

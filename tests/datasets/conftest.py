@@ -1,6 +1,6 @@
 import pytest
 
-from accelbench import amazon
+from accelbench.storage import aws
 from tests.lab import s3 as s3_lab
 from tests.lab.image import WHEELS
 from tests.lab.storage import Emulator, Proxy
@@ -18,9 +18,9 @@ def s3(lab, monkeypatch):
     with s3_lab.Server() as server:
         for name, value in (s3_lab.CREDENTIALS | {"AWS_ENDPOINT_URL": server.endpoint}).items():
             monkeypatch.setenv(name, value)
-        amazon._session.cache_clear()
+        aws._session.cache_clear()
         yield server
-    amazon._session.cache_clear()
+    aws._session.cache_clear()
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from accelbench import errors
-from accelbench.datasets import first_fetch, sources
+from accelbench import errors, storage
+from accelbench.datasets import first_fetch
 from tests.datasets import made
 
 TEXTS = made.tar({"x.de-en.de": b"eins\nzwei\n", "x.de-en.en": b"one\ntwo\n"}, "w:gz")
@@ -61,7 +61,7 @@ def test_credentials_reach_the_server_and_nothing_else(pkb, server):
 )
 def test_an_address_that_cannot_be_used_is_refused_without_its_secret(address):
     with pytest.raises(errors.BadInput) as refusal:
-        sources.at(address).files()
+        storage.at(address).files()
     assert "hunter" not in str(refusal.value)
 
 

@@ -39,7 +39,7 @@ def test_a_download_does_not_ask_again_for_the_room_of_its_cut_slices(
     file = offered(tmp_path, 10 * MIB)
     content = (tmp_path / "big").read_bytes()
     leave(disk, "big", "1", content[: 7 * MIB])
-    with Store.opened(str(disk)) as store:
+    with Store.opened(str(disk), resumes=True) as store:
         if finished:
             store.note_slice(store.partial("big", "1"), 0, checksums.crc32c(content[: 2 * MIB], 0))
 

@@ -16,11 +16,14 @@ import numpy as np
 import pytest
 
 from accelbench import errors
+from accelbench.benchmarks.pnetcdf.data_set import NETCDF_FILE
+from accelbench.benchmarks.training import kits19
 from accelbench.config.settings import Software, Ssh
 from accelbench.datasets import catalogue, integrity, inventory, jobs, staging, tasks
-from accelbench.datasets.sources import Folder, OnMachine
-from accelbench.remote.transport import Patience
+from accelbench.datasets.on_machine import OnMachine
+from accelbench.remote.transport import Timeouts
 from accelbench.runner import data_checks, this_machine
+from accelbench.storage.folder import Folder
 from accelbench.workloads.data import checking, checksums, mnist
 from tests.datasets import made
 
@@ -44,7 +47,7 @@ ARRAYS = {
 def vm(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     software = Software(workload_python=sys.executable)
-    with this_machine.as_vm(software, Patience.of(Ssh())) as machine:
+    with this_machine.as_vm(software, Timeouts.of(Ssh())) as machine:
         yield machine
 
 
@@ -132,7 +135,6 @@ def test_a_corrupt_folder_is_found_before_a_machine_is_rented(vm, tmp_path):
     spoil(as_released(tmp_path / "data", "imagenet", SHARDS) / FIRST)
     run = SimpleNamespace(
         snapshots={},
-        data=SimpleNamespace(whole_of=str),
         datasets={"imagenet": str(tmp_path / "data")},
         machines=[SimpleNamespace(host=None)],
         flags={},
@@ -151,7 +153,7 @@ def test_a_case_beyond_the_official_ones_is_not_trained_on_without_a_manifest(vm
 def ready_netcdf(folder):
     names = [str(made.write(folder / "idx", made.mnist()) / name) for name in made.mnist()]
     mnist.to_netcdf({"train": names[:2], "test": names[2:]}, str(folder / "nc"), False)
-    return {"digits": (folder / "nc" / catalogue.NETCDF_FILE).read_bytes()}
+    return {"digits": (folder / "nc" / NETCDF_FILE).read_bytes()}
 
 
 READY = {
@@ -167,7 +169,7 @@ READY = {
 
 @pytest.mark.parametrize(
     ("name", "dest"),
-    [*((name, "source") for name in catalogue.DATA_SETS), ("kits19", "out"), ("imagenet", ".")],
+    [*((name, "source") for name in catalogue.every()), ("kits19", "out"), ("imagenet", ".")],
 )
 def test_ready_data_gets_a_manifest_that_a_run_accepts(vm, tmp_path, name, dest):
     files = READY[name](tmp_path) if callable(READY[name]) else READY[name]
@@ -217,7 +219,7 @@ def test_only_cases_that_differ_are_named(vm, tmp_path, monkeypatch, facts, chan
         name: catalogue.Download(name, None, f"md5:{hashlib.md5(content).hexdigest()}")
         for name, content in ARRAYS.items()
     }
-    monkeypatch.setattr(catalogue, "kits19_checksums", lambda: official)
+    monkeypatch.setattr(kits19, "checksums", lambda: official)
     files = ARRAYS | ({changed: b"another"} if changed else {})
     found = take("kits19", as_released(tmp_path / "data", "kits19", files, **facts))
     assert integrity.unofficial_cases(vm, found) == named
@@ -237,5 +239,5 @@ def test_a_damaged_manifest_is_refused(tmp_path, entry):
 
 
 def test_every_download_is_pinned_but_for_the_scans_of_kits19():
-    downloads = (each for dataset in catalogue.DATA_SETS.values() for each in dataset.downloads)
+    downloads = (each for dataset in catalogue.every().values() for each in dataset.downloads)
     assert {each.name[11:] for each in downloads if not each.checksum} == {"imaging.nii.gz"}

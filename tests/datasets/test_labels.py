@@ -47,7 +47,7 @@ def test_an_example_is_read_by_the_rules_of_protobuf(feature, values):
         ("LOC_val_solution.csv", f"PredictionString\n{B} 1 2 3 4\n{A} 1 2 3 4\n", {}),
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_a_list_of_classes(tmp_path, name, content, classes, encoding):
     (tmp_path / name).write_bytes(content.encode(encoding))
     assert imagenet._validation_synsets(str(tmp_path / name)) == classes
@@ -63,7 +63,7 @@ def test_an_unpacked_kit_that_was_saved_again_or_damaged(tmp_path):
     packed = made.imagenet_archives()["ILSVRC2012_devkit_t12.tar.gz"]
     with tarfile.open(fileobj=BytesIO(packed)) as kit:
         (meta := tmp_path / "meta.mat").write_bytes(kit.extractfile("kit/data/meta.mat").read())
-    (tmp_path / TRUTH).write_text("3\r\n1\r\n", "utf-16")
+    (tmp_path / TRUTH).write_text("3\r\n1\r\n", "utf-8-sig")
     assert imagenet._validation_synsets(str(meta)) == {1: made.SYNSETS[0], 2: made.SYNSETS[2]}
     (tmp_path / TRUTH).write_text("3\n77\n")
     with pytest.raises(DataError, match="'77', which is no class's number"):
@@ -91,10 +91,25 @@ def test_blank_lines_at_the_end_of_one_language_do_not_matter(tmp_path):
     assert sentences.pair(sides, str(tmp_path / "out"), False)["pairs"] == {"train": 1, "dev": 1}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_a_corpus_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     sides = {"a.de": f"eins{newline}„fünf“{newline}", "a.en": f"one{newline}five"}
     made.write(tmp_path, {name: text.encode(encoding) for name, text in sides.items()})
     sentences.pair([str(tmp_path / name) for name in sides], str(tmp_path / "out"), False)
     assert (tmp_path / "out/train.de").read_text("utf-8") == "„fünf“\n"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_corpus_in_another_encoding_is_refused(tmp_path, encoding):
+    german = "fünf" if encoding == "cp1252" else "eins"
+    made.write(tmp_path, {"a.de": german.encode(encoding), "a.en": b"one"})
+    with pytest.raises(DataError, match=r"a.de is not UTF-8 text. Save it as UTF-8"):
+        sentences.pair([str(tmp_path / "a.de"), str(tmp_path / "a.en")], f"{tmp_path}/out", False)
+    assert not list(tmp_path.glob("out/[!.]*"))
+
+
+def test_classes_in_utf16_are_refused(tmp_path):
+    (tmp_path / "labels.txt").write_text(f"{A}\n{B}\n", "utf-16")
+    with pytest.raises(DataError, match=r"labels.txt is not UTF-8 text"):
+        imagenet._validation_synsets(str(tmp_path / "labels.txt"))

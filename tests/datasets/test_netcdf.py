@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench import errors
-from accelbench.datasets import catalogue, inventory, netcdf, sources
+from accelbench import errors, storage
+from accelbench.benchmarks.pnetcdf import netcdf
+from accelbench.datasets import catalogue, inventory
 from accelbench.datasets.layouts import Incomplete
 from accelbench.workloads.data import cdf5, mnist
 from accelbench.workloads.data.reporting import DataError
@@ -51,7 +52,7 @@ def generated(folder, description, version=5):
 
 
 def take(path):
-    return inventory.take(catalogue.named("mnist_netcdf"), sources.at(str(path)))
+    return inventory.take(catalogue.named("mnist_netcdf"), storage.at(str(path)))
 
 
 def written(path, train=5, test=3):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from accelbench.datasets import catalogue
+from accelbench.benchmarks.training.kits19 import KITS19
 from accelbench.workloads.data import checksums, kits19, published, tfrecord
 from tests.datasets import made
 from tests.lab import peers
@@ -116,7 +116,7 @@ def test_imagenet_needs_ones_own_copy(pkb):
     assert "Did you mean 'kits19'?" in pkb.refusal("data", "fetch", "kits")
     listed = json.loads(pkb("data", "list", "--format=json").stdout)["datasets"]
     assert [each["name"] for each in listed] == [
-        *("imagenet", "imagenet_val", "kits19", "mnist", "mnist_netcdf", "coco", "wmt")
+        *("coco", "imagenet", "imagenet_val", "kits19", "mnist", "mnist_netcdf", "wmt")
     ]
     assert "recorded at first fetch" in pkb("data", "list").stdout
 
@@ -167,7 +167,7 @@ def test_kits19_matches_the_reference_on_real_labels(pkb, corpus):
     assert facts["unofficial_cases"] == []
     pinned = published.kits19()
     assert {name: pinned[name] for name in official} == {n: f"md5:{m}" for n, m in official.items()}
-    assert pinned == {name: each.checksum for name, each in catalogue.kits19_checksums().items()}
+    assert pinned == KITS19.official_checksums({})
     for name in (f"{case}/segmentation.nii.gz" for case in expected):
         assert checksums.of_file(corpus / "kits19" / name, "sha256") == pinned[name]
 

@@ -212,6 +212,19 @@ def test_a_data_disk_is_made_once_attached_listed_and_deleted_on_request(cloud, 
 
 
 def test_a_submissions_own_data_is_checked_before_anything_is_rented(cloud, gcp, gcs):
-    flags = ["--benchmarks=mlperf", "--mlperf_implementation=nvidia"]
+    flags = ["--benchmarks=mlperf", "--mlperf_implementation=nvidia", "--container_image=trainer"]
     assert "gs://data/typo has no" in cloud.refusal(*flags, "--mlperf_data_dir=gs://data/typo")
     assert not gcp.creations
+
+
+@pytest.mark.slow
+def test_runs_that_take_turns_move_their_data_and_pay_for_that_once(cloud, gcp, gcs):
+    prices = cloud.write("prices.yaml", "GCP: {egress: {far: 1000000}}")
+    gcs.location = "EUROPE-WEST4"
+    flags = [*cloud.module(READER), CPU, stock(gcs), f"--price_file={prices}"]
+    cloud(*flags, "--num_benchmark_copies=2", "--reuse_machines")
+    assert sums(cloud) == [SUM] * 2
+    moved = [int(each["labels"]["fetched_bytes"]) for each in cloud.samples("staging_time")]
+    assert moved[0] > moved[1] == 0
+    first, second = cloud.values("cost")
+    assert first > 5 > 1 > second

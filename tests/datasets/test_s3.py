@@ -10,19 +10,14 @@ from dataclasses import replace
 
 import pytest
 
-from accelbench import amazon, errors
+from accelbench import errors, storage
 from accelbench.cli.main import main
 from accelbench.config.settings import Data, Software
-from accelbench.datasets import (
-    access,
-    catalogue,
-    inventory,
-    s3_checksums,
-    s3_upload,
-    sources,
-    transfer,
-)
-from accelbench.datasets import s3 as s3_source
+from accelbench.datasets import access, catalogue, inventory, transfer
+from accelbench.providers import abilities_of
+from accelbench.storage import aws, s3_checksums
+from accelbench.storage import s3 as s3_source
+from accelbench.storage.base import File
 from accelbench.workloads.data import checksums, download, network
 from accelbench.workloads.data.reporting import DataError
 from tests.datasets import made
@@ -41,7 +36,7 @@ def _small_parts(monkeypatch):
 
 
 def checked(location):
-    source = sources.at(location)
+    source = storage.at(location)
     source.require_readable(files := source.files())
     return source, files
 
@@ -64,7 +59,7 @@ def test_a_host_stages_by_renewed_links_and_keeps_no_secret(
     source, files = checked("s3://data/my set/")
     assert source.regions() == [REGION]
 
-    monkeypatch.setattr(access, "_LINK_RENEWAL_SECONDS", 0.3)
+    monkeypatch.setattr(access, "_RENEWAL_SECONDS", 0.3)
     monkeypatch.setattr(s3_source, "_LINK_REUSE_SECONDS", 0)
     tries = []
 
@@ -83,8 +78,8 @@ def test_a_host_stages_by_renewed_links_and_keeps_no_secret(
         s3.fault_for, s3.fetches[:] = lambda request: None, []
         assert transfer.fetch(vm, *checked("s3://data/my set"), "/tmp/data") == (0, 0)
         assert not s3.fetches
-        with source.opened_to(vm, files) as granted:
-            assert host.path(granted["links_file"]).stat().st_mode & 0o777 == 0o600
+        with access.granted(vm, source, files) as granted:
+            assert host.path(granted["grant_file"]).stat().st_mode & 0o777 == 0o600
         kept = f"{vm.transport.folder} /tmp/data"
         assert not host.run(f"grep -rlE 'X-Amz-Signature|{SECRET}' {kept} || true")
     assert {key: host.path(f"/tmp/data/{key}").read_bytes() for key in contents} == contents
@@ -96,7 +91,7 @@ def test_what_a_machine_says_of_a_changed_object_and_of_a_dead_link(s3, tmp_path
     s3.put("what?", b"first")
     source, [file] = checked("s3://data/what?")
     piece = download._Slice(download.File(**vars(file)), range(2), tmp_path / "partial")
-    with open_vm(tmp_path) as vm, source.opened_to(vm, [file]) as granted:
+    with open_vm(tmp_path) as vm, access.granted(vm, source, [file]) as granted:
         download._fetch_slice(network.Access(**granted), piece)
         assert piece.partial.read_bytes() == b"fi"
         s3.put("what?", b"other")
@@ -111,16 +106,16 @@ def test_what_a_machine_says_of_a_changed_object_and_of_a_dead_link(s3, tmp_path
         }.items():
             s3.fault_for = lambda request, fault=fault: fault
             with pytest.raises(DataError, match=message) as caught:
-                download._fetch_slice(network.Access(**granted | {"patience_seconds": 0}), piece)
+                download._fetch_slice(network.Access(**granted | {"retry_seconds": 0}), piece)
             assert "Signature" not in str(caught.value)
 
 
 def test_links_are_signed_again_when_the_credentials_change(s3):
     s3.put("a", b"x")
     source, files = checked("s3://data")
-    assert "Credential=lab%2F" in source.links(files)["s3://data/a"]
-    amazon.session().get_credentials().access_key = "next"
-    assert "Credential=next%2F" in source.links(files)["s3://data/a"]
+    assert "Credential=lab%2F" in source.grant(files)["links"]["s3://data/a"]
+    aws.session().get_credentials().access_key = "next"
+    assert "Credential=next%2F" in source.grant(files)["links"]["s3://data/a"]
 
 
 def test_each_object_gets_the_checksum_that_its_content_has(s3, tmp_path, caplog):
@@ -194,7 +189,7 @@ def test_mistakes_are_named(s3, monkeypatch):
     s3.fault_for = without_checksums
     assert len(checked("s3://data/set")[1]) == 2
     with pytest.raises(errors.Error, match=r"s3://data/typo does not hold mnist.*found nothing"):
-        inventory.take(catalogue.named("mnist"), sources.at("s3://data/typo"))
+        inventory.take(catalogue.named("mnist"), storage.at("s3://data/typo"))
     monkeypatch.setattr(s3_source, "_MOST_OBJECTS", 1)
     assert "it has 2 objects, and we stage 1 at most" in refusal("s3://data/set")
 
@@ -205,7 +200,7 @@ def test_without_credentials_what_is_public_is_read(s3, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     source, files = checked("s3://data/open")
-    assert [*source.links(files).values()] == [f"{s3.endpoint}/data/open/model"]
+    assert [*source.grant(files)["links"].values()] == [f"{s3.endpoint}/data/open/model"]
     assert "there are no AWS credentials" in refusal("s3://data/shut")
     s3.fault_for = lambda request: (403, "AccessDenied") if "list-type" in request.args else None
     assert checked("s3://data/open/model")[1] == files
@@ -220,17 +215,17 @@ def test_without_credentials_what_is_public_is_read(s3, monkeypatch):
 )
 def test_links_name_the_buckets_own_region(s3, monkeypatch, bucket, start):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    source = sources.at(f"s3://{bucket}")
+    source = storage.at(f"s3://{bucket}")
     source._region = "af-south-1"  # So nothing is sent: signing needs no request.
-    [link] = source.links([sources.File("a", 1, f"s3://{bucket}/a", "")]).values()
+    [link] = source.grant([File("a", 1, f"s3://{bucket}/a", "")])["links"].values()
     assert link.startswith(start)
 
 
 def test_without_boto3_the_extra_is_named(monkeypatch):
-    amazon._session.cache_clear()
+    aws._session.cache_clear()
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(errors.Error, match=r"accelbench\[aws\]"):
-        sources.at("s3://data").files()
+        storage.at("s3://data").files()
 
 
 @pytest.mark.slow
@@ -239,19 +234,20 @@ def test_data_is_prepared_from_one_prefix_into_another(pkb, s3, offline):
     s3.put("raw/all.tar", made.tar(shards))
     prepare = ["data", "prepare", "imagenet", "--source=s3://data/raw", "--dest=s3://data/tf"]
     assert f"{len(shards) + 1} had to be sent" in pkb(*prepare, offline).stdout
-    found = inventory.take(catalogue.named("imagenet"), source := sources.at("s3://data/tf"))
+    found = inventory.take(catalogue.named("imagenet"), source := storage.at("s3://data/tf"))
     source.require_readable(found.layout.files)
     files = [file for file in found.layout.files if file.name in shards]
     assert {file.name: source.read(file, 0, file.size) for file in files} == shards
 
 
 def test_an_upload_skips_what_is_there_and_replaces_only_the_manifest(s3, tmp_path, monkeypatch):
-    folder = sources.at(str(made.write(tmp_path, {"a": b"a", "b/c": b"c", "manifest.json": b"1"})))
+    folder = storage.at(str(made.write(tmp_path, {"a": b"a", "b/c": b"c", "manifest.json": b"1"})))
 
-    def upload(listed=None):
-        bucket = sources.at("s3://data/out")
-        listed = bucket.files() if listed is None else listed
-        return s3_upload.upload(bucket, folder.files(), listed)["sent_files"]
+    def upload(is_seen=True):
+        bucket = storage.at("s3://data/out")
+        if not is_seen:  # As if it had been put there since the listing.
+            bucket.files = list
+        return len(bucket.upload(folder.files()))
 
     for fault, message in {FLIP: "BadDigest", (403, "AccessDenied"): "need s3:PutObject"}.items():
         s3.fault_for = lambda request, fault=fault: fault if request.path.endswith("/a") else None
@@ -262,18 +258,18 @@ def test_an_upload_skips_what_is_there_and_replaces_only_the_manifest(s3, tmp_pa
     upload()
     assert (s3.names(), upload()) == (["out/a", "out/b/c", "out/manifest.json"], 0)
     (tmp_path / "manifest.json").write_bytes(b"2")
-    assert (upload(), upload(listed=[])) == (1, 1)
+    assert (upload(), upload(is_seen=False)) == (1, 3)
     (tmp_path / "a").write_bytes(b"A")
-    for listed in (None, []):
+    for is_seen in (True, False):
         with pytest.raises(errors.Error, match="s3://data/out/a exists"):
-            upload(listed)
-    monkeypatch.setattr(s3_upload, "_MOST_BYTES", 0)
-    with pytest.raises(errors.Error, match="Use `aws s3 cp` for"):
-        upload(listed=[])
+            upload(is_seen)
+    monkeypatch.setattr(s3_source.S3Bucket, "largest_upload", 0)
+    with pytest.raises(errors.Error, match=r"Copy .* with the cloud's own tool"):
+        upload(is_seen=False)
 
 
 def test_a_dry_run_does_not_look(monkeypatch, capsys):
-    amazon._session.cache_clear()
+    aws._session.cache_clear()
     monkeypatch.setitem(sys.modules, "boto3", None)
     plan = ["--dry_run", "--format=json"]
     assert main(["data", "prepare", "imagenet", "--source=s3://typo/a", *plan]) == 0
@@ -281,14 +277,21 @@ def test_a_dry_run_does_not_look(monkeypatch, capsys):
     assert said == {"source": "s3://typo/a", "form": None, "bytes": None}
     for flags in (
         ["--imagenet_data_dir=s3://typo/a"],
-        ["--mlperf_implementation=nvidia", "--mlperf_data_dir=s3://typo/a"],
+        [
+            "--mlperf_implementation=nvidia",
+            "--container_image=trainer",
+            "--mlperf_data_dir=s3://typo/a",
+        ],
     ):
         assert main(["--benchmarks=mlperf", "--project=lab", *flags, *plan]) == 0
 
 
 def test_machines_read_the_preprovisioned_bucket_of_their_own_cloud():
     both = Data(bucket="google", aws_bucket="s3://amazon/")
-    assert both.preprovisioned_for({"AWS"}) == "s3://amazon"
-    assert both.preprovisioned_for({"GCP"}) == "gs://google"
-    assert Data(aws_bucket="amazon").preprovisioned_for({"GCP"}) == "s3://amazon"
-    assert Data().preprovisioned_for({"AWS"}) is None
+    assert both.preprovisioned_for({abilities_of("AWS").bucket_scheme}) == "s3://amazon"
+    assert both.preprovisioned_for({abilities_of("GCP").bucket_scheme}) == "gs://google"
+    assert (
+        Data(aws_bucket="amazon").preprovisioned_for({abilities_of("GCP").bucket_scheme})
+        == "s3://amazon"
+    )
+    assert Data().preprovisioned_for({abilities_of("AWS").bucket_scheme}) is None

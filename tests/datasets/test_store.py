@@ -95,3 +95,12 @@ def test_the_wait_for_another_job_has_a_limit(tmp_path, monkeypatch):
     first, second = (store.Store.opened(str(tmp_path)) for _ in range(2))
     with first, pytest.raises(DataError, match="Another job has held"), second:
         pass
+
+
+def test_only_a_job_that_resumes_keeps_what_was_left_unfinished(tmp_path):
+    with store.Store.opened(str(tmp_path)) as opened:
+        (partial := opened.partial("a", "1")).write_bytes(b"half")
+    with store.Store.opened(str(tmp_path), resumes=True):
+        assert partial.exists()
+    with store.Store.opened(str(tmp_path)):
+        assert not partial.exists()

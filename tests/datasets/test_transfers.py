@@ -1,6 +1,7 @@
 """The real Cloud Storage client against an emulator, on a bad day."""
 
 import json
+import os
 import subprocess
 import threading
 import urllib.parse
@@ -12,7 +13,7 @@ from google.oauth2.credentials import Credentials
 
 from accelbench.config.settings import Software
 from accelbench.datasets import catalogue, inventory, transfer
-from accelbench.datasets.bucket import Bucket
+from accelbench.storage.gcs import GcsBucket, _connect
 from tests.datasets import made
 from tests.datasets.test_integrity import ARRAYS
 from tests.lab.image import WHEELS
@@ -124,7 +125,9 @@ def test_a_download_with_no_published_checksum_is_held_to_its_first(pkb, gcs, of
     gcs.fail_in_turn(503, 429)
     assert "1 of the files have no published checksum" in fetch_into("one")
     stock(gcs, {"a.tgz": b"other"}, "w")
-    assert "a.tgz is corrupt: expected sha256:" in fetch_into("two", status=1)
+    said = fetch_into("two", status=1)
+    assert "a.tgz is corrupt: expected sha256:" in said
+    assert "If it was meant to change, drop its line in" in said
     assert (held(pkb.folder / "one"), held(pkb.folder / "two")) == ({"a.tgz": b"first"}, {})
 
 
@@ -132,6 +135,7 @@ def test_a_mirror_is_held_to_the_catalogues_checksums(pkb, gcs, offline):
     stock(gcs, {each.name: b"cut" for each in catalogue.named("mnist").downloads}, "m")
     said = pkb("data", "fetch", "mnist", f"--source={gcs.web}/m", offline, status=1).stderr
     assert "train-images-idx3-ubyte.gz is corrupt: expected md5:f68b3c2d" in said
+    assert "drop its line" not in said
 
 
 def test_from_a_bucket_to_a_bucket_and_on_over_the_web(pkb, gcs, offline):
@@ -156,7 +160,9 @@ def test_from_a_bucket_to_a_bucket_and_on_over_the_web(pkb, gcs, offline):
     said = pkb("data", "verify", "imagenet", "--source=gs://data/tf", offline, status=1).stderr
     assert f"has a corrupt {shard}: expected crc32c:" in said
     upload = ["data", "upload", "imagenet", "--source=out", "--dest=gs://data/tf", offline]
-    assert f"gs://data/tf/{shard} exists, and differs" in pkb(*upload, status=1).stderr
+    assert (
+        f"gs://data/tf/{shard} exists, and is not known to equal" in pkb(*upload, status=1).stderr
+    )
 
 
 def test_a_machine_gets_a_token_for_one_bucket_and_does_not_keep_it(
@@ -173,8 +179,9 @@ def test_a_machine_gets_a_token_for_one_bucket_and_does_not_keep_it(
             self.wfile.write(b'{"access_token": "narrow", "expires_in": 3600}')
 
     stock(gcs, SHARDS)
-    found = inventory.take(catalogue.named("imagenet"), Bucket("gs://data/image net"))
-    found.source._credentials = own = Credentials("the user's own")
+    found = inventory.take(catalogue.named("imagenet"), GcsBucket("gs://data/image net"))
+    client, own = _connect(gcs.endpoint, os.getpid())[0], Credentials("the user's own")
+    monkeypatch.setattr("accelbench.storage.gcs._connect", lambda *key: (client, own))
     monkeypatch.setattr(type(own), "refresh", lambda self, request: None)
     with (
         HTTPServer(("127.0.0.1", 0), TokenService) as service,
@@ -184,7 +191,9 @@ def test_a_machine_gets_a_token_for_one_bucket_and_does_not_keep_it(
         address = f"http://127.0.0.1:{service.server_port}/{{}}"
         monkeypatch.setattr(downscoped, "_STS_TOKEN_URL_PATTERN", address)
         transfer.fetch(vm, found.source, found.layout.files, "/tmp/data")
-        assert not host.run('grep -rlE "narrow$|user\'s own$" /home/*/.cache/*/runs /tmp || true')
+        assert not host.run(
+            'grep -rlE "token.: .(narrow|the user)" /home/*/.cache/*/runs /tmp || true'
+        )
     assert {read[2:] for read in gcs.reads} == {(host.address, "Bearer narrow")}
     [rule] = json.loads(urllib.parse.unquote(asked["options"]))["accessBoundary"][
         "accessBoundaryRules"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from accelbench import errors
-from accelbench.datasets import catalogue, inventory, sources
+from accelbench import errors, storage
+from accelbench.datasets import catalogue, inventory
 from accelbench.workloads.data import imagenet, tfrecord
 from tests.datasets import made
 
@@ -22,7 +22,7 @@ FORMS = {
 
 def take(folder, files=None, name="imagenet_val"):
     made.write(folder, files or {})
-    return inventory.take(catalogue.named(name), sources.at(str(folder)))
+    return inventory.take(catalogue.named(name), storage.at(str(folder)))
 
 
 def names(found):

@@ -25,7 +25,7 @@ _PINS = "".join(
     )
 )
 IMAGE = _CACHE / "bookworm-1"
-DEBS = _CACHE / "debs-3"
+DEBS = _CACHE / "debs-4"
 """An apt repository with the packages of `_OFFERED`, and what they need."""
 SLURM_LAYER = _CACHE / "slurm-1"
 """What installing Slurm adds to the image."""
@@ -33,6 +33,8 @@ MPIS = _CACHE / "mpi-2"
 """A folder each for `mpich` and `openmpi`, with mpi4py for the hosts' Python."""
 WHEELS = _CACHE / f"wheels-{hashlib.sha256(_PINS.encode()).hexdigest()[:12]}"
 """The workloads' packages, for the hosts' Python."""
+REGISTRY = _CACHE / "registry-1"
+"""The files of Debian's docker-registry."""
 USER = "bench"
 _PACKAGES = "openssh-server,sudo,python3,iproute2,procps,ca-certificates"
 _SLURM = ["slurmctld", "slurmd", "slurm-client", "munge"]
@@ -67,7 +69,7 @@ def _build_image(partial):
         stale.unlink()
 
 
-def _fetch_debs(folder):
+def _fetch_debs(folder, packages):
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "sources.list").write_text(
             f"deb [trusted=yes] {_mirror()[0]} bookworm main\n"
@@ -84,12 +86,27 @@ def _fetch_debs(folder):
         }
         apt_get = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
         subprocess.run([*apt_get, "update"], check=True)
-        download = ["install", "--download-only", "--no-install-recommends", *_OFFERED]
+        download = ["install", "--download-only", "--no-install-recommends", *packages]
         subprocess.run([*apt_get, *download], check=True)
+
+
+def _make_repository(folder):
+    """Most of an installation would go to decompressing, and many tests install Docker."""
+    _fetch_debs(folder, _OFFERED)
+    for deb in folder.glob("*.deb"):
+        with tempfile.TemporaryDirectory() as scratch:
+            subprocess.run(["dpkg-deb", "--raw-extract", deb, f"{scratch}/files"], check=True)
+            repack = ["dpkg-deb", "-Znone", "--nocheck", "--build", f"{scratch}/files", deb]
+            subprocess.run(repack, capture_output=True, check=True)
     index = subprocess.check_output(
         ["dpkg-scanpackages", "."], cwd=folder, stderr=subprocess.DEVNULL
     )
     (folder / "Packages").write_bytes(index)
+
+
+def _fetch_registry(folder):
+    _fetch_debs(folder, ["docker-registry"])
+    subprocess.run(["dpkg", "--extract", *folder.glob("docker-registry_*"), folder], check=True)
 
 
 def _install_slurm(layer):
@@ -134,8 +151,9 @@ def _fetch_wheels(folder):
 
 PARTS = {
     IMAGE: _build_image,
-    DEBS: _fetch_debs,
+    DEBS: _make_repository,
     SLURM_LAYER: _install_slurm,
+    REGISTRY: _fetch_registry,
     MPIS: _fetch_mpis,
     WHEELS: _fetch_wheels,
 }

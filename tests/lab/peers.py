@@ -11,6 +11,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from tests.lab import require
 
 _PACKAGES = [
@@ -54,11 +56,15 @@ def build():
     if (FOLDER / "ready").exists():
         return
     shutil.rmtree(FOLDER, ignore_errors=True)
-    subprocess.run([sys.executable, "-m", "venv", FOLDER], check=True)
-    install = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    uv = [find_uv_bin(), "--quiet", "--system-certs"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, FOLDER], check=True)
+    install = [*uv, "pip", "install", "--python", PYTHON]
+    install += [f"--find-links={each}" for each in os.environ.get("PIP_FIND_LINKS", "").split()]
     subprocess.run([*install, *_PACKAGES], check=True)
     subprocess.run([*install, "--no-deps", *_ALONE], check=True)
     subprocess.run([PYTHON, "-c", _WEIGHTS, RESNET50_WEIGHTS], check=True)
+    # Throw-away hosts may not write its bytecode.
+    subprocess.run([PYTHON, "-I", "-c", "import torch.distributed.run"], check=True)
     (FOLDER / "ready").touch()
 
 

@@ -16,6 +16,7 @@ from accelbench.accelerators import gpus
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks import mlcube, nccl, pnetcdf_mnist
 from accelbench.benchmarks.cubes.engine import Finished
+from accelbench.benchmarks.gpu_tools import cuda_sample, nccl_build
 from accelbench.benchmarks.inference.ours import Ours as OurInference
 from accelbench.benchmarks.storage.job import Job as DlioJob
 from accelbench.benchmarks.storage.target import Target
@@ -27,7 +28,7 @@ from accelbench.cli.run import resolve
 from accelbench.config.invocation import Invocation
 from accelbench.datasets import staging
 from accelbench.mlperf import compliance
-from accelbench.packages import cuda_samples, nccl_tests, nvidia_driver, pnetcdf, python_environment
+from accelbench.packages import nvidia_driver, pnetcdf, python_environment
 from accelbench.remote import ranks
 from accelbench.remote.vm import Accelerators
 from accelbench.results.publisher import Publisher
@@ -70,7 +71,6 @@ class Replay:
             (os, "fsync", lambda _: None),  # Waiting for the disk would take most of the time.
             (sqlite3, "connect", _connect_unsynced),
             (python_environment, "ensure", lambda *_: "/environment"),
-            (python_environment, "command", lambda *_: ["python"]),
             (gpus, "ours", lambda *_: _GPUS),
             (nvidia_driver, "ensure", lambda *_: None),
             (staging, "stage", lambda vms, *_: staging.Staged(["/data"] * len(vms), False, ())),
@@ -82,13 +82,13 @@ class Replay:
             (DlioJob, "generate", lambda *_: None),
             (DlioJob, "train", self._dlio),
             (pnetcdf, "libraries", lambda vms, **_: [pnetcdf.Library(*"11111")] * len(vms)),
-            (pnetcdf, "bindings", lambda *_: pnetcdf.Bindings("/bindings", [])),
+            (pnetcdf, "bindings", lambda *_: pnetcdf.Bindings("/bindings", "mpiexec", {})),
             (pnetcdf_mnist, "_WARM_UP", "true"),
             (pnetcdf_mnist.inputs, "stage", lambda spec: ["/data"] * len(spec.vms)),
-            (nccl, "_install", lambda *_: nccl_tests.Build({}, [], "mpiexec")),
+            (nccl_build, "provide", lambda *_: nccl_build.Build({}, [], [], "mpiexec")),
             (nccl, "time", SimpleNamespace(sleep=lambda _: None)),
-            (cuda_samples, "ensure", lambda *_: f"{self._spec.output_folder}/program"),
-            (cuda_samples, "run", self._cuda_sample),
+            (cuda_sample, "provide", lambda *_: f"{self._spec.output_folder}/program"),
+            (cuda_sample, "run", self._cuda_sample),
             (mlcube, "_engine", self._docker),
             (Vendor, "_survey", lambda *_: {"devices": 4}),
             (Vendor, "_set_up", lambda *_: None),

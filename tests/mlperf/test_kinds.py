@@ -5,13 +5,14 @@ import json
 
 import pytest
 
+from accelbench import errors
 from accelbench.mlperf import scoring
 from tests.mlperf.logs import DLIO_LOG, dlio_summary, line, save, save_set, summary, training
 
 COPIES = {
     "plain": lambda old, new: new.write_bytes(old.read_bytes()),
     "crlf": lambda old, new: new.write_bytes(old.read_bytes().replace(b"\n", b"\r\n")),
-    "utf-16": lambda old, new: new.write_text(old.read_text(), encoding="utf-16"),
+    "bom": lambda old, new: new.write_text(old.read_text(), encoding="utf-8-sig"),
     "gzip": lambda old, new: new.write_bytes(gzip.compress(old.read_bytes())),
     "symlink": lambda old, new: new.symlink_to(old),
     "hard link": lambda old, new: new.hardlink_to(old),
@@ -35,6 +36,15 @@ def copy(how, old, new):
 def save_storage(folder, count):
     for n in range(1, count + 1):
         save(folder / f"{n}/summary.json", dlio_summary(100 + n, day=n))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_log_in_another_encoding_is_not_taken_for_a_failed_run(tmp_path, encoding):
+    save_set(tmp_path, [10, 11, 12, 13, 14], submission_division="open")
+    fastest = tmp_path / "result_0.txt"
+    fastest.write_text(fastest.read_text(), encoding)
+    with pytest.raises(errors.BadInput, match=r"result_0.txt: .* saved as UTF-8"):
+        score(tmp_path)
 
 
 class TestCopies:

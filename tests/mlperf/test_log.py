@@ -83,7 +83,7 @@ def test_no_bytes_make_the_reader_fail(path, content, dialect):
 
 @given(st.lists(ONE_LINE, min_size=1), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(2, 9))
 def test_lines_do_not_depend_on_where_a_block_ends(path, lines, ending, size):
-    path.write_bytes(ending.join(["start", *lines]).encode("utf-16"))
+    path.write_bytes(ending.join(["start", *lines]).encode("utf-8-sig"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "_BLOCK_BYTES", size + 2)
         assert b"".join(text.blocks(path)).decode() == "\n".join(["start", *lines])

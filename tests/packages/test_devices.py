@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from accelbench import errors
 from accelbench.config.settings import Software
 from accelbench.packages import devices
+from accelbench.providers import abilities_of
 from accelbench.remote.system import PciDevice, parse_pci
-from accelbench.remote.vm import Accelerators, Seat
+from accelbench.remote.vm import Accelerators
 from tests.lab import apt, gpu_machine
 from tests.lab.gpu_machine import H100, pci
 from tests.machines import open_vm
 
-LOCAL, RENTED = {"is_static": False, "is_local": True}, {"is_static": False}
+LOCAL, RENTED = ({"abilities": abilities_of(cloud)} for cloud in ("Local", "GCP"))
 STANDS_IN = {"software": Software(cpu_stand_in=True)}
 ONE_H100 = Accelerators("gpu", "NVIDIA H100 80GB HBM3", 1)
 GEFORCE, LAPTOP_GPU = pci("10de", "2684", "0300"), pci("10de", "25a2", "0302")
@@ -53,7 +54,7 @@ def test_a_gpu_that_works_counts_however_it_is_reached(host, holds):
     assert holds([], "/.dockerenv", **LOCAL) == ONE_H100  # No vendor on the bus, as under WSL.
     assert holds([H100], **RENTED) == ONE_H100
     assert holds([H100, MI300X]) == ONE_H100
-    assert holds([H100], "/dev/nvidia0", seat=Seat("1", "node")) is None
+    assert holds([H100], "/dev/nvidia0", abilities=abilities_of("Slurm")) is None
     host.run("cp /proc/sys/kernel/random/boot_id /var/lib/driver-upgraded-in-boot")
     assert "version mismatch" in holds([H100 | {"uevent": "DRIVER=nvidia"}])
 

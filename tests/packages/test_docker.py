@@ -7,66 +7,14 @@ import pytest
 
 from accelbench import errors
 from accelbench.benchmarks.vendors import batch, workspace
-from accelbench.packages import docker, nvidia_docker, workload
+from accelbench.packages import nvidia_docker
 from accelbench.packages.devices import accelerators_of
-from accelbench.remote.vm import Accelerators, Seat
+from accelbench.providers import abilities_of
+from accelbench.remote.vm import Accelerators
 from tests.lab import apt, gpu_machine
 from tests.machines import open_vm
 
 UUID = "GPU-0000000{}-0000-0000-0000-000000000000".format
-IN_PROGRESS = "Error response from daemon: removal of container c1 is already in progress"
-
-
-class Answers:
-    """A machine whose commands get these answers in turn. An `error` is a failure."""
-
-    name, may_use_root = "vm", False
-
-    def __init__(self, *answers):
-        self.left = list(answers)
-
-    def RemoteCommand(self, _, limit=None):
-        if "error" in (answer := self.left.pop(0)).lower():
-            raise errors.VirtualMachine.RemoteCommandError(answer)
-        return answer, ""
-
-    RobustRemoteCommand = RemoteCommand
-
-
-def test_a_pull_is_repeated_only_while_the_registry_is_in_trouble(monkeypatch):
-    monkeypatch.setattr(docker, "_PULL_PAUSES", (0, 0))
-    slow = 'Error response from daemon: Get "https://r.example/": net/http: TLS handshake timeout'
-    docker.pull(vm := Answers(slow, "Error: received unexpected HTTP status: 503", ""), "image")
-    assert not vm.left
-    for answers in ([slow] * 3, ["Error response from daemon: manifest unknown"]):
-        with pytest.raises(errors.VirtualMachine.RemoteCommandError):
-            docker.pull(Answers(*answers), "image")
-
-
-@pytest.mark.parametrize("cloud", ["Local", "Slurm"])
-def test_an_image_is_refused_where_the_workload_would_not_run_in_it(cloud):
-    software = SimpleNamespace(container_image="image")
-    run = SimpleNamespace(machines=[SimpleNamespace(cloud=cloud)], software=software)
-    with pytest.raises(
-        errors.Config.InvalidValue, match=f"--container_image: with --cloud={cloud}"
-    ):
-        workload.check(run)
-
-
-def test_a_container_that_is_already_going_is_waited_for():
-    docker.remove_containers(vm := Answers("c1\n", IN_PROGRESS, ""), "ours")
-    assert not vm.left
-    stuck = ("c1\n", "Error response from daemon: could not kill running container")
-    docker.remove_containers(Answers(*stuck), "ours", ignore_failure=True)
-    with pytest.raises(errors.VirtualMachine.RemoteCommandError, match="could not kill"):
-        docker.remove_containers(Answers(*stuck), "ours")
-
-
-def test_no_folder_is_mounted_twice():
-    assert workload._mounts(["/a:b/", "/a:b", "/scratch"], ["/scratch/"]) == [
-        '--mount=type=bind,"source=/a:b","target=/a:b",readonly',
-        '--mount=type=bind,"source=/scratch","target=/scratch"',
-    ]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +41,7 @@ def test_a_container_gets_only_the_gpus_of_the_run(host, tmp_path):
     with open_vm(tmp_path, host.static_vm()) as vm:
         devices = [f"--device=/dev/nvidia{name}" for name in ("0", "1", "ctl")]
         assert nvidia_docker.run_arguments(vm) == ["--gpus=all", *devices]
-        vm.seat = Seat("1", "node")
+        vm.abilities = abilities_of("Slurm")
         assert nvidia_docker.run_arguments(vm) == [f'--gpus="device={UUID(0)},{UUID(1)}"', *devices]
 
     host.path("/home/bench/.bashrc").write_text("export CUDA_VISIBLE_DEVICES=1\n")

@@ -21,7 +21,7 @@ FETCHES = re.compile(
 MAY_FETCH = {
     "packages/downloads.py": "checks a checksum, or has apt check a fingerprint",
     "packages/git_checkout.py": "fetches one commit by its hash",
-    "providers/way_in.py": "asks for this machine's address",
+    "providers/ssh_access.py": "asks for this machine's address",
     "providers/gcp/self_delete.py": "calls Google's API",
 }
 

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from accelbench import errors
+from accelbench import errors, runtimes
 from accelbench.config.settings import Software
-from accelbench.packages import cuda_toolkit, nvidia_driver, nvlink_fabric, workload_image
+from accelbench.packages import cuda_toolkit, nvidia_driver, nvlink_fabric
 from accelbench.packages.devices import accelerators_of
+from accelbench.providers import abilities_of
 from accelbench.remote.vm import Accelerators
 from tests.lab import apt, gpu_machine
 from tests.machines import open_vm
@@ -33,7 +34,7 @@ def changes(host):
 
 
 def rented(vm):
-    vm.is_static = False
+    vm.abilities = abilities_of("GCP")
     return vm
 
 
@@ -150,7 +151,7 @@ def test_a_fabric_that_is_managed_from_outside_is_only_waited_for(host, connect,
         patch.setattr(nvlink_fabric, "_JOINING_SECONDS", 0)
         [problem] = nvlink_fabric.wait(vm, ["1"])
     assert "GPU 1 has not joined its NVLink fabric in 0 s" in problem
-    assert "NVLink fabric: the state" in nvlink_fabric.wait(vm, ["1"], is_patient=False)[0]
+    assert "NVLink fabric: the state" in nvlink_fabric.wait(vm, ["1"], may_wait=False)[0]
     joins = SimpleNamespace(
         monotonic=time.monotonic, sleep=lambda _: host.path("/run/fabric-manager").touch()
     )
@@ -216,7 +217,8 @@ def test_nvidia_docker_and_a_ready_made_image(host, connect):
     )
 
     before, vm = changes(host), connect(container_image=gpu_machine.BASE_IMAGE)
-    vm.Install("nvidia_docker")
-    assert workload_image.ensure(vm, "training", "cuda") == gpu_machine.BASE_IMAGE
+    runtimes.choose(vm, "training", "cuda", builds_image=True).install()
+    assert "nvidia_docker" in vm.installed_packages
+    assert vm.labels["container_image"] == gpu_machine.BASE_IMAGE
     assert changes(host) == before
     assert len(host.run("docker images --quiet").split()) == 1

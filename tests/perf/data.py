@@ -10,7 +10,7 @@ from google.cloud.storage import transfer_manager
 
 from accelbench.config.settings import Software
 from accelbench.datasets import transfer
-from accelbench.datasets.bucket import Bucket
+from accelbench.storage.gcs import GcsBucket
 from tests.datasets import made
 from tests.lab import peers
 from tests.lab.image import WHEELS
@@ -60,7 +60,7 @@ def staging(lab, folder):
             emulator.put(f"small/{number}", os.urandom(1 << 20))
 
         def again(prefix):
-            source = Bucket(f"gs://data/{prefix}")
+            source = GcsBucket(f"gs://data/{prefix}")
             transfer.fetch(vm, source, source.files(), str(dest))
 
         def afresh(work):
@@ -85,9 +85,11 @@ def staging(lab, folder):
             yield ratio(name, first, baseline, at_most=1)
             yield ratio("  again, beside the first time", second, first, at_most=0.05)
 
-        [large] = Bucket("gs://data/large").files()
+        bucket = GcsBucket("gs://data/large")
+        [large] = bucket.files()
         copies = [dataclasses.replace(large, name=str(number)) for number in range(10)]
-        common = {"dest": str(dest), "access": {"endpoint": emulator.endpoint}}
+        (grant := folder / "grant").write_text(json.dumps(bucket.grant(copies)))
+        common = {"dest": str(dest), "access": {"grant_file": str(grant)}}
         one, ten = (
             _Job(folder, "download.stage", files=list(map(vars, copies[:n])), **common).peak_mib()
             for n in (1, 10)

@@ -5,7 +5,7 @@ import sys
 
 from tests.driver import ROOT, Pkb
 from tests.machines import open_vm
-from tests.perf.measure import Program, medians, memory, ratio
+from tests.perf.measure import Program, Row, limit, medians, memory, ratio
 
 LAUNCHER = (sys.executable, ROOT / "pkb.py")
 
@@ -29,6 +29,38 @@ def empty_benchmark(lab, folder):
     baseline = Program(sys.executable, "-c", "import absl.flags, yaml, paramiko, rich")
     yield ratio("Empty benchmark on one SSH host", *medians(15, ours, baseline), at_most=3)
     yield memory("  its peak memory", ours, under=80)
+
+
+def yaml_benchmark_on(host, folder, command):
+    pkb = Pkb(folder / "yaml")
+    metrics = {"speed": {"pattern": r"tokens/s: (\S+)"}, "loss": {"json": "loss"}}
+    command += """; echo 'tokens/s: 5'; echo '{"loss": 1}'"""
+    file = pkb.write(
+        f"{len(command)}.yaml", {"name": "probe", "command": command, "metrics": metrics}
+    )
+    flags = (f"--benchmark_modules={file}", pkb.on_hosts(host.static_vm()))
+    return Program(*LAUNCHER, *flags, f"--temp_dir={pkb.temp_dir}")
+
+
+def yaml_benchmark(lab, folder):
+    [host] = lab.start_hosts(1)
+    ours, empty = medians(
+        15, yaml_benchmark_on(host, folder, "true"), empty_benchmark_on([host], folder)
+    )
+    yield limit("What a YAML benchmark adds to the empty one", ours - empty, 0.1)
+    for kind, line in (
+        ("seldom", "a line of a long log" * 4),
+        ("always", "tokens/s: 5" + " ." * 34),
+    ):
+        small, large = (
+            yaml_benchmark_on(
+                host, folder, f"yes '{line}' | head -n {megabytes * 12_500}"
+            ).peak_mib()
+            for megabytes in (100, 1000)
+        )
+        name = f"  its memory on 1 GB that {kind} matches, beside 100 MB"
+        figures = (f"{large:.0f} MiB", f"{small:.0f} MiB", f"{large / small:.2f} x")
+        yield Row(name, *figures, "1.1 x", large / small <= 1.1)
 
 
 def commands(lab, folder):
@@ -57,4 +89,4 @@ def many_hosts(lab, folder):
     yield memory("  its peak memory", many, under=150)
 
 
-MEASUREMENTS = (start_up, empty_benchmark, commands, many_hosts)
+MEASUREMENTS = (start_up, empty_benchmark, yaml_benchmark, commands, many_hosts)

@@ -11,9 +11,12 @@ from accelbench import providers
 from accelbench.runner import journal, polling
 from tests.driver import Pkb
 from tests.forked import ForkedPkb
+from tests.lab.aws.ec2 import backend
 from tests.lab.waiting import wait_until
 
-EVERY = ["Local", "Static", *providers.ALLOCATORS]
+CLOUDS = ["GCP", "AWS"]
+ALLOCATORS = [*CLOUDS, "Slurm"]
+EVERY = ["Local", "Static", *ALLOCATORS]
 USES_THE_MACHINE = """
     def Prepare(spec):
         (HERE / "sent").write_bytes(bytes(range(256)))
@@ -70,7 +73,7 @@ def test_from_plan_to_teardown_each_stage_in_a_process_of_its_own(place):
     pkb = place.pkb
     flags = [*pkb.module(USES_THE_MACHINE), *place.flags]
     [planned] = json.loads(pkb(*flags, "--dry_run", "--format=json").stdout)["runs"]
-    assert bool(planned["requests"]) == (place.name in providers.ALLOCATORS)
+    assert bool(planned["requests"]) == (place.name in ALLOCATORS)
     findings = json.loads(pkb.start("doctor", *flags, "--format=json").communicate(60)[0])[
         "findings"
     ]
@@ -83,7 +86,16 @@ def test_from_plan_to_teardown_each_stage_in_a_process_of_its_own(place):
     assert (pkb.folder / "back").read_bytes() == bytes(range(256))
     [answer] = pkb.samples("answer")
     assert (answer["value"], answer["labels"]["cloud"]) == (7, place.name)
-    assert bool(pkb.samples("billed_time")) >= (place.name in providers.CLOUDS)
+    assert bool(pkb.samples("billed_time")) >= (place.name in CLOUDS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["AWS", "Slurm"], indirect=True)  # GCP has tests of its own.
+def test_runs_take_turns_on_the_machines(place):
+    pkb = place.pkb
+    pkb(*pkb.module(USES_THE_MACHINE), *place.flags, "--num_benchmark_copies=2", "--reuse_machines")
+    first, second = (each["labels"] for each in pkb.samples("answer"))
+    assert second == first | {"reused_machines": "True"}
 
 
 @pytest.mark.parametrize("place", EVERY, indirect=True)
@@ -108,7 +120,7 @@ def test_a_later_runs_wrong_zone_is_found_before_the_first_is_billed(place, zone
     assert f"{place.name} has no zone {zones[1]}." in said
 
 
-@pytest.mark.parametrize("place", providers.ALLOCATORS, indirect=True)
+@pytest.mark.parametrize("place", ALLOCATORS, indirect=True)
 def test_what_is_rented_is_journalled_listed_and_safe_to_delete_twice(place):
     place.pkb(*place.pkb.module(), *place.flags, "--run_stage=provision")
     provider = providers.allocator(place.name)
@@ -129,3 +141,42 @@ def test_what_is_rented_is_journalled_listed_and_safe_to_delete_twice(place):
     assert all(provider.delete(resource) for resource in listing.resources)
     assert provider.why_gone(machine) is not None
     assert provider.find_ours(machine.account, machine.endpoint).resources == []
+
+
+@pytest.mark.parametrize("place", ["GCP", "AWS"], indirect=True)
+def test_a_port_that_one_turn_opened_is_closed_for_the_next(place, request):
+    pkb, cloud = place.pkb, request.getfixturevalue(place.name.lower())
+    body = """
+        def Run(spec):
+            vm = spec.vms[0]
+            if not vm.is_reused:
+                vm.AllowPort(22)
+                vm.AllowPort(8000, source_range="203.0.113.0/24")
+                vm.AllowPort(8000, source_range=["203.0.113.0/24", "198.51.100.0/24"])
+            note(turn := f"turn-{vm.is_reused:d}")
+            while not (HERE / turn).exists(): time.sleep(0.02)
+            return []
+    """
+
+    def ports():
+        if place.name == "GCP":
+            rules = [
+                each
+                for rule in cloud.compute.firewalls.values()
+                for each in rule.get("allowed", ())
+            ]
+            return {(each["IPProtocol"], int(each["ports"][0])) for each in rules}
+        group = cloud.created("instance")[0].body["NetworkInterface.1.SecurityGroupId.1"]
+        rules = backend("us-east-1").get_security_group_from_id(group).ingress_rules
+        return {(rule.ip_protocol, rule.from_port) for rule in rules}
+
+    process = pkb.start(
+        *pkb.module(body), *place.flags, "--num_benchmark_copies=2", "--reuse_machines"
+    )
+    seen = []
+    for turn in ("turn-0", "turn-1"):
+        wait_until(lambda turn=turn: turn in pkb.notes(), seconds=120)
+        seen.append(ports())
+        pkb.write(turn, "")
+    pkb.finish(process)
+    assert seen == [{(kind, port) for kind in ("tcp", "udp") for port in (22, 8000)}, {("tcp", 22)}]

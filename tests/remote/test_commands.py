@@ -37,6 +37,26 @@ def test_a_failure_names_the_status_and_the_last_words(run):
     assert run("echo fine; exit 3", ignore_failure=True) == ("fine\n", "")
 
 
+def test_a_failure_carries_its_status_and_both_streams(run):
+    with pytest.raises(errors.VirtualMachine.RemoteCommandError) as failure:
+        run("seq 20; echo 'it broke' >&2; exit 3")
+    error = failure.value
+    assert (error.exit_status, error.stderr, error.last_lines) == (3, "it broke\n", "  it broke")
+    assert error.stdout.split() == [str(number) for number in range(1, 21)]
+
+
+def test_a_timeout_carries_its_output_and_is_not_a_failed_command(run):
+    with pytest.raises(errors.VmUtil.IssueCommandTimeoutError) as failure:
+        run("echo begun; sleep 300", timeout=1)
+    assert (failure.value.exit_status, failure.value.stdout) == (None, "begun\n")
+    assert not isinstance(failure.value, errors.VirtualMachine.RemoteCommandError)
+
+
+def test_an_error_can_show_the_users_command_in_place_of_a_wrapper(vm):
+    with pytest.raises(errors.CommandError, match="`make all` failed with exit status 2"):
+        vm.RobustRemoteCommand(["sh", "-c", "exit 2"], shown_as="make all")
+
+
 def test_a_missing_program_is_status_127(run):
     with pytest.raises(errors.VirtualMachine.RemoteCommandError, match="status 127"):
         run(["no-such-program"])

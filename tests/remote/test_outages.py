@@ -93,8 +93,9 @@ def test_a_plain_command_fails_and_is_not_repeated(host, vm, background, fault):
     )
     wait_until(lambda: host.has_process("sleep 300"))
     getattr(host, fault)()
-    with pytest.raises(errors.VirtualMachine.ConnectionLostError):
+    with pytest.raises(errors.VirtualMachine.ConnectionLostError) as failure:
         command.result()
+    assert not isinstance(failure.value, errors.CommandError)
     host.restore_link()
     assert vm.RemoteCommand("cat /tmp/starts")[0] == "started\n"
     wait_until(lambda: not host.has_process("sleep 300"))

@@ -106,8 +106,8 @@ class Server(paramiko.ServerInterface):
     ("trouble", "failure", "message"),
     [
         ("second factor", errors.VirtualMachine.AuthError, r"more \(keyboard-interactive\)"),
-        ("login", ssh.TurnedAway, "Cannot reach"),
-        ("command", ssh.TurnedAway, "Cannot (start a command|reach)"),
+        ("login", ssh.ServerBusy, "Cannot reach"),
+        ("command", ssh.ServerBusy, "Cannot (start a command|reach)"),
     ],
 )
 def test_a_server_that_stops_halfway(tmp_path, monkeypatch, trouble, failure, message):
@@ -115,7 +115,7 @@ def test_a_server_that_stops_halfway(tmp_path, monkeypatch, trouble, failure, me
 
 
 def assert_refused(tmp_path, monkeypatch, sockets, trouble, failure, message):
-    if failure is ssh.TurnedAway:
+    if failure is ssh.ServerBusy:
         monkeypatch.setattr(ssh, "_LOGIN_SECONDS", 0.5)
     ours, theirs = sockets
     monkeypatch.setattr(ssh.SshRoute, "_dial", lambda *_: ours)
@@ -139,7 +139,7 @@ def test_giving_up_on_a_command_prints_no_traceback_if_the_link_is_gone(tmp_path
 
     ours, theirs = socket.socketpair()
     monkeypatch.setattr(Server, "check_channel_exec_request", break_the_link)
-    assert_refused(tmp_path, monkeypatch, (ours, theirs), "command", ssh.TurnedAway, "Cannot")
+    assert_refused(tmp_path, monkeypatch, (ours, theirs), "command", ssh.ServerBusy, "Cannot")
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer) and thread.interval == ssh._LOGIN_SECONDS:
             thread.join()

@@ -19,8 +19,8 @@ from tests.lab.waiting import wait_until
 from tests.lab.webhook import SILENCE, TOKEN
 
 ODD = '<!channel> <@U1> @here _@all a@b.c <script> ]]> & "q" \x1b[2J \udc80'
-NEW = Alert("regression", "k1", "mlperf", "mlperf: speed fell 8%", f"driver {ODD}", ())
-OLD = Alert("silence", "k2", "nccl", "nccl: silent", "Since Monday.", ())
+NEW = Alert("regression", "k1", "mlperf", "mlperf: speed fell 8%", [f"driver {ODD}"], ())
+OLD = Alert("silence", "k2", "nccl", "nccl: silent", ["Since Monday."], ())
 ANALYSIS = Analysis(
     [
         Assessment(Series(test, "speed", "", {}), True, 9, Point(0, 1, "r"), (), detectable)
@@ -86,7 +86,7 @@ def test_json_holds_the_text_as_it_is(webhook, monkeypatch):
     monkeypatch.setenv("ACCELBENCH_WEBHOOK_URL", f"{webhook.url}\n")
     assert send(None, webhook_style="json") == []
     document = json.loads(webhook.bodies[0])
-    assert document["new_alerts"][0]["detail"].startswith(NEW.detail[:-1])
+    assert document["new_alerts"][0]["detail"].startswith(NEW.sentences[0][:-1])
     assert (document["cost_usd"], len(document["entries"])) == (3, 4)
 
 
@@ -151,7 +151,8 @@ def test_junit_has_a_case_for_each_run_and_each_benchmark(tmp_path):
     ]
     totals = [root.get(name) for name in ("tests", "failures", "errors", "skipped", "time")]
     assert totals == ["9", "3", "1", "2", "90.000"]
-    assert f"{NEW.title}\ndriver {shown}" in [each.text for each in root.iter("failure")]
+    accept = "If this is the new normal: pkb regressions accept k1"
+    assert f"{NEW.title}\ndriver {shown} {accept}" in [each.text for each in root.iter("failure")]
 
 
 def test_junit_fails_a_night_that_never_ran(tmp_path):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pytest
 
+from accelbench import metrics
 from accelbench.cli.compare import compare
 from accelbench.cli.regressions import regressions
 from accelbench.cli.report import report
-from accelbench.metrics import rankings
 from accelbench.runner.catalog import Catalog
 from tests.benchmarks.cubes.made import shell, write_cube
 from tests.driver import ROOT
@@ -83,7 +83,7 @@ def test_every_result_is_tracked_ranked_alerted_on_and_reported(replay, tmp_path
         assert name in trends, case
 
         ranked = json.loads(compare([name], replay.flags)[0])
-        if not rankings.BY_BENCHMARK[case.test]:
+        if not metrics.of_benchmark(case.test).ranking:
             assert ["measures nothing" in e["reason"] for e in ranked["unranked"]] == [True] * 2
             continue
         assert None not in {each["higher_is_better"] for each in tracked}, case

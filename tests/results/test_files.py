@@ -151,8 +151,8 @@ def test_a_second_command_keeps_the_first_ones_rows(pkb):
     ("encoding", "delimiter", "newline", "above", "number"),
     [
         ("utf-8-sig", ",", "\r\n", "", "2.5"),
-        ("cp1252", ";", "\r\n", "", "2,5"),
-        ("utf-16", "\t", "\r\n", "", "2.5"),
+        ("utf-8-sig", ";", "\r\n", "", "2,5"),
+        ("utf-8", "\t", "\r\n", "", "2.5"),
         ("utf-8", ";", "\n", "sep=;\n", "2.5"),
         ("utf-8", ",", "\r", "My nights,,\r\r", "2.5"),
     ],
@@ -180,6 +180,33 @@ def test_a_file_that_a_spreadsheet_saved_goes_on_in_its_own_way(
     )
     assert list(old.items()) == [*first.items(), *((name, "") for name in new_labels)]
     assert new.items() >= {"who": "José", "value": number, "My note": "", **new_labels}.items()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_file_in_another_encoding_is_refused_and_left_as_it_is(tmp_path, encoding):
+    path = tmp_path / "r.csv"
+    CsvFile(path).add([record(who="Zoë" if encoding == "cp1252" else "Zoe")])
+    path.write_bytes(saved := path.read_bytes().decode().encode(encoding))
+    with pytest.raises(errors.BadInput, match=r"r.csv is not .*UTF-8.*left as it is"):
+        destinations.check(Invocation(csv_path=str(path)), "csv_path")
+    for labels in ({"who": "José"}, {"added": "1"}):
+        with pytest.raises(errors.BadInput, match="UTF-8"):
+            CsvFile(path).add([record(**labels)])
+    assert path.read_bytes() == saved
+
+
+def test_a_file_that_is_saved_in_another_encoding_during_the_run_costs_no_result(pkb):
+    module = pkb.module(
+        f"""
+        def Run(spec):
+            open('{pkb.folder}/r.csv', 'w', encoding='cp1252').write('test,metric,value\\nZoë,a,1')
+            return [Sample('x', 1, '')]
+        """
+    )
+    said = pkb(*module, "--cloud=Local", "--csv_path=r.csv", status=1).stderr
+    assert "r.csv is not UTF-8 text" in said
+    assert (pkb.folder / "r.csv").read_text("cp1252") == "test,metric,value\nZoë,a,1"
+    assert pkb.values("x") == [1]
 
 
 @settings(max_examples=40)

@@ -230,7 +230,7 @@ def test_what_cannot_be_undone_bars_the_next_measurement(here):
 
 def test_a_container_and_a_job_of_roots_are_ended_too(pkb, host):
     body = """
-        from accelbench.packages import docker
+        from accelbench.runtimes.docker import Docker
         flags.DEFINE_string("hang", None, "")
         def Run(spec):
             vm = spec.vms[0]
@@ -241,9 +241,9 @@ def test_a_container_and_a_job_of_roots_are_ended_too(pkb, host):
                 parts = "usr/bin/sleep usr/lib/*/{libc.so,ld-}* usr/lib64 lib lib64"
                 vm.RemoteCommand(f"cd /; tar -c {parts} | sudo docker import - sleeper")
                 start = ["--network=none", "sleeper", "/usr/bin/sleep"]
-                vm.RemoteCommand(docker.command(vm, "run", "--detach", *start, "303"))
-                docker.remove_at_the_end(vm, "ours")
-                vm.RobustRemoteCommand(docker.command(vm, "run", "--label=ours", *start, "302"))
+                docker = Docker(vm, "sleeper")
+                vm.RemoteCommand(docker.client("run", "--detach", *start, "303"))
+                vm.RobustRemoteCommand(docker.run(*start, "302"))
     """
     gpu_machine.equip(host, gpus=0)
     flags = [*pkb.module(body), pkb.on_hosts(host.static_vm())]

@@ -269,16 +269,19 @@ UNHEEDED = {
 
 
 def test_no_label_names_a_flag_that_had_no_effect(pkb):
-    heeding = pkb.module("def Prepare(spec): note(spec.config.software.scale)", name="heeding")
+    body = "def Prepare(spec): note([(it := spec.config.software).scale, it.container_image])"
+    heeding = pkb.module(body, name="heeding")
     flags = [f"--{name}={value}" for name, value in UNHEEDED.items()]
     pkb(pkb.module()[0], heeding[0], "--benchmarks=probe,heeding,cluster_boot", *LOCAL, *flags)
     found = {(s["test"], key) for s in pkb.samples() for key in s["labels"].keys() & UNHEEDED}
-    assert found == {("heeding", "scale")}
+    assert found == {("heeding", "scale"), ("heeding", "container_image")}
 
 
 def test_an_image_that_nothing_would_run_in_is_refused(pkb):
     said = pkb.refusal(*pkb.module(), *LOCAL, "--container_image=some/image:1")
     assert "probe run on the machine itself" in said
+    said = pkb.refusal(*LOCAL, "--container_image=some/image:1")
+    assert "cluster_boot run on the machine itself" in said
 
 
 def test_a_file_that_is_no_longer_ours_neither_blocks_teardown_nor_is_written(pkb):

@@ -331,6 +331,16 @@ def test_refusals(site, words, cause):
     assert not site.out.exists()
 
 
+def test_a_yaml_benchmarks_files_must_travel_to_a_hosted_runner(site):
+    job = {"name": "job", "command": "ls", "metrics": {"a": {"json": "a"}}}
+    site.suite(["job"], cloud="GCP", project="lab-project", deadline_minutes=100)
+    words = ("github", *HOSTED, "--benchmark_modules=job.yaml")
+    site.pkb.write("job.yaml", job | {"files": ["suite.yaml", "../train.py"]})
+    assert "files[1]: the runner gets only this folder" in site.schedule(*words, status=1)
+    site.pkb.write("job.yaml", job | {"files": ["suite.yaml"]})
+    site.schedule(*words)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

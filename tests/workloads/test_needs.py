@@ -13,7 +13,7 @@ import pytest
 from accelbench.benchmarks.training import needs
 from accelbench.datasets.needs import _TO_CONVERT, to_fetch
 from accelbench.packages.python_environment import WORKLOADS
-from accelbench.packages.python_packages import OLDEST_PYTHON, PACKAGES
+from accelbench.runtimes.python_packages import OLDEST_PYTHON, PACKAGES
 from tests.datasets import made
 
 _COPY = "workloads_anew"

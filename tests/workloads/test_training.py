@@ -15,6 +15,7 @@ import numpy as np
 import optax
 import pytest
 
+from accelbench.benchmarks.training import ours
 from accelbench.mlperf import log
 from accelbench.workloads.data.reporting import DataError
 from accelbench.workloads.training import devices, loop, recipes, session
@@ -181,8 +182,9 @@ def test_time_spent_waiting_for_input_is_seen(capsys):
 
 
 def test_a_loss_that_is_not_a_number_aborts_the_run(capsys):
-    with pytest.raises(SystemExit, match="diverged"):
+    with pytest.raises(SystemExit, match="diverged") as raised:
         loop.train(tiny_task(Ramp(np.nan)), REQUEST)
+    assert raised.value.STATUS == ours._DIVERGED
     assert events(capsys)["run_stop"].metadata["status"] == "aborted"
 
 

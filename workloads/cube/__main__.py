@@ -28,14 +28,11 @@ def download_data(data_dir: str, scans: str = _SCANS, labels: str = _LABELS) -> 
         if not reply.ok:
             raise DataError(f"Cannot read {shown(address)}: HTTP {reply.status_code}.")
         size, has_ranges = int(reply.headers["Content-Length"]), "Accept-Ranges" in reply.headers
-        return download.File(
-            name, size, address, str(size), pinned.get(name), None, has_ranges
-        )._asdict()
+        file = download.File(name, size, address, str(size), pinned.get(name), None, has_ranges)
+        return file._asdict()
 
     files = [entry(f"{n}/imaging.nii.gz", f"{scans}/{n}.nii.gz") for n in _NAMES]
-    files += [
-        entry(name, f"{labels}/{name}") for name in (f"{n}/segmentation.nii.gz" for n in _NAMES)
-    ]
+    files += [entry(name := f"{n}/segmentation.nii.gz", f"{labels}/{name}") for n in _NAMES]
     download.stage(files, data_dir)
 
 

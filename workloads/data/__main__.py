@@ -21,6 +21,8 @@ def main() -> None:
     try:
         action = getattr(importlib.import_module(f"{__package__}.{module}"), function)
         reporting.say(result=action(**job["arguments"]))
+    except reporting.Corrupt as error:
+        reporting.say(error=str(error), corrupt=error.names)
     except reporting.DataError as error:
         reporting.say(error=str(error))
     except ModuleNotFoundError as error:

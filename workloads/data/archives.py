@@ -80,7 +80,6 @@ def unpack(
         return match[0] if match else None
 
     with Store.opened(dest, prune) as store:
-        store.drop_partials()
         names = [name for path in paths for name in extract(store, path, rename)]
         store.prune(keep=names)
     return {"files": len(names)}

@@ -29,7 +29,7 @@ class _Stamp(NamedTuple):
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-class Memory:
+class ChecksumCache:
     """The checksums of files as they were when read. It is only a cache, so it never raises.
 
     It is kept apart from the data, whose folder may be read-only. Machines may share it.
@@ -75,9 +75,9 @@ def check(
     wanted: dict[str, set[str]] = {}
     for path, checksum in (*required.items(), *compared.items()):
         wanted.setdefault(path, set()).add(checksums.kind_of(checksum))
-    beside = Memory(f"{folder}/{_BESIDE_THE_DATA}", folder)
-    memories = [Memory(memory), beside] if memory else [beside]
-    found, read_bytes = _checksums(wanted, memories)
+    beside = ChecksumCache(f"{folder}/{_BESIDE_THE_DATA}", folder)
+    caches = [ChecksumCache(memory), beside] if memory else [beside]
+    found, read_bytes = _checksums(wanted, caches)
 
     def differing(expected: Mapping[str, str]) -> dict[str, str]:
         got = {path: found[path][checksums.kind_of(each)] for path, each in expected.items()}
@@ -85,7 +85,7 @@ def check(
 
     corrupt = differing(required)
     for path in corrupt:  # It may have been the reading that failed.
-        memories[0].forget(path)
+        caches[0].forget(path)
     return {"corrupt": corrupt, "different": list(differing(compared)), "read_bytes": read_bytes}
 
 
@@ -93,21 +93,21 @@ def write_manifest(
     dataset: str, paths: Mapping[str, str], dest: str, memory: str, facts: dict[str, Any]
 ) -> None:
     """For files that needed no converting. `paths` holds where each name's lies."""
-    found, _ = _checksums({path: {"crc32c"} for path in paths.values()}, [Memory(memory)])
+    found, _ = _checksums({path: {"crc32c"} for path in paths.values()}, [ChecksumCache(memory)])
     files = {name: (os.path.getsize(at), found[at]["crc32c"]) for name, at in paths.items()}
     with Store.opened(dest) as store:
         store.write_manifest_of(dataset, files, **facts)
 
 
 def _checksums(
-    wanted: Mapping[str, Collection[str]], memories: list[Memory]
+    wanted: Mapping[str, Collection[str]], caches: list[ChecksumCache]
 ) -> tuple[dict[str, dict[str, str]], int]:
-    """Of each path, in the kinds wanted, and the bytes that took. The first memory learns."""
+    """Of each path, in the kinds wanted, and the bytes that took. The first cache learns."""
     found: dict[str, dict[str, str]] = {}
     due = []
     for path, kinds in wanted.items():
         stamp = _Stamp.of(path)
-        found[path] = {k: v for each in memories for k, v in each.recall(path, stamp).items()}
+        found[path] = {k: v for each in caches for k, v in each.recall(path, stamp).items()}
         if lacking := [kind for kind in kinds if kind not in found[path]]:
             due.append((path, stamp, lacking))
     if not due:
@@ -118,7 +118,7 @@ def _checksums(
     progress = Progress("checking", sum(stamp.size for _, stamp, _ in due))
     for (path, stamp, _), read in workers.each(_read, due):
         found[path] |= read
-        memories[0].keep(path, stamp, found[path])
+        caches[0].keep(path, stamp, found[path])
         progress.add(stamp.size)
     return found, progress.done
 

@@ -39,6 +39,10 @@ def of_file(path: Path, kind: str = "crc32c") -> str:
         return f"{kind}:{_digest(name, parts).hex()}"
 
 
+def matches(path: Path, checksum: str) -> bool:
+    return of_file(path, kind_of(checksum)) == checksum
+
+
 def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
     while block := file.read(min(size, 1 << 20)):
         size -= len(block)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import checksums
-from .reporting import DataError, Progress, shown
+from .reporting import Corrupt, DataError, Progress, shown
 from .store import MANIFEST, Store
 
 SLICE_BYTES = 32 << 20
@@ -34,7 +34,7 @@ class File(NamedTuple):
 
     @property
     def checksum_kind(self) -> str:
-        return (self.checksum or "sha256").partition(":")[0]
+        return checksums.kind_of(self.checksum or "sha256")
 
 
 class _Slice(NamedTuple):
@@ -45,7 +45,7 @@ class _Slice(NamedTuple):
 
 def missing(files: Sequence[Mapping[str, Any]], dest: str) -> dict[str, str | None]:
     """For each file that is not there yet: where to put it, or None if that has been done."""
-    with Store.opened(dest) as store:
+    with Store.opened(dest, resumes=True) as store:
         due = _due(store, [File(**each) for each in files])
         places = {file: store.partial(file.name, file.version) for file in due}
         absent = {f for f, at in places.items() if not at.exists() or at.stat().st_size != f.size}
@@ -66,7 +66,7 @@ def stage(
     Only with `replaces` does a file take the place of one that we did not put there.
     """
     wanted = [File(**each) for each in files]
-    with Store.opened(dest, prune, replaces) as store:
+    with Store.opened(dest, prune, replaces, resumes=True) as store:
         if prune:
             store.prune(keep=[file.name for file in wanted])
         due, fetched = _due(store, wanted), 0
@@ -85,9 +85,7 @@ def stage(
 
 def _due(store: Store, files: Sequence[File]) -> list[File]:
     known = ((file, store.checksum(file.name, file.version)) for file in files)
-    due = [
-        file for file, checksum in known if not checksum or file.checksum not in (None, checksum)
-    ]
+    due = [file for file, found in known if not found or file.checksum not in (None, found)]
     for file in due:
         store.path(file.name)  # Refuses a name that leads outside.
     return due
@@ -151,8 +149,9 @@ def _fetch(store: Store, files: list[File], access: Mapping[str, Any]) -> int:
     if files:
         file, others = files[0], f" So are {len(files) - 1} more." if files[1:] else ""
         origin = shown(file.address or file.name)
-        raise DataError(
-            f"{origin} is corrupt: expected {file.checksum}, got {wrong[file]}.{others}"
+        raise Corrupt(
+            f"{origin} is corrupt: expected {file.checksum}, got {wrong[file]}.{others}",
+            [each.name for each in files],
         )
     return moved
 
@@ -212,4 +211,4 @@ def _fetch_slice(access: Any, piece: _Slice) -> int:
             )
         return sink.crc
 
-    return network.patiently(access, address, try_once)
+    return network.with_retries(access, address, try_once)

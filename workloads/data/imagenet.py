@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from PIL import Image, UnidentifiedImageError
 
 from . import archives, checksums, tfrecord, workers
-from .reporting import DataError, Progress
+from .reporting import DataError, Progress, not_utf8
 from .store import MANIFEST, Store, version_of
 
 _IMAGES = {"train": 1_281_167, "validation": 50_000}
@@ -69,7 +69,6 @@ def convert(
             raise DataError(f"{dest} holds {min(others)}, of another set. Choose another --dest.")
         if due:
             store.withdraw_manifest()
-        store.drop_partials()
         sizes = {shard.name: sum(picture.size for picture, _ in shard.pictures) for shard in due}
         store.require_space(sum(sizes.values()) * 1.01)
         progress = Progress("converting", sum(sizes.values()))
@@ -156,7 +155,7 @@ def _validation_synsets(path: str) -> dict[int, str]:
         by_id = {str(int(row["ILSVRC2012_ID"])): str(row["WNID"]) for row in table}
     except Exception as error:  # SciPy has no one error for a damaged file.
         raise DataError(f"{path}: its {wanted[0]} is corrupt: {error}.") from None
-    words = _ascii(files[wanted[1]]).split()
+    words = _text(files[wanted[1]], f"{path}: its {wanted[1]}").split()
     if stray := next((word for word in words if word not in by_id), None):
         raise DataError(f"{path}: its {wanted[1]} has '{stray[:40]}', which is no class's number.")
     return {number: by_id[word] for number, word in enumerate(words, start=1)}
@@ -164,7 +163,7 @@ def _validation_synsets(path: str) -> dict[int, str]:
 
 def _listed_synsets(path: str) -> dict[int, str]:
     """Kaggle's table names each image. A plain list has them in order."""
-    rows = _ascii(Path(path).read_bytes()).splitlines()
+    rows = _text(Path(path).read_bytes(), path).splitlines()
     classes = {line: found[0] for line, row in enumerate(rows) if (found := _SYNSET.search(row))}
     numbers = {line: _VALIDATION_NUMBER.search(rows[line]) for line in classes}
     if path.lower().endswith(".csv") or any(numbers.values()):  # Its rows are in no order.
@@ -175,9 +174,10 @@ def _listed_synsets(path: str) -> dict[int, str]:
     return dict(enumerate(classes.values(), start=1))
 
 
-def _ascii(content: bytes) -> str:
-    """Whatever the encoding: this drops byte order marks, and the zeros of UTF-16."""
-    return content.replace(b"\0", b"").decode("ascii", errors="ignore")
+def _text(content: bytes, name: str) -> str:
+    if b"\0" in content:
+        raise not_utf8(name)
+    return content.decode("utf-8-sig", "replace")  # Only its numbers are used.
 
 
 def _shards(

@@ -24,14 +24,8 @@ _MOST_VOXELS = 2**31
 _WINDOW = (-79, 304)
 _MEAN, _DEVIATION = 101.0, 76.9
 _SLAB_VOXELS = 1 << 19
-_UNREADABLE: tuple[Any, ...] = (
-    OSError,
-    EOFError,
-    ValueError,
-    isal_zlib.error,
-    HeaderDataError,
-    WrapStructError,
-)
+_UNREADABLE: Any
+_UNREADABLE = (OSError, EOFError, ValueError, isal_zlib.error, HeaderDataError, WrapStructError)
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -57,7 +51,6 @@ def preprocess(cases: Mapping[str, list[str]], dest: str, prune: bool) -> dict[s
         if due:
             store.withdraw_manifest()
         store.prune(keep=[*names, MANIFEST])
-        store.drop_partials()
         sizes = {c.name: 5 * math.prod(max(side, _LEAST_SIDE) for side in c.shape) for c in due}
         store.require_space(sum(sizes.values()))
         progress = Progress("converting", sum(sizes.values()))
@@ -110,7 +103,7 @@ def _open(path: str) -> Any:
 
 
 def _convert(case: _Case) -> dict[str, str]:
-    (image_name, image_path), (label_name, label_path) = case.partials.items()
+    image_path, label_path = case.partials.values()
     image = _resampled(case.image, case.shape, _linear, np.float32)
     np.clip(image, *_WINDOW, out=image)
     image -= _MEAN
@@ -118,10 +111,7 @@ def _convert(case: _Case) -> dict[str, str]:
     _save(image, image_path)
     del image
     _save(_resampled(case.label, case.shape, _nearest, np.uint8), label_path)
-    return {
-        image_name: checksums.of_file(image_path),
-        label_name: checksums.of_file(label_path),
-    }
+    return {name: checksums.of_file(path) for name, path in case.partials.items()}
 
 
 def _resampled(path: str, shape: Shape, resize: Resize, dtype: type) -> Array:
@@ -155,9 +145,8 @@ def _resampled(path: str, shape: Shape, resize: Resize, dtype: type) -> Array:
 def _linear(volume: Array, axis: int, size: int) -> Array:
     """With the corners aligned. Positions are in single precision, as they are in the reference."""
     last = volume.shape[axis] - 1
-    positions = np.arange(size, dtype=np.float32) * (
-        np.float32(last) / np.float32(max(size - 1, 1))
-    )
+    step = np.float32(last) / np.float32(max(size - 1, 1))
+    positions = np.arange(size, dtype=np.float32) * step
     below = np.minimum(positions.astype(np.intp), last)
     weights = (positions - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
     lower = volume.take(below, axis).astype(np.float32, copy=False)

@@ -8,7 +8,6 @@ from .store import Store, version_of
 def gather(files: Mapping[str, str], dest: str) -> None:
     with Store.opened(dest, is_ours=True) as store:
         store.prune(keep=files)
-        store.drop_partials()
         for name, path in files.items():
             version = f"link {version_of(path)}"
             store.partial(name, version).symlink_to(path)

@@ -23,7 +23,6 @@ def to_netcdf(
     version = f"{version_of(*splits['train'], *splits['test'])} {counts}"
     with Store.opened(dest, prune) as store:
         if not store.checksum(cdf5.FILE_NAME, version):
-            store.drop_partials()
             store.require_space(sum(split.images.size for split in chosen.values()))
             store.withdraw_manifest()
             cdf5.write(partial := store.partial(cdf5.FILE_NAME, version), **chosen)

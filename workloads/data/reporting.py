@@ -13,13 +13,19 @@ class DataError(Exception):
     """Its message is for the user."""
 
 
+class Corrupt(DataError):
+    def __init__(self, message: str, names: list[str]) -> None:
+        super().__init__(message)
+        self.names = names
+
+
+def not_utf8(name: object) -> DataError:
+    return DataError(f"{name} is not UTF-8 text. Save it as UTF-8.")
+
+
 def shown(address: str) -> str:
     """Without a password, or a query that may be a signature. An object's name may hold `?`."""
     return re.sub(r"(?<=://)[^/?]*@|\?.*", "", address) if address.startswith("http") else address
-
-
-def tell(notice: str) -> None:
-    say(notice=notice)
 
 
 def say(**message: object) -> None:
@@ -37,6 +43,5 @@ class Progress:
         self.done += size
         if (now := time.monotonic()) > self._reported + _SECONDS_BETWEEN_REPORTS:
             self._reported = now
-            say(
-                progress=[self._task, min(self.done, self._total), self._total, now - self._started]
-            )
+            done = min(self.done, self._total)
+            say(progress=[self._task, done, self._total, now - self._started])

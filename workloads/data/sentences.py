@@ -1,6 +1,5 @@
 """Parallel text from archives or loose files, to `train.de`, `train.en`, `dev.de` and `dev.en`."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import archives, checksums
-from .reporting import DataError
+from .reporting import DataError, not_utf8
 from .store import Store, version_of
 
 _LANGUAGES = ("de", "en")
@@ -25,34 +24,29 @@ def pair(paths: Sequence[str], dest: str, prune: bool) -> dict[str, Any]:
     with Store.opened(dest, prune) as store:
         if not all(store.checksum(name, version) for name in names):
             store.withdraw_manifest()
-            store.drop_partials()
-            unpacked = [name for path in paths for name in _unpack(store, path)]
-            texts = [
-                *map(store.path, unpacked),
-                *(Path(p) for p in paths if p[-3:] in (".de", ".en")),
-            ]
+            loose = [path for path in paths if path.endswith((".de", ".en"))]
+            packed = [path for path in paths if path not in loose]
+            unpacked = [name for path in packed for name in archives.extract(store, path, _renamed)]
+            texts = [*map(store.path, unpacked), *map(Path, loose)]
             store.require_space(sum(path.stat().st_size for path in texts))
             _write(texts, {name: store.partial(name, version) for name in names})
             for name in names:
                 store.commit(name, version, checksums.of_file(store.partial(name, version)))
             for name in unpacked:
                 store.remove(name)
-        counts = {split: _count(store.path(f"{split}.de")) for split in ("train", "dev")}
+        counts = {split: count_lines(store.path(f"{split}.de")) for split in ("train", "dev")}
         if not any(counts.values()):
             raise DataError(f"There is no pair of sentences in {', '.join(paths)}.")
         store.write_manifest("wmt", names, partial=False, pairs=counts)
     return {"files": len(names), "partial": False, "pairs": counts}
 
 
-def _unpack(store: Store, path: str) -> list[str]:
-    def rename(name: str) -> str | None:
-        return os.path.basename(name) if _IN_ARCHIVE.search(name) else None
-
-    return [] if path[-3:] in (".de", ".en") else archives.extract(store, path, rename)
+def _renamed(name: str) -> str | None:
+    return os.path.basename(name) if _IN_ARCHIVE.search(name) else None
 
 
-def _count(path: Path) -> int:
-    with path.open("rb") as file:
+def count_lines(path: str | Path) -> int:
+    with open(path, "rb") as file:
         return sum(1 for _ in file)
 
 
@@ -80,17 +74,12 @@ def _write(texts: Sequence[Path], targets: dict[str, Path]) -> None:
 def _lines(path: Path) -> Iterator[str]:
     with path.open("rb") as file:
         start = file.read(1 << 16) + file.readline(1 << 16)
+    if b"\0" in start[:100]:  # UTF-16 without a mark passes for UTF-8.
+        raise not_utf8(path)
     # One of the corpora has carriage returns inside its sentences.
     newline = "\r" if b"\r" in start and b"\n" not in start else "\n"
-    with path.open(encoding=_encoding(start), errors="replace", newline=newline) as text:
-        yield from (" ".join(line.split()) for line in text)
-
-
-def _encoding(start: bytes) -> str:
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if start.count(0) > len(start) // 4:
-        return "utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"
-    # A few broken bytes do not make it Windows' encoding, in which no accent is valid UTF-8.
-    is_windows = not start.isascii() and start.decode(errors="ignore").isascii()
-    return "cp1252" if is_windows else "utf-8-sig"
+    try:
+        with path.open(encoding="utf-8-sig", newline=newline) as text:
+            yield from (" ".join(line.split()) for line in text)
+    except UnicodeDecodeError:
+        raise not_utf8(path) from None

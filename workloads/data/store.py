@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from . import checksums
-from .reporting import RESUMES, DataError, tell
+from .reporting import RESUMES, DataError, say
 
 MANIFEST = "manifest.json"
 OWN_FOLDER = ".accelbench"
@@ -40,11 +40,12 @@ class Store:
     @classmethod
     @contextlib.contextmanager
     def opened(
-        cls, folder: str, is_ours: bool = False, replaces: bool = False
+        cls, folder: str, is_ours: bool = False, replaces: bool = False, *, resumes: bool = False
     ) -> Iterator["Store"]:
         """Waits for any other job there. Only a folder that `is_ours` is pruned.
 
         No file of the user's is lost, unless the job is one that `replaces` what it names.
+        What earlier jobs left unfinished is dropped, unless this one `resumes` it.
         """
         own = Path(folder, OWN_FOLDER)
         (own / "partial").mkdir(parents=True, exist_ok=True)
@@ -52,6 +53,8 @@ class Store:
             _lock(ledger, folder)
             store = cls(Path(folder), ledger, is_ours, replaces)
             store._load()
+            if not resumes:
+                store.drop_partials()
             yield store
 
     def _load(self) -> None:
@@ -97,7 +100,7 @@ class Store:
         # Nothing waits for the disk, so what was written before a restart may not have reached it.
         # A program can put back the time of modification, and not that of the last change.
         if checksum and (entry["boot"], entry.get("changed")) != (self._boot, status.st_ctime_ns):
-            if checksums.of_file(self.path(name), checksums.kind_of(checksum)) != checksum:
+            if not checksums.matches(self.path(name), checksum):
                 return None
             self.record(name, entry["version"], checksum)
         return checksum
@@ -169,7 +172,7 @@ class Store:
         elif os.path.lexists(path):
             (folder := self.root / OWN_FOLDER / "changed").mkdir(exist_ok=True)
             place = path.rename(Path(tempfile.mkdtemp(prefix="", dir=folder), path.name))
-            tell(f"{path} has changed since we wrote it, and is now kept as {place}.")
+            say(notice=f"{path} has changed since we wrote it, and is now kept as {place}.")
         self._note(name=name, version=None)
 
     def require_space(self, needed: float) -> None:
@@ -212,7 +215,7 @@ class Store:
         if MANIFEST not in self._files:
             return
         path, checksum = self.path(MANIFEST), self._files[MANIFEST]["checksum"]
-        if path.is_file() and checksums.of_file(path, checksums.kind_of(checksum)) == checksum:
+        if path.is_file() and checksums.matches(path, checksum):
             path.unlink()
         self._note(name=MANIFEST, version=None)
 
@@ -221,9 +224,7 @@ def _holds(path: Path, partial: Path, checksum: str) -> bool:
     """A link has no checksum."""
     if not path.is_file():
         return False
-    if not checksum:
-        return path.samefile(partial)
-    return checksums.of_file(path, checksums.kind_of(checksum)) == checksum
+    return checksums.matches(path, checksum) if checksum else path.samefile(partial)
 
 
 def _lock(ledger: BinaryIO, folder: str) -> None:
@@ -235,7 +236,7 @@ def _lock(ledger: BinaryIO, folder: str) -> None:
         except BlockingIOError:
             if time.monotonic() > next_word:  # Or this job would be taken for one that hangs.
                 next_word = time.monotonic() + _SECONDS_BETWEEN_NOTICES
-                tell(f"Waiting for another job that writes to {folder}.")
+                say(notice=f"Waiting for another job that writes to {folder}.")
             if size != (size := os.fstat(ledger.fileno()).st_size):
                 deadline = time.monotonic() + _LOCK_SECONDS
             if time.monotonic() > deadline:

@@ -1,9 +1,10 @@
 """TFRecord files and the `tf.train.Example` messages in them, without TensorFlow."""
 
+import contextlib
 import os
 import struct
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from .checksums import crc32c
 from .reporting import DataError
@@ -56,6 +57,22 @@ def read_at(descriptor: int, offset: int, length: int, path: str) -> bytes:
     if content[length:] != _CRC.pack(_masked_crc(record)):
         raise DataError(f"{path} is corrupt: the record at {offset:,} does not match its CRC32C.")
     return record
+
+
+def read_image(path: str, offset: int, length: int, mode: int) -> tuple[Any, int]:
+    """One of ImageNet's, decoded in that mode of OpenCV's, and its label from 0."""
+    import cv2
+    import numpy as np
+
+    with open(path, "rb", buffering=0) as file:
+        record = read_at(file.fileno(), offset, length, path)
+    with contextlib.suppress(ValueError, KeyError, TypeError, cv2.error):
+        features: Any = decode(record, "image/encoded", "image/class/label")
+        [content], [label] = features["image/encoded"], features["image/class/label"]
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
+        if image is not None and 1 <= label <= 1000:
+            return image, label - 1
+    raise DataError(f"{path}: expected an image and a label from 1 to 1000 at {offset:,}.")
 
 
 def records(path: str) -> Iterator[bytes]:

@@ -13,8 +13,9 @@ import numpy as np
 from PIL import Image
 
 from . import archives, checksums, tfrecord, workers
-from .checking import Memory
+from .checking import ChecksumCache
 from .reporting import DataError, Progress
+from .sentences import count_lines
 
 _SHARD = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
 _ARRAY_TYPES = {"_x.npy": np.float32, "_y.npy": np.uint8}
@@ -23,7 +24,7 @@ _CLASSES = 1000
 
 def verify(files: Sequence[Mapping[str, Any]], memory: str) -> dict[str, Any]:
     """It reads even what `memory` holds to be sound, and has it forget what is not."""
-    remembered = Memory(memory)
+    remembered = ChecksumCache(memory)
     progress = Progress("verifying", sum(file["size"] for file in files))
     problems, images = [], dict[str, int]()
     for file, (problem, count) in workers.each(_examine, files):
@@ -35,20 +36,15 @@ def verify(files: Sequence[Mapping[str, Any]], memory: str) -> dict[str, Any]:
             images[shard[1]] = images.get(shard[1], 0) + count
     paths = [file["address"] for file in files]
     for german in (path for path in paths if path.endswith(".de")):
-        if len(counts := {_lines(german), _lines(f"{german[:-3]}.en")}) > 1:
+        if len(counts := {count_lines(german), count_lines(f"{german[:-3]}.en")}) > 1:
             problems.append(f"{german} and its English side have {sorted(counts)} lines.")
     return {"problems": sorted(problems), "images": images}
-
-
-def _lines(path: str) -> int:
-    with open(path, "rb") as file:
-        return sum(1 for _ in file)
 
 
 def _examine(file: Mapping[str, Any]) -> tuple[str | None, int]:
     path, wanted = file["address"], file.get("checksum")
     try:
-        if wanted and (found := checksums.of_file(Path(path), wanted.partition(":")[0])) != wanted:
+        if wanted and (found := checksums.of_file(Path(path), checksums.kind_of(wanted))) != wanted:
             return f"{path} is corrupt: expected {wanted}, got {found}.", 0
         if _SHARD.match(os.path.basename(path)):
             return None, _count_images(path)

@@ -24,18 +24,14 @@ class AnyModel(Task):
     """If the model takes no batches, one call of it counts as one sample."""
 
     def __init__(self, request: Request, cache: Cache) -> None:
-        super().__init__(request, cache)
-        self.count = request.samples_in_memory
+        self.count, self._dimensions = request.samples_in_memory, request.dimensions
 
     def fit(self, inputs: Sequence[Any], outputs: Sequence[str]) -> list[str]:
         if not inputs:
             raise DataError("The model has no inputs.")
-        given, skipped = self.request.dimensions, int(takes_batches(inputs))
+        given, skipped = self._dimensions, int(takes_batches(inputs))
         shapes: list[list[Any]] = [
-            [
-                f"{each.name}.{axis}" if size is None else size
-                for axis, size in enumerate(each.shape)
-            ]
+            [f"{each.name}.{axis}" if n is None else n for axis, n in enumerate(each.shape)]
             for each in inputs
         ]
         free = {size for shape in shapes for size in shape[skipped:] if isinstance(size, str)}

@@ -27,7 +27,6 @@ _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)[:, None, None] * 255
 
 class Classification(Task):
     def __init__(self, request: Request, cache: Cache) -> None:
-        super().__init__(request, cache)
         if request.data:
             if request.mode == "accuracy":
                 _require_every_class(Path(request.data))
@@ -77,17 +76,8 @@ def _preprocess(shards: Sequence[str], most: int | None, folder: Path) -> None:
     labels = np.empty(len(places), np.int32)
 
     def read(row: int) -> Array:
-        path, offset, length = places[row]
-        with open(path, "rb", buffering=0) as file:
-            record = tfrecord.read_at(file.fileno(), offset, length, path)
-        with contextlib.suppress(ValueError, KeyError, TypeError, cv2.error):
-            features: Any = tfrecord.decode(record, "image/encoded", "image/class/label")
-            [content], [label] = features["image/encoded"], features["image/class/label"]
-            image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
-            if image is not None and 1 <= label <= _CLASSES:
-                labels[row] = label - 1
-                return crop(image)
-        raise DataError(f"{path}: expected an image and a label from 1 to 1000 at {offset:,}.")
+        image, labels[row] = tfrecord.read_image(*places[row], cv2.IMREAD_COLOR_RGB)
+        return crop(image)
 
     write_images(folder / "images.npy", range(len(places)), SIDE, read)
     np.save(folder / "labels.npy", labels)

@@ -29,7 +29,6 @@ class Detection(Task):
     """An answer has a row for each box: sample, top, left, bottom, right, score and class."""
 
     def __init__(self, request: Request, cache: Cache) -> None:
-        super().__init__(request, cache)
         if request.data:
             self._truth, self._listed = _annotations(Path(request.data), request.most_samples)
             paths = [f"{request.data}/val2017/{image['file_name']}" for image in self._listed]

@@ -41,13 +41,8 @@ def build(model: Path, digest: str, task: Task, request: Request, cache: Cache) 
         if wanted == TENSORRT:
             with contextlib.suppress(ModuleNotFoundError):  # An image has them on its library path.
                 importlib.import_module("tensorrt_libs")  # Which loads them.
-        key = [
-            digest,
-            wanted,
-            _sizes_to_build(request),
-            onnxruntime.__version__,
-            _hardware(request),
-        ]
+        sizes, hardware = _sizes_to_build(request), _hardware(request)
+        key = [digest, wanted, sizes, onnxruntime.__version__, hardware]
         folder = cache.folder("engine", key, lambda f: _compile(model, f, task, request))
         options = _options(request)
         if wanted != TENSORRT:
@@ -141,11 +136,8 @@ def _system(session: Any, task: Task, request: Request) -> System:
             "an input is fixed."
         )
     batch_size = request.batch_size if is_batched else None
-    return System(session, outputs, task, batch_size, _workers(request))
-
-
-def _workers(request: Request) -> int:
-    return 1 if request.provider == "cpu" else _GPU_WORKERS
+    workers = 1 if request.provider == "cpu" else _GPU_WORKERS
+    return System(session, outputs, task, batch_size, workers)
 
 
 def _hardware(request: Request) -> str:

@@ -67,9 +67,8 @@ class Tester:
             setattr(self._settings, f"{name}_stream_expected_latency_ns", int(1e9 * samples / rate))
 
         def achieved(log: _Log) -> float:
-            return (
-                1e9 * samples / float(log[f"result_mean{'' if is_single else '_query'}_latency_ns"])
-            )
+            name = "result_mean_latency_ns" if is_single else "result_mean_query_latency_ns"
+            return 1e9 * samples / float(log[name])
 
         self._until_long_enough(expect, achieved, self._calibrated(size, expect, achieved))
 

@@ -13,8 +13,6 @@ import numpy.typing as npt
 
 from ..data import workers
 from ..data.reporting import DataError
-from .cache import Cache
-from .request import Request
 
 Array = npt.NDArray[Any]
 Answer: TypeAlias = "array.array[float]"
@@ -26,9 +24,6 @@ class Task(ABC):
     """Making one preprocesses its data."""
 
     count: int
-
-    def __init__(self, request: Request, cache: Cache) -> None:
-        self.request = request
 
     def fit(self, inputs: Sequence[Any], outputs: Sequence[str]) -> list[str]:
         """Given what ONNX Runtime says of a model's inputs, chooses among its outputs."""

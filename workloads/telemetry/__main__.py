@@ -18,10 +18,7 @@ def main(period: float) -> None:
     while True:
         try:
             usages = metrics.get_chip_usage(chip)
-        except (
-            grpc.RpcError,
-            AssertionError,
-        ):  # libtpu answers only while a program has the chips.
+        except (grpc.RpcError, AssertionError):  # libtpu answers only while the chips are in use.
             usages = []
         now = datetime.now(timezone.utc).strftime("%Y/%m/%d %H:%M:%S.%f")
         for each in usages:

@@ -5,6 +5,11 @@ import sys
 
 from .request import Request
 from .session import train
+from .watcher import Diverged
 
 if __name__ == "__main__":
-    train(Request(**json.loads(sys.argv[1])))
+    try:
+        train(Request(**json.loads(sys.argv[1])))
+    except Diverged as reason:
+        print(reason, file=sys.stderr)
+        sys.exit(Diverged.STATUS)

@@ -15,6 +15,12 @@ from .task import Task
 _WARM_UP_STEPS = 10
 
 
+class Diverged(SystemExit):
+    """Its own exit status lets the controller count the run as one that did not converge."""
+
+    STATUS = 65
+
+
 class Watcher:
     """It logs each epoch's start and end, with its throughput and loss."""
 
@@ -54,7 +60,7 @@ class Watcher:
             mllog.start("epoch_start", epoch_num=number)
         loss, end = float(future_loss), time.perf_counter()
         if not math.isfinite(loss):
-            raise SystemExit(f"Training diverged: the loss is {loss} in epoch {epochs_done + 1}.")
+            raise Diverged(f"Training diverged: the loss is {loss} in epoch {epochs_done + 1}.")
         self._seconds.append(end - self._last_end)
         self._idle_seconds.append(max(input_ready - self._last_end, 0))
         self._losses.append(loss)

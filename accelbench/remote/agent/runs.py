@@ -1,9 +1,10 @@
 """All that a run has on this machine can be found from its folder, by the agent of any other.
 
-lease  locked by the run's agents, which touch it from time to time
-held   its controller has left on purpose, and a later stage is to come
-jobs/  a folder for each detached job
-undo/  a file for each change outside the folder, with the commands that take it back
+lease      locked by the run's agents, which touch it from time to time
+held       its controller has left on purpose, and a later stage is to come
+jobs/      a folder for each detached job
+services/  the same, for those that nobody waits for
+undo/      a file for each change outside the folder, with the commands that take it back
 """
 
 from __future__ import annotations
@@ -107,6 +108,7 @@ def stop_jobs(folder: str, reason: str) -> None:
 
 def clear(folder: str, keeps_files: bool, may_sudo: bool) -> None:
     """Ends what still runs, and takes the run's changes back. What fails can be tried again."""
+    jobs.stop(_paths_in(f"{folder}/services"))
     survivors = killing.end_all(None, _variable(folder), may_sudo)
     problems = _undo(folder, keeps_files, may_sudo)
     if survivors:

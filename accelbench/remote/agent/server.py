@@ -166,6 +166,25 @@ class Server:
     def do_discard_job(self, call: Call, name: str) -> None:
         jobs.discard_output(self._job_folder(name))
 
+    def do_start_service(self, call: Call, name: str, command: dict[str, Any]) -> None:
+        folder = self._service_folder(name)
+        if not jobs.is_running(folder):
+            copying.remove_tree(folder, may_sudo=False)
+            os.makedirs(folder)
+            jobs.start_once(folder, command)
+
+    def do_find_service(self, call: Call, name: str) -> dict[str, Any]:
+        return {"is_running": jobs.is_running(self._service_folder(name))}
+
+    def do_end_service(self, call: Call, name: str) -> dict[str, Any]:
+        folder = self._service_folder(name)
+        if not jobs.has_output(folder):
+            return {"code": None, "stopped": "it is not there"}
+        jobs.stop([folder])
+        outcome = jobs.follow(folder, [0, 0], call.emit)
+        jobs.discard_output(folder)
+        return outcome
+
     def do_stop_all(self, call: Call, tidy_up: bool, may_sudo: bool) -> None:
         commands = _in_background(self._cancel_commands, "cancelled")
         runs.stop_jobs(self._folder, "cancelled")
@@ -202,6 +221,9 @@ class Server:
 
     def _job_folder(self, name: str) -> str:
         return f"{self._folder}/jobs/{name}"
+
+    def _service_folder(self, name: str) -> str:
+        return f"{self._folder}/services/{name}"
 
 
 def _identity(pid: int) -> list[Any]:

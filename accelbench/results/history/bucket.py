@@ -24,12 +24,13 @@ import platformdirs
 import accelbench
 from accelbench import files
 from accelbench.parallel import in_parallel
-from accelbench.results.history import database, location, privacy, relabelling, shelf
+from accelbench.results.history import bucket_objects, database, privacy, relabelling
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.model import IMPORTED, UNFINISHED, Note, Run
 from accelbench.results.history.store import History
-from accelbench.results.objects import CONNECTIONS, CloudError
 from accelbench.results.records import Record
+from accelbench.storage.base import StorageError
+from accelbench.storage.gcs import CONNECTIONS
 
 COPY_AFTER = 200
 """Objects that the bucket's copy of the cache may be behind."""
@@ -50,7 +51,7 @@ _log = logging.getLogger(__name__)
 def _explaining() -> Iterator[None]:
     try:
         yield
-    except CloudError as error:
+    except StorageError as error:
         raise HistoryError(f"--history_db: {error}") from None
     except (OSError, sqlite3.Error) as error:
         raise HistoryError(f"Cannot keep a cache of the history: {error}.") from None
@@ -60,12 +61,12 @@ class BucketHistory(History):
     """A write goes to the bucket first, and to the cache only if that worked."""
 
     def __init__(self, place: str) -> None:
-        self._shelf = shelf.Shelf(place)
+        self._bucket = bucket_objects.HistoryBucket(place)
         folder = platformdirs.user_cache_path("accelbench") / "history"
-        path = folder / f"{location.key_of(self._shelf.address)}-{_EDITION}.db"
+        path = folder / f"{self._bucket.local_name}-{_EDITION}.db"
         with _explaining():
             privacy.own_folder(folder)
-            self._shelf.send_waiting()
+            self._bucket.send_waiting()
             with files.appending(path.with_suffix(".lock")):
                 try:
                     self._open(path)
@@ -93,16 +94,16 @@ class BucketHistory(History):
             self._restore_copy()
             known = self._known()
         # Parts first: one that is deleted meanwhile is in a run's object by then.
-        folders = shelf.PARTS, shelf.RUNS, shelf.NOTES
-        listed = {name for folder in folders for name in self._shelf.names(folder)}
-        if any(not name.startswith(shelf.PARTS) for name in known - listed):
+        folders = bucket_objects.PARTS, bucket_objects.RUNS, bucket_objects.NOTES
+        listed = {name for folder in folders for name in self._bucket.names(folder)}
+        if any(not name.startswith(bucket_objects.PARTS) for name in known - listed):
             with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
-                self._become(Path(folder) / "empty.db")
+                self._replace_cache(Path(folder) / "empty.db")
             known = self._known()
         missing = sorted(listed - known)
         for start in range(0, len(missing), _OBJECTS_AT_ONCE):
             names = missing[start : start + _OBJECTS_AT_ONCE]
-            self._apply(zip(names, in_parallel(self._shelf.read, names, CONNECTIONS), strict=True))
+            self._apply(zip(names, in_parallel(self._bucket.get, names, CONNECTIONS), strict=True))
         if self._rows("SELECT count(*) FROM objects WHERE NOT is_copied")[0][0] >= COPY_AFTER:
             self._save_copy()
 
@@ -112,11 +113,9 @@ class BucketHistory(History):
         for name, packed in objects:
             try:
                 if packed is not None:
-                    contents[name] = shelf.decode(packed)
+                    contents[name] = bucket_objects.decode(packed)
             except ValueError as error:
-                self.problems.append(
-                    f"The history goes without {self._shelf.address}{name}: {error}."
-                )
+                self.problems.append(f"The history goes without {self._bucket}/{name}: {error}.")
                 _log.warning("%s", self.problems[-1])
         by_status: dict[str, list[Record]] = defaultdict(list)
         for content in contents.values():
@@ -137,7 +136,7 @@ class BucketHistory(History):
                 sql.execute("INSERT OR IGNORE INTO objects VALUES (?, ?, 0)", (name, ends))
         return added
 
-    def _become(self, path: Path) -> None:
+    def _replace_cache(self, path: Path) -> None:
         """Through SQLite and not by renaming, since other processes may have the cache open."""
         with History(path) as other:
             other.verify()
@@ -147,14 +146,14 @@ class BucketHistory(History):
         with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
             packed, plain = Path(folder) / "copy.db.gz", Path(folder) / "copy.db"
             with packed.open("wb") as file:
-                if not self._shelf.download(_COPY, file):
+                if not self._bucket.download(_COPY, file):
                     return
             try:
                 with gzip.open(packed) as source, plain.open("wb") as target:
                     shutil.copyfileobj(source, target)
-                self._become(plain)
+                self._replace_cache(plain)
             except (gzip.BadGzipFile, EOFError, zlib.error, HistoryError):
-                _log.warning("%s%s is damaged, so all runs are read.", self._shelf.address, _COPY)
+                _log.warning("%s/%s is damaged, so all runs are read.", self._bucket, _COPY)
 
     def _save_copy(self) -> None:
         with self._database.writing() as sql:
@@ -166,8 +165,8 @@ class BucketHistory(History):
             with plain.open("rb") as source, gzip.open(packed, "wb", 1) as target:
                 shutil.copyfileobj(source, target)
             # Somebody who may only read the bucket does without.
-            with packed.open("rb") as file, contextlib.suppress(CloudError):
-                self._shelf.write(_COPY, file, replacing=None)
+            with packed.open("rb") as file, contextlib.suppress(StorageError):
+                self._bucket.put(_COPY, file, replaces=True)
 
     def add(self, samples: Iterable[Record], status: str = IMPORTED) -> int:
         added = sum(self._add_runs(runs, status) for runs in _whole_runs(samples))
@@ -184,27 +183,27 @@ class BucketHistory(History):
         for run in runs:
             known = {uri for (uri,) in self._rows(query, *_run_of(run[0]))}
             if new := [each for each in run if each["sample_uri"] not in known]:
-                objects.append(shelf.of_run(new, status))
+                objects.append(bucket_objects.of_run(new, status))
         return self._store(objects)
 
     def _store(self, objects: Sequence[tuple[str, bytes]]) -> int:
         with _explaining():
-            in_parallel(lambda each: self._shelf.write(*each), objects, CONNECTIONS)
+            in_parallel(lambda each: self._bucket.put(*each), objects, CONNECTIONS)
         return self._apply(objects)
 
     def finish(self, run: Run) -> None:
-        self._store([shelf.of_run([], UNFINISHED, run)])
+        self._store([bucket_objects.of_run([], UNFINISHED, run)])
 
     def note(
         self, kind: str, key: str, content: Mapping[str, Any], when: float | None = None
     ) -> bool:
         if self._rows("SELECT 1 FROM notes WHERE kind = ? AND key = ?", kind, key):
             return False
-        name, ours = shelf.of_note(
+        name, ours = bucket_objects.of_note(
             Note(kind, key, time.time() if when is None else when, {**content})
         )
         with _explaining():
-            first = ours if self._shelf.write(name, ours) else self._shelf.read(name)
+            first = ours if self._bucket.put(name, ours) else self._bucket.get(name)
         self._apply([(name, first)])
         return first == ours
 

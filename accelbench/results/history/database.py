@@ -38,6 +38,11 @@ CREATE TABLE notes (
     kind TEXT NOT NULL, key TEXT NOT NULL, time REAL NOT NULL, content TEXT NOT NULL,
     PRIMARY KEY (kind, key))
 """
+_DIRECTIONS = """
+CREATE TABLE IF NOT EXISTS directions (
+    test TEXT NOT NULL, metric TEXT NOT NULL, unit TEXT NOT NULL, direction TEXT NOT NULL,
+    time REAL NOT NULL, PRIMARY KEY (test, metric, unit))
+"""
 
 
 def mark_relabelled(sql: sqlite3.Connection, runs: Iterable[int]) -> None:
@@ -47,8 +52,30 @@ def mark_relabelled(sql: sqlite3.Connection, runs: Iterable[int]) -> None:
 
 def has_marks(sql: sqlite3.Connection) -> bool:
     """False for a file that only accelbench 0.1.0 has written to."""
-    query = "SELECT 1 FROM sqlite_master WHERE name = ?"
-    return bool(sql.execute(query, (RELABELLED,)).fetchall())
+    return _has_table(sql, RELABELLED)
+
+
+def note_direction(
+    sql: sqlite3.Connection, test: str, metric: str, unit: str, direction: str, time: float
+) -> None:
+    """The newest sample decides, in whatever order they are added."""
+    sql.execute(_DIRECTIONS)
+    sql.execute(
+        "INSERT INTO directions VALUES (?, ?, ?, ?, ?) ON CONFLICT (test, metric, unit) DO UPDATE "
+        "SET direction = excluded.direction, time = excluded.time WHERE excluded.time > time",
+        (test, metric, unit, direction, time),
+    )
+
+
+def directions(sql: sqlite3.Connection) -> dict[tuple[str, ...], str]:
+    """By test, metric and unit."""
+    query = "SELECT test, metric, unit, direction FROM directions"
+    rows = sql.execute(query).fetchall() if _has_table(sql, "directions") else ()
+    return {row[:3]: row[3] for row in rows}
+
+
+def _has_table(sql: sqlite3.Connection, name: str) -> bool:
+    return bool(sql.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())
 
 
 class HistoryError(errors.Error):

@@ -47,7 +47,8 @@ _PASSING = re.compile(
     r"(^|_)(run_(number|iteration|processes)|iteration|index|step|epoch(_num)?|seed|final|elapsed_\w+"
     r"|(vm_|host_?)names?|host|ip(_address)?|id|uuid|uri|url|pid|timestamp|date|model_dir|project"
     r"|total_memory_kb|(max_)?create_delay_sec|machine_instance|name|problems|(in|of)_place_\w+"
-    r"|(low|high)est_device|fetched_\w+|was_cached|main_metric|series_keys|event_type|namespace|value|lineno|file)$"
+    r"|(low|high)est_device|fetched_\w+|was_cached|main_metric|metric_direction|series_keys"
+    r"|event_type|namespace|value|lineno|file)$"
     r"|^Rank \d+$|(^|_)/dev/|_packet_count$|^(rtt|netpwr|congestion_window|tcp_window_size)$",
     re.IGNORECASE,
 )

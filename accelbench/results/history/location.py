@@ -1,8 +1,6 @@
 """From --history_db to an open history."""
 
 import contextlib
-import hashlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,12 +17,6 @@ def file_of(flags: Invocation) -> Path:
     if flags.history_db:
         return user_path(flags.history_db).absolute()
     return platformdirs.user_data_path("accelbench") / "history.db"
-
-
-def key_of(bucket: str) -> str:
-    """Names what this machine keeps for a history in a bucket."""
-    server = os.environ.get("STORAGE_EMULATOR_HOST", "")
-    return hashlib.sha256(f"{server} {bucket}".encode(errors="replace")).hexdigest()[:16]
 
 
 @contextlib.contextmanager

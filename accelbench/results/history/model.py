@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 IMPORTED = "IMPORTED"
@@ -30,6 +31,16 @@ class Run:
     def is_trusted(self) -> bool:
         return self.status in TRUSTED
 
+    @property
+    def command(self) -> str:
+        """The --run_uri of the command that made it."""
+        return self.id.partition("-")[0]
+
+    @property
+    def reason(self) -> str:
+        """The first line of `detail`."""
+        return (self.detail or "").partition("\n")[0]
+
 
 @dataclass(frozen=True)
 class Series:
@@ -41,8 +52,16 @@ class Series:
     labels: Mapping[str, str]
     is_main: bool = True
     """Its benchmark calls it a result. In PKB's files there is no telling, so all are."""
+    direction: str = field(default="", compare=False)
+    """Which way is better, if its samples say: a key of `metrics.DIRECTIONS`."""
 
-    @property
+    def without(self, labels: Collection[str]) -> "Series":
+        """The one that it is part of, if those labels are ignored."""
+        if not labels:
+            return self
+        return replace(self, labels={k: v for k, v in self.labels.items() if k not in labels})
+
+    @cached_property
     def key(self) -> str:
         """The same in every history."""
         parts = [self.test, self.metric, self.unit, sorted(self.labels.items())]
@@ -55,6 +74,22 @@ class Point(NamedTuple):
     time: float
     value: float
     run: str
+
+
+class StoredSample(NamedTuple):
+    record: dict[str, Any]
+    series: Series
+    standing: int
+    """0 if it counts towards no point, 2 if it is the end of a curve, and else 1."""
+
+    @property
+    def value(self) -> float:
+        return float(self.record["value"])
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        labels: Mapping[str, str] = self.record["metadata"]
+        return labels
 
 
 class Note(NamedTuple):

@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from accelbench.config import text_files
 from accelbench.mlperf import text
 from accelbench.results import records
 from accelbench.results.records import Record
@@ -39,7 +38,10 @@ def read(path: Path, on_bad_line: Callable[[int, str], None]) -> Iterator[Record
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     blocks = text.blocks(path)
     if _REFORMATTED.match(first := next(blocks, b"")):
-        return _objects(text.read(path))
+        try:
+            return _objects(text.read(path, "strict"))
+        except UnicodeDecodeError:
+            raise text.Unreadable(text.NOT_UTF8) from None
     if _CSV.match(first):
         raise text.Unreadable("it is CSV. Import the run's JSON file of results")
     lines = (line for block in itertools.chain([first], blocks) for line in block.splitlines())
@@ -84,9 +86,10 @@ def _record(line: bytes) -> Record:
 def _leniently(line: bytes) -> Any:
     """PKB writes a bare NaN, and files that were joined may have a byte order mark on any line."""
     try:
-        row = json.loads(text_files.decode_narrow(line, "replace").lstrip("\ufeff"))
-    except (ValueError, RecursionError):
-        raise ValueError("it is not JSON") from None
+        row = json.loads(line.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        is_text = b"\0" not in line and not isinstance(error, UnicodeDecodeError)
+        raise ValueError("it is not JSON" if is_text else text.NOT_UTF8) from None
     return {k: records.storable(v) for k, v in row.items()} if isinstance(row, dict) else row
 
 

@@ -2,24 +2,35 @@
 
 import itertools
 import json
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 from accelbench.results import records
 from accelbench.results.history import migration
-from accelbench.results.history.database import Database
-from accelbench.results.history.model import IMPORTED, TRUSTED, UNFINISHED, Note, Point, Run, Series
+from accelbench.results.history.database import Database, directions
+from accelbench.results.history.model import (
+    IMPORTED,
+    TRUSTED,
+    UNFINISHED,
+    Note,
+    Point,
+    Run,
+    Series,
+    StoredSample,
+)
 from accelbench.results.history.writer import Writer
 from accelbench.results.records import Record
 
 _BATCH = 20_000
 """Samples in one transaction, so that an import holds up no other writer for long."""
+_PAGE, _SPOOL_BYTES, _CACHED_SERIES = 500, 256 << 10, 1000
 _RUNS = "SELECT uri, test, time, status, detail, labels, context FROM runs"
+_SAMPLES = "runs JOIN samples ON samples.run = runs.id JOIN series ON series.id = samples.series"
 _POINTS = "SELECT run, value FROM points WHERE series = ?"
 _SOME_POINTS = f"{_POINTS} AND run IN (SELECT value FROM json_each(?))"
 _RUNS_OF_SERIES = "SELECT json_group_array(run) FROM points WHERE series = ?"
@@ -72,9 +83,7 @@ class History:
         """Returns whether it is new. The first of a kind and key stands."""
         row = kind, key, time.time() if when is None else when, json.dumps(content)
         with self._database.writing() as sql:
-            return bool(
-                sql.execute("INSERT OR IGNORE INTO notes VALUES (?, ?, ?, ?)", row).rowcount
-            )
+            return sql.execute("INSERT OR IGNORE INTO notes VALUES (?, ?, ?, ?)", row).rowcount > 0
 
     def notes(self, kind: str | None = None) -> list[Note]:
         query = "SELECT * FROM notes WHERE ?1 IS NULL OR kind = ?1 ORDER BY time"
@@ -92,31 +101,58 @@ class History:
         query = f"{_RUNS} WHERE uri = ?1 OR (uri > ?1 || '-' AND uri < ?1 || '.') ORDER BY time, id"
         return list(map(_run, self._rows(query, name)))
 
+    def find_by_prefix(self, prefix: str) -> list[Run]:
+        """Oldest first."""
+        query = f"{_RUNS} WHERE substr(uri, 1, length(?1)) = ?1 ORDER BY time, id"
+        return list(map(_run, self._rows(query, prefix)))
+
     def context(self, run_id: str, test: str) -> dict[str, str]:
         rows = self._rows("SELECT context FROM runs WHERE uri = ? AND test = ?", run_id, test)
         return dict(json.loads(rows[0][0])) if rows else {}
 
     def samples(self, run: Run, metrics: Collection[str] = ()) -> Iterator[Record]:
         """With `metadata`, whose values are text. Of all metrics, unless some are named."""
-        query = """
-            SELECT samples.time, metric, value, unit, samples.uri, fields, added, dropped
-            FROM runs JOIN samples ON samples.run = runs.id
-            JOIN series ON series.id = samples.series JOIN extras ON extras.id = samples.extras
-            WHERE runs.uri = ? AND runs.test = ? ORDER BY samples.time, metric"""
-        for *own, uri, fields, added, dropped in list(self._rows(query, run.id, run.test)):
-            if metrics and own[1] not in metrics:
-                continue
-            gone = json.loads(dropped)
-            labels = {key: value for key, value in run.labels.items() if key not in gone}
-            yield {
+        return (each.record for each in self.stored_samples(run, metrics))
+
+    def stored_samples(self, run: Run, metrics: Collection[str] = ()) -> Iterator[StoredSample]:
+        """As `samples`, each with its series."""
+        query = f"""
+            SELECT samples.time, value, samples.uri, fields, added, dropped, standing,
+                series.test, metric, unit, series.labels, is_main
+            FROM {_SAMPLES} JOIN extras ON extras.id = samples.extras
+            WHERE runs.uri = ?1 AND runs.test = ?2
+                AND (?3 = '[]' OR metric IN (SELECT value FROM json_each(?3)))
+            ORDER BY samples.time, metric"""
+        series_of = lru_cache(_CACHED_SERIES)(partial(_series, said=self._directions()))
+        for row in self._spooled(query, run.id, run.test, json.dumps([*metrics])):
+            when, value, uri, fields, added, dropped, standing = row[:7]
+            series, gone = series_of(row[7:]), json.loads(dropped)
+            labels = {key: text for key, text in run.labels.items() if key not in gone}
+            record = {
                 **dict.fromkeys(records.FIELDS),
-                **dict(zip(("timestamp", "metric", "value", "unit"), own, strict=True)),
+                "timestamp": when,
+                "metric": series.metric,
+                "value": value,
+                "unit": series.unit,
                 **json.loads(fields),
                 "test": run.test,
                 "run_uri": run.id,
                 "sample_uri": uri,
                 "metadata": labels | json.loads(added),
             }
+            yield StoredSample(record, series, standing)
+
+    def metric_names(self, run: Run) -> list[str]:
+        query = f"SELECT DISTINCT metric FROM {_SAMPLES} WHERE runs.uri = ? AND runs.test = ?"
+        return [name for [name] in self._rows(query, run.id, run.test)]
+
+    def label_keys(self, run: Run) -> set[str]:
+        """Of all its samples."""
+        query = f"""
+            SELECT DISTINCT label.key
+            FROM {_SAMPLES} JOIN extras ON extras.id = samples.extras, json_each(added) AS label
+            WHERE runs.uri = ? AND runs.test = ?"""
+        return {*run.labels, *(key for [key] in self._rows(query, run.id, run.test))}
 
     def values(self, run: Run) -> list[tuple[Series, float]]:
         """Its point in each series, whatever its status."""
@@ -125,7 +161,8 @@ class History:
             FROM points JOIN series ON series.id = points.series
             WHERE run = (SELECT id FROM runs WHERE uri = ?1 AND test = ?2) AND series IN (
                 SELECT series FROM samples JOIN runs ON runs.id = run WHERE runs.uri = ?1)"""
-        return [(_series(row[:-1]), row[-1]) for row in self._rows(query, run.id, run.test)]
+        rows, said = self._rows(query, run.id, run.test), self._directions()
+        return [(_series(row[:-1], said), row[-1]) for row in rows]
 
     def rejections(self, since: float) -> list[tuple[Run, list[Mapping[str, str]]]]:
         """The runs whose results did not count, newest first, with the labels of those series."""
@@ -175,14 +212,11 @@ class History:
         }
         query = "SELECT id, test, metric, unit, labels, is_main FROM series WHERE is_main"
         members: dict[str, list[tuple[int, Series]]] = defaultdict(list)
+        said = self._directions()
         for number, *row in self._rows(f"{query} ORDER BY test, metric, unit, id"):
             if tests and row[0] not in tests:
                 continue
-            each = _series(row)
-            if ignoring:
-                each = replace(
-                    each, labels={k: v for k, v in each.labels.items() if k not in ignoring}
-                )
+            each = _series(row, said).without(ignoring)
             members[each.key].append((number, each))
 
         picked: dict[str, str] = {}  # The metrics of one set-up have the same runs.
@@ -206,10 +240,25 @@ class History:
 
         return [(group[0][1], partial(points, group)) for group in members.values()]
 
+    def _directions(self) -> dict[tuple[str, ...], str]:
+        with self._database.explaining():
+            return directions(self._database.connection)
+
     def _rows(self, query: str, *values: object) -> list[Any]:
         """All at once, since an open cursor would keep every writer out."""
         with self._database.explaining():
             return self._database.connection.execute(query, values).fetchall()
+
+    def _spooled(self, query: str, *values: object) -> Iterator[Any]:
+        """As `_rows`, but a great many wait in a temporary file, and not in memory."""
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES, "w+") as spool:
+            with self._database.explaining():
+                cursor = self._database.connection.execute(query, values)
+                while rows := cursor.fetchmany(_PAGE):
+                    spool.write(f"{json.dumps(rows)}\n")
+            spool.seek(0)
+            for page in spool:
+                yield from map(tuple, json.loads(page))
 
 
 def _run(row: Any) -> Run:
@@ -217,6 +266,7 @@ def _run(row: Any) -> Run:
     return Run(uri, test, when, status, detail, json.loads(labels), json.loads(context))
 
 
-def _series(row: Any) -> Series:
+def _series(row: Any, said: Mapping[tuple[str, ...], str]) -> Series:
     test, metric, unit, labels, is_main = row
-    return Series(test, metric, unit, json.loads(labels), bool(is_main))
+    direction = said.get((test, metric, unit), "")
+    return Series(test, metric, unit, json.loads(labels), bool(is_main), direction)

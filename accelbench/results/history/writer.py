@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from accelbench.metrics import DIRECTION_LABEL
 from accelbench.results import records
 from accelbench.results.history import labels as rules
 from accelbench.results.history import relabelling
-from accelbench.results.history.database import mark_relabelled
+from accelbench.results.history.database import mark_relabelled, note_direction
 from accelbench.results.history.model import IMPORTED, Series
 from accelbench.results.records import Record
 
@@ -30,6 +31,7 @@ class _Labelled(NamedTuple):
     identity: frozenset[tuple[str, str]]
     is_main: bool
     is_valid: bool
+    direction: str
 
 
 @dataclass
@@ -66,6 +68,7 @@ class Writer:
 
     def _add_to_run(self, batch: list[Record], status: str) -> int:
         run, rows = self._run(batch, status), []
+        directions: dict[tuple[str, str, str, str], float] = defaultdict(float)
         for record in batch:
             text, metric = record["labels"], record["metric"]
             labelled = run.seen.get(text)
@@ -77,11 +80,16 @@ class Writer:
             series = self._series_of(record, labelled)
             sample = record["sample_uri"], series, record["timestamp"], record["value"]
             rows.append((run.id, *sample, standing, labelled.extras))
-            if metric == "Run Failed":
+            if labelled.direction:
+                said = record["test"], metric, record["unit"], labelled.direction
+                directions[said] = max(directions[said], record["timestamp"])
+            if metric == records.RUN_FAILED:
                 self._sql.execute(
                     "UPDATE runs SET status = 'FAILED', detail = ? WHERE id = ? AND status = ?",
                     (records.from_labels(text).get("error_message"), run.id, IMPORTED),
                 )
+        for said, newest in directions.items():
+            note_direction(self._sql, *said, newest)
         insert = "INSERT OR IGNORE INTO samples VALUES (?, ?, ?, ?, ?, ?, ?)"
         if added := self._sql.executemany(insert, rows).rowcount:
             self._sql.execute(
@@ -122,16 +130,15 @@ class Writer:
         if rules.SERIES_KEYS in run.labels or rules.SERIES_KEYS in added or run.is_invalid:
             whole = records.from_labels(text)
             identity, is_main = rules.identity(whole, run.uri), rules.is_main(whole)
-            is_invalid = rules.is_invalid(whole)
+            is_invalid, direction = rules.is_invalid(whole), whole.get(DIRECTION_LABEL, "")
         else:  # PKB's labels are judged one by one, so only those that differ need a look.
             identity = run.identity | rules.identity(added, run.uri)
             for key in dropped & run.identity.keys():
                 if identity[key] is run.identity[key]:
                     del identity[key]
-            is_main, is_invalid = True, rules.is_invalid(added)
-        return _Labelled(
-            extras, frozenset(() if is_fact else identity.items()), is_main, not is_invalid
-        )
+            is_main, is_invalid, direction = True, rules.is_invalid(added), ""
+        named = frozenset(() if is_fact else identity.items())
+        return _Labelled(extras, named, is_main, not is_invalid, direction)
 
     def _new_extras(
         self, added: frozenset[str], gone: frozenset[str]

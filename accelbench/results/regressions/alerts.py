@@ -3,22 +3,20 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from accelbench.config.spelling import some
 from accelbench.results.history import labels, relabelling
 from accelbench.results.history.model import Point, Run, Series
 from accelbench.results.history.store import History
 from accelbench.results.regressions import causes
 from accelbench.results.regressions.model import Alert, Step
 from accelbench.results.regressions.nights import DAY, date
-from accelbench.results.regressions.silence import Rhythm
+from accelbench.results.regressions.silence import Cadence
 
 _ACCEPTED = "accepted"
 _RULES = "rules"
 _TOGETHER = 1.5 * DAY
-_NAMED = 4
-ACCEPT = "pkb regressions accept"
-"""The detail of each alert ends in this command."""
 
 
 class Worsening(NamedTuple):
@@ -30,7 +28,7 @@ class Worsening(NamedTuple):
 class Silence(NamedTuple):
     series: Series
     last: Point
-    rhythm: Rhythm
+    cadence: Cadence
 
 
 class Invalid(NamedTuple):
@@ -39,6 +37,9 @@ class Invalid(NamedTuple):
     run: Run
     """The newest whose result did not count."""
     what_changed: causes.Changes
+
+
+_Stopped = TypeVar("_Stopped", Silence, Invalid)
 
 
 def accept(history: History, alert: Alert) -> None:
@@ -100,18 +101,19 @@ def of_regressions(found: Iterable[Worsening]) -> list[Alert]:
 
 
 def of_invalid(found: Iterable[Invalid]) -> list[Alert]:
-    groups = defaultdict(list)
-    for each in sorted(found, key=lambda each: each.last.time):
-        groups[place(each.series)].append(each)
-    return [_invalid(group) for group in groups.values()]
+    return list(map(_invalid, _by_place(found)))
 
 
 def of_silences(found: Iterable[Silence], failed: Sequence[Run], now: float) -> list[Alert]:
     """`failed` is newest first."""
+    return [_silence(group, failed, now) for group in _by_place(found)]
+
+
+def _by_place(found: Iterable[_Stopped]) -> Iterable[list[_Stopped]]:
     groups = defaultdict(list)
     for each in sorted(found, key=lambda each: each.last.time):
         groups[place(each.series)].append(each)
-    return [_silence(group, failed, now) for group in groups.values()]
+    return groups.values()
 
 
 def _together(found: Iterable[Worsening]) -> Iterator[list[Worsening]]:
@@ -149,20 +151,16 @@ def _regression(key: str, steps: Sequence[Step]) -> Alert:
         sentences.append(
             "No driver, image, version or zone that had been steady changed that night."
         )
-    sentences.append(f"If this is the new normal: {ACCEPT} {key}")
     runs = sorted({step.run for step in steps})
     shown = [step.series for step in steps]
-    return Alert("regression", key, series.test, title, " ".join(sentences), shown, runs)
+    return Alert("regression", key, series.test, title, sentences, shown, runs)
 
 
 def _invalid(group: Sequence[Invalid]) -> Alert:
-    series, last, run, changes = group[0]
-    key = _key("invalid", series.test, last.run)
-    reason = (
-        _reason(run)
-        if run.detail and not run.is_trusted
-        else "it is labelled as invalid or not converged"
-    )
+    _, last, run, changes = group[0]
+    reason = "it is labelled as invalid or not converged"
+    if run.detail and not run.is_trusted:
+        reason = _reason(run)
     sentences = [
         f"Run {run.id} on {date(run.time)} did not count: {reason}.",
         f"The last that counted for {some([each.series.metric for each in group])} was run "
@@ -170,11 +168,7 @@ def _invalid(group: Sequence[Invalid]) -> Alert:
     ]
     if changes:
         sentences.append(f"Changed between them: {causes.in_words(changes)}.")
-    sentences.append(f"If this is expected: {ACCEPT} {key}")
-    title = f"{subject(series)}: results turned invalid"
-    runs = sorted({each.last.run for each in group})
-    shown = [each.series for each in group]
-    return Alert("invalid", key, series.test, title, " ".join(sentences), shown, runs)
+    return _stopped("invalid", "results turned invalid", sentences, group)
 
 
 def _reason(run: Run) -> str:
@@ -182,9 +176,8 @@ def _reason(run: Run) -> str:
 
 
 def _silence(group: Sequence[Silence], failed: Sequence[Run], now: float) -> Alert:
-    series, last, rhythm = group[0]
-    key = _key("silence", series.test, last.run)
-    days = round(rhythm.usual / DAY)
+    series, last, cadence = group[0]
+    days = round(cadence.usual / DAY)
     sentences = [
         f"No {some([each.series.metric for each in group])} since run {last.run} on "
         f"{date(last.time)}. It used to come every {f'{days} days' if days > 1 else 'night'}."
@@ -194,21 +187,20 @@ def _silence(group: Sequence[Silence], failed: Sequence[Run], now: float) -> Ale
         if run.test == series.test and run.time > last.time and is_alike:
             sentences.append(f"Run {run.id} gave no result: {_reason(run)}.")
             break
-    sentences.append(f"If it was retired: {ACCEPT} {key}")
-    title = f"{subject(series)}: silent for {(now - last.time) / DAY:.0f} days"
+    return _stopped("silence", f"silent for {(now - last.time) / DAY:.0f} days", sentences, group)
+
+
+def _stopped(
+    kind: Literal["invalid", "silence"], what: str, sentences: list[str], group: Sequence[_Stopped]
+) -> Alert:
+    series, last = group[0].series, group[0].last
+    key, title = _key(kind, series.test, last.run), f"{subject(series)}: {what}"
     runs = sorted({each.last.run for each in group})
-    shown = [each.series for each in group]
-    return Alert("silence", key, series.test, title, " ".join(sentences), shown, runs)
+    return Alert(kind, key, series.test, title, sentences, [each.series for each in group], runs)
 
 
 def place(series: Series) -> tuple[str, frozenset[tuple[str, str]]]:
     return series.test, frozenset(labels.hardware(series.labels).items())
-
-
-def some(texts: Sequence[str]) -> str:
-    unique = list(dict.fromkeys(texts))
-    more = len(unique) - _NAMED
-    return ", ".join(unique[:_NAMED]) + f" and {more} more" * (more > 0)
 
 
 def _key(*parts: str) -> str:

@@ -1,4 +1,4 @@
-"""A look at the whole history."""
+"""Judges every series of the history."""
 
 import functools
 import shlex
@@ -25,23 +25,23 @@ from accelbench.results.regressions.forks import forks_by_night
 from accelbench.results.regressions.lineages import Lineage
 from accelbench.results.regressions.model import Analysis, Assessment, Fork, Step, Suspect
 from accelbench.results.regressions.nights import Nights, date
-from accelbench.results.regressions.silence import Rhythm
+from accelbench.results.regressions.silence import Cadence
 from accelbench.results.regressions.validity import Rejections
 
 
 def analyse(history: History, *, now: float, ignoring: Collection[str] = ()) -> Analysis:
-    look = _Look(history, now, ignoring)
+    assessor = _Assessor(history, now, ignoring)
     joined = lineages.join(history.series_on_demand(ignoring=ignoring))
-    assessments = list(map(look.assess, joined))
-    since = min((each.last.time for each in look.silences), default=now)
+    assessments = list(map(assessor.assess, joined))
+    since = min((each.last.time for each in assessor.silences), default=now)
     failed = [run for run in history.runs(since) if not run.is_trusted]
     raised = [
-        *alerts.of_regressions(look.worsenings),
-        *alerts.of_invalid(look.invalid),
-        *alerts.of_silences(look.silences, failed, now),
+        *alerts.of_regressions(assessor.worsenings),
+        *alerts.of_invalid(assessor.invalid),
+        *alerts.of_silences(assessor.silences, failed, now),
     ]
-    suspects = sorted(look.suspects, key=lambda each: -abs(each.change_percent))
-    return Analysis(assessments, suspects, raised, notices.of(assessments, look.newest))
+    suspects = sorted(assessor.suspects, key=lambda each: -abs(each.change_percent))
+    return Analysis(assessments, suspects, raised, notices.of(assessments, assessor.newest))
 
 
 def analyse_as_asked(history: History, flags: Invocation, *, now: float) -> Analysis:
@@ -52,10 +52,10 @@ def analyse_as_asked(history: History, flags: Invocation, *, now: float) -> Anal
         "ignore_labels": ",".join(flags.ignore_labels),
     }
     words = "".join(f" --{flag}={shlex.quote(str(v))}" for flag, v in needed.items() if v)
-    return replace(found, alerts=[replace(a, detail=a.detail + words) for a in found.alerts])
+    return replace(found, alerts=[replace(a, accept_flags=words) for a in found.alerts])
 
 
-class _Look:
+class _Assessor:
     """Keeps what is found in each series, and none of its points."""
 
     def __init__(self, history: History, now: float, ignoring: Collection[str]) -> None:
@@ -74,11 +74,11 @@ class _Look:
     def assess(self, lineage: Lineage) -> Assessment:
         latest = lineage.points[-1]
         series = lineage.series_of(latest)
-        direction = directions.higher_is_better(series.metric, series.unit)
+        direction = directions.of(series)
         nights = Nights(lineage.points, direction)
-        fit, rhythm = detector.fit(nights), silence.rhythm(nights.ends(silence.RECENT_NIGHTS))
+        fit, cadence = detector.fit(nights), silence.cadence(nights.ends(silence.RECENT_NIGHTS))
         forks = forks_by_night(lineage, nights, self._context)
-        has_stopped = self._has_stopped(series, latest, rhythm, is_judged=bool(fit))
+        has_stopped = self._has_stopped(series, latest, cadence, is_judged=bool(fit))
         steps, smallest = [], None
         if fit:
             level = fit.level
@@ -86,7 +86,7 @@ class _Look:
                 change = detector.percent(level.value, nights.values[-1])
                 self.suspects.append(Suspect(series, latest.run, change))
             # By the history's own clock, so that an old export still shows what was open in it.
-            is_live = not rhythm.is_retired(self.newest)
+            is_live = not cadence.is_retired(self.newest)
             steps = list(self._steps(series, nights, fit.shifts, forks, is_live=is_live))
             smallest = detector.percent(level.value, level.value + level.smallest_detectable)
         return Assessment(
@@ -96,22 +96,24 @@ class _Look:
             earlier=[each for each in lineage.members if each is not series],
         )
 
-    def _has_stopped(self, series: Series, last: Point, rhythm: Rhythm, *, is_judged: bool) -> bool:
+    def _has_stopped(
+        self, series: Series, last: Point, cadence: Cadence, *, is_judged: bool
+    ) -> bool:
         """Notes why it gives no points any more, unless that was accepted."""
-        is_overdue = rhythm.is_overdue(self._now)
+        is_overdue = cadence.is_overdue(self._now)
         if metrics.is_trial(series.test, series.labels):
             return is_overdue
-        if not is_judged and rhythm.is_retired(self.newest):
+        if not is_judged and cadence.is_retired(self.newest):
             return True
-        if run := self._rejections.newest_since(series, last, rhythm):
+        if run := self._rejections.newest_since(series, last, cadence):
             if not any(self._accepted.covers(k, series, [last]) for k in ("invalid", "silence")):
                 changes = causes.differences(self._context(last.run, run.test), run.context)
                 both = {key: pair for key, pair in changes.items() if None not in pair}
                 self.invalid.append(alerts.Invalid(series, last, run, both))
             return True
-        is_silent = is_judged and is_overdue and not rhythm.is_retired(self._now)
+        is_silent = is_judged and is_overdue and not cadence.is_retired(self._now)
         if is_silent and not self._accepted.covers("silence", series, [last]):
-            self.silences.append(alerts.Silence(series, last, rhythm))
+            self.silences.append(alerts.Silence(series, last, cadence))
         return is_overdue
 
     def _suite_of(self, points: Sequence[Point]) -> str | None:

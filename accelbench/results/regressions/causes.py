@@ -39,7 +39,9 @@ def in_words(changes: Mapping[str, tuple[str | None, str | None]], most: int = 6
         f"{key} from {(old or 'none')[:80]} to {(new or 'none')[:80]}"
         for key, (old, new) in changes.items()
     ]
-    return "; ".join(parts[:most]) + f"; and {len(parts) - most} more" * (len(parts) > most)
+    if len(parts) > most:
+        parts[most:] = [f"and {len(parts) - most} more"]
+    return "; ".join(parts)
 
 
 def _rank(key: str) -> tuple[int, str]:

@@ -1,18 +1,11 @@
 """Which way is better."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from accelbench import metrics
-
-_DECLARED = {
-    (name, metric.unit): metric.higher_is_better
-    for table in metrics.TABLES
-    for metric in table.metrics
-    for name in metric.names
-}
-_IN_ANY_UNIT = {name: answer for (name, _), answer in _DECLARED.items() if name != "score"}
-"""Our `score` is in minutes, and other people's is in points."""
+from accelbench.metrics import engine
+from accelbench.results.history.model import Series
 
 _TIME = r"[nuµμm]?s|(nano|micro|milli|[num])?sec(ond)?s?|min(ute)?s?|h|hrs?|hours?|days?"
 _COST = r"usd|\$|j|kj|joules?|k?wh"
@@ -27,15 +20,34 @@ _BY_NAME = (
 )
 
 
+def of(series: Series) -> bool | None:
+    """As its samples say, or else as its name and unit suggest."""
+    if series.direction in metrics.DIRECTIONS:
+        return metrics.DIRECTIONS[series.direction]
+    return higher_is_better(series.metric, series.unit)
+
+
+def is_declared(series: Series) -> bool:
+    return bool(series.direction) or (series.metric, series.unit) in _shipped()
+
+
+@cache
+def _shipped() -> dict[tuple[str, str], bool | None]:
+    tables = [*(t for each in metrics.shipped().values() for t in each.tables), *engine.TABLES]
+    declared = (metric for table in tables for metric in table.metrics)
+    return {(name, each.unit): each.higher_is_better for each in declared for name in each.names}
+
+
 @lru_cache(1 << 12)
 def higher_is_better(metric: str, unit: str) -> bool | None:
-    """As declared. Else by the unit, which cannot mislead, then by the name, or None."""
-    if (metric, unit) in _DECLARED:
-        return _DECLARED[metric, unit]
+    """As accelbench declares it. Else by the unit, which cannot mislead, then by the name."""
+    if (metric, unit) in _shipped():
+        return _shipped()[metric, unit]
     for pattern, answer in _BY_UNIT:
         if pattern.fullmatch(unit.strip().lower()):
             return answer
-    if metric in _IN_ANY_UNIT:
-        return _IN_ANY_UNIT[metric]
+    in_any_unit = {name: answer for (name, _), answer in _shipped().items()}
+    if metric in in_any_unit and metric != "score":  # Ours is in minutes, and others' in points.
+        return in_any_unit[metric]
     words = metric.lower().replace("_", " ")
     return next((answer for pattern, answer in _BY_NAME if pattern.search(words)), None)

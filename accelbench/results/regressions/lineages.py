@@ -56,8 +56,8 @@ class Lineage:
         return Nights(self.points, None).ends()
 
     @cached_property
-    def rhythm(self) -> silence.Rhythm:
-        return silence.rhythm(self.night_ends)
+    def cadence(self) -> silence.Cadence:
+        return silence.cadence(self.night_ends)
 
     def is_established(self, time: float) -> bool:
         return bisect.bisect(self.night_ends, time) >= FEWEST_NIGHTS
@@ -72,7 +72,7 @@ class Lineage:
         else:
             self.points.sort()
             self.night_ends = Nights(self.points, None).ends()
-        self.rhythm = silence.rhythm(self.night_ends)
+        self.cadence = silence.cadence(self.night_ends)
 
     def without(self, members: Sequence[Series]) -> "Lineage":
         """A copy, as it was before those took its place."""
@@ -88,9 +88,9 @@ class Lineage:
             place = bisect.bisect(self.points, point)
             around = self.points[place - 1 : place + 1]
             if len(around) == 2:
-                is_missing = around[1].time - around[0].time > self.rhythm.patience
+                is_missing = around[1].time - around[0].time > self.cadence.grace_seconds
             else:
-                is_missing = self.rhythm.is_due(new.points[-1].time)
+                is_missing = self.cadence.is_due(new.points[-1].time)
             beside = 0 if is_missing else beside + 1
             if beside >= _HABIT or any(_of_one_command(point, each) for each in around):
                 return False
@@ -162,8 +162,8 @@ def _by_first_night(family: Iterable[Lineage]) -> list[list[Lineage]]:
 
 def _may_be_replaced(old: Lineage, time: float) -> bool:
     if old.is_established(time):
-        return not old.rhythm.is_retired(time)
-    return not old.rhythm.is_overdue(time - _WEEK)  # A young one may turn out to be weekly.
+        return not old.cadence.is_retired(time)
+    return not old.cadence.is_overdue(time - _WEEK)  # A young one may turn out to be weekly.
 
 
 def _candidates(
@@ -172,7 +172,7 @@ def _candidates(
     time = newcomers[0].start
     theirs = {each: each.series_before(time).labels for each in live}
     established = [each for each in live if each.is_established(time)]
-    recent = [e for e in live if e.is_established(time) or not e.rhythm.is_overdue(time)]
+    recent = [e for e in live if e.is_established(time) or not e.cadence.is_overdue(time)]
     twins = defaultdict(list)
     for each in live:
         twins[without_versions(theirs[each])].append(each)
@@ -190,9 +190,9 @@ def _candidates(
             for old in (each for each, distance in distances.items() if distance == least):
                 is_young = not old.is_established(time)
                 is_other_machine = labels.hardware(own) != labels.hardware(theirs[old])
-                if not (is_other_machine and (is_young or old.rhythm.is_overdue(time))):
+                if not (is_other_machine and (is_young or old.cadence.is_overdue(time))):
                     mismatch = _mismatch(old, new) if _gains_hosts(theirs[old], own) else 0
-                    yield _Rank(is_young, least, -old.rhythm.last, mismatch), old, new
+                    yield _Rank(is_young, least, -old.cadence.last, mismatch), old, new
 
 
 def _gains_hosts(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
@@ -202,7 +202,7 @@ def _gains_hosts(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
 
 def _mismatch(old: Lineage, new: Lineage) -> float:
     """Between the last night of one and the first of the other."""
-    direction = directions.higher_is_better(new.first.metric, new.first.unit)
+    direction = directions.of(new.first)
     return abs(Nights(old.points, direction).values[-1] - Nights(new.points, direction).values[0])
 
 

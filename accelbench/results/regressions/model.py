@@ -1,10 +1,16 @@
 """What a look at the history finds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from accelbench.results.history.model import Point, Series
+
+_WHEN_TO_ACCEPT = {
+    "regression": "If this is the new normal:",
+    "invalid": "If this is expected:",
+    "silence": "If it was retired:",
+}
 
 
 @dataclass(frozen=True)
@@ -85,12 +91,23 @@ class Alert:
     """The same on later nights, so that it is sent once."""
     test: str
     title: str
-    detail: str
-    """Plain sentences, with what changed that night and how to accept it."""
+    sentences: Sequence[str]
+    """What happened, and what changed that night."""
     series: Sequence[Series]
     """The one that the title speaks of comes first."""
     runs: Sequence[str] = ()
     """Where its steps begin, or its series end. Accepting it marks these."""
+    accept_flags: str = ""
+    """Those without which the command that accepts it would not find it."""
+
+    @property
+    def how_to_accept(self) -> tuple[str, str]:
+        """When to accept it, and the command that does."""
+        return _WHEN_TO_ACCEPT[self.kind], f"pkb regressions accept {self.key}{self.accept_flags}"
+
+    @property
+    def detail(self) -> str:
+        return " ".join([*self.sentences, *self.how_to_accept])
 
     @property
     def is_regression(self) -> bool:
@@ -122,7 +139,10 @@ class Analysis:
 
     def concerning(self, suite: str) -> "Analysis":
         """Without what belongs to other suites. A series that no suite runs concerns them all."""
-        kept = [each for each in self.assessments if each.suite in (suite, None)]
+        return self.only(lambda each: each.suite in (suite, None))
+
+    def only(self, is_kept: Callable[[Assessment], bool]) -> "Analysis":
+        kept = list(filter(is_kept, self.assessments))
         keys = {each.series.key for each in kept}
         return Analysis(
             kept,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from accelbench import metrics
+from accelbench.config.spelling import some
 from accelbench.results.regressions import alerts, causes
 from accelbench.results.regressions.detector import FEWEST_NIGHTS
 from accelbench.results.regressions.model import Assessment, Fork, Notice
@@ -41,7 +42,7 @@ def _of_forks(recent: Sequence[Assessment]) -> Iterator[Notice]:
             first.series.test,
             f"{alerts.subject(first.series)}: a new series since {first.date}",
             f"Forked by {causes.in_words(first.forked_by)}. Against the series that it replaces: "
-            f"{alerts.some(sizes)}.",
+            f"{some(sizes)}.",
             [each.series for each in group],
         )
 
@@ -60,6 +61,6 @@ def _of_short_series(recent: Sequence[Assessment]) -> Iterator[Notice]:
             series[0].test,
             f"{alerts.subject(series[0])}: {len(series):,} series cannot be judged yet",
             f"{nights} of the {FEWEST_NIGHTS} nights that it takes, for "
-            f"{alerts.some([each.metric for each in series])}.",
+            f"{some([each.metric for each in series])}.",
             series,
         )

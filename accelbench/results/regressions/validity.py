@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from accelbench.results.history.model import Point, Run, Series
 from accelbench.results.history.store import History
 from accelbench.results.regressions.lineages import Labels, without_versions
-from accelbench.results.regressions.silence import RETIRED_AFTER, Rhythm
+from accelbench.results.regressions.silence import RETIRED_AFTER, Cadence
 
 
 class Rejections:
@@ -20,12 +20,12 @@ class Rejections:
             self._by_test[run.test].append((run, list(map(self._kept, set_ups))))
         self._set_ups = functools.lru_cache(1 << 10)(self._read_set_ups)
 
-    def newest_since(self, series: Series, last: Point, rhythm: Rhythm) -> Run | None:
+    def newest_since(self, series: Series, last: Point, cadence: Cadence) -> Run | None:
         for run, set_ups in self._by_test.get(series.test, ()):
             if run.time <= last.time:
                 break
             # One with another image or version counts too, if it came in this series' place.
-            is_loose = rhythm.is_due(run.time)
+            is_loose = cadence.is_due(run.time)
             own = _as_set(series.labels, is_loose)
             # The sample that tells of it, such as `valid`, may lack some of the result's labels.
             alike = {each for given in set_ups if (each := _as_set(given, is_loose)) <= own}

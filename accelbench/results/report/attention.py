@@ -1,15 +1,14 @@
 """What a person should look at this morning, worst first."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from accelbench.config.spelling import counted
 from accelbench.results.night import LEFT_OUT, Night
-from accelbench.results.regressions.alerts import ACCEPT
-from accelbench.results.regressions.model import Analysis
+from accelbench.results.regressions.model import Alert, Analysis
 from accelbench.results.report import wording
-from accelbench.results.report.latest import Latest
+from accelbench.results.report.summaries import RunSummary
 from accelbench.results.report.trends import Trend
 
 _DAY = 86400
@@ -35,6 +34,7 @@ class Item:
     detail: str = ""
     trend: Trend | None = None
     is_new: bool = False
+    alert: Alert | None = None
 
     @property
     def tone(self) -> str:
@@ -43,11 +43,9 @@ class Item:
     @property
     def sentences(self) -> list[tuple[str, str]]:
         """An alert's are set apart, each with the command that it ends in, if any."""
-        words, accept, arguments = self.detail.rpartition(ACCEPT)
-        if not (accept and self.kind in ("regression", "invalid", "silent")):
-            return [(self.detail, "")] if self.detail else []
-        *first, last = re.split(r"(?<=\.) (?=[A-Z])", words.rstrip())
-        return [*((each, "") for each in first), (last, accept + arguments)]
+        if self.alert:
+            return [*((each, "") for each in self.alert.sentences), self.alert.how_to_accept]
+        return [(self.detail, "")] if self.detail else []
 
 
 def last_nights(nights: Sequence[Night]) -> list[Night]:
@@ -60,7 +58,7 @@ def collect(
     analysis: Analysis,
     trends: Sequence[Trend],
     nights: Sequence[Night],
-    runs: Sequence[Latest],
+    runs: Sequence[RunSummary],
     history_problems: Sequence[str],
 ) -> list[Item]:
     by_key = {trend.key: trend for trend in trends}
@@ -72,6 +70,7 @@ def collect(
             *(alert.title, alert.detail),
             by_key.get(alert.series[0].key) if alert.series else None,
             alert.key in new,
+            alert,
         )
         for alert in analysis.alerts
     ]
@@ -93,14 +92,14 @@ def collect(
     items += (
         Item("failed", str(each.name), each.verdict.reason)
         for each in runs
-        if not each.run.is_trusted and each.run.id.partition("-")[0] not in known
+        if not each.run.is_trusted and each.run.command not in known
     )
     return sorted(items, key=lambda item: list(_NOUNS).index(item.kind))
 
 
 def headline(items: Sequence[Item]) -> str:
     counts = Counter(item.kind for item in items)
-    return ", ".join(wording.count(many, _NOUNS[kind]) for kind, many in counts.items())
+    return ", ".join(counted(many, _NOUNS[kind]) for kind, many in counts.items())
 
 
 def _suspects(analysis: Analysis, trends: dict[str, Trend]) -> Iterator[Item]:
@@ -124,4 +123,4 @@ def _of_night(night: Night) -> Iterator[Item]:
     yield from (Item("problem", night.suite, problem) for problem in night.problems)
     for entry in night.entries:
         if kind := {"FAILED": "failed", LEFT_OUT: "left out"}.get(entry.status):
-            yield Item(kind, entry.name + " (rerun)" * entry.is_rerun, entry.detail or "")
+            yield Item(kind, entry.title, entry.detail or "")

@@ -1,10 +1,12 @@
 """Short names for set-ups. Of a hundred labels, they show only those that tell two apart."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from accelbench.results.history.labels import machine
+from accelbench.results.history.labels import hardware, is_equipment, machine
+from accelbench.results.history.model import Series
 
 _CAVEATS = {"cpu_stand_in": "CPU stand-in", "partial_data": "partial data"}
 """Such a run must not be taken for, or ranked against, the real thing."""
@@ -31,35 +33,58 @@ class Subject(NamedTuple):
     """Two of different kinds, such as metrics, may have the same name."""
 
 
-def of(subjects: Sequence[Subject]) -> list[Name]:
+def of(subjects: Sequence[Subject], *, with_options: bool = False) -> list[Name]:
+    """`with_options` adds the benchmark's own options that differ from one machine to another."""
     names = [Name(_workload(each), machine(each.labels)) for each in subjects]
-    namesakes: dict[object, list[int]] = defaultdict(list)
-    for index, each in enumerate(subjects):
-        namesakes[names[index], each.kind].append(index)
-    for group in namesakes.values():
-        keys = _telling_keys([subjects[index].labels for index in group])
-        for index in group:
-            labels = subjects[index].labels
-            options = " ".join(f"{key}={labels[key]}" for key in keys if key in labels)
-            names[index] = names[index]._replace(options=options)
-    return names
+    groups: dict[object, list[Mapping[str, str]]] = defaultdict(list)
+    for name, each in zip(names, subjects, strict=True):
+        groups[name, each.kind].append(each.labels)
+        groups[name.workload].append(each.labels)
+    needed = cache(lambda name, kind: _distinguishing_keys(groups[name, kind]))
+    differing = cache(lambda workload: sorted(_differing_keys(groups[workload])))
+    found = []
+    for name, (test, labels, kind) in zip(names, subjects, strict=True):
+        own = (
+            [k for k in differing(name.workload) if k.startswith(f"{test}_")]
+            if with_options
+            else []
+        )
+        shown = {key: labels[key] for key in (*needed(name, kind), *own) if key in labels}
+        found.append(name._replace(options=words(shown.items())))
+    return found
 
 
-def for_rivals(subjects: Sequence[Subject]) -> list[Name]:
-    """Also shows the benchmark's own options that differ from one machine to another."""
-    names = of(subjects)
-    rivals: dict[str, list[int]] = defaultdict(list)
-    for index, name in enumerate(names):
-        rivals[name.workload].append(index)
-    for group in rivals.values():
-        every = [subjects[index].labels for index in group]
-        own = {k for each in every for k in each if k.startswith(f"{subjects[group[0]].test}_")}
-        keys = sorted(key for key in own if len({each.get(key) for each in every}) > 1)
-        for index, labels in zip(group, every, strict=True):
-            shown, pairs = names[index].options, (f"{k}={labels[k]}" for k in keys if k in labels)
-            words = (shown, *(pair for pair in pairs if pair not in shown))
-            names[index] = names[index]._replace(options=" ".join(filter(None, words)))
-    return names
+def with_all_differences(setups: Sequence[tuple[str, Series]]) -> list[str]:
+    """For each machine and series: the machine, and every label in which any two differ.
+
+    Hardware is named only if it differs under one machine's name.
+    """
+    by_machine = defaultdict(list)
+    for name, series in setups:
+        by_machine[name].append(series.labels)
+    every = [series.labels for _, series in setups]
+    of_machine = {k for each in every for k in each if is_equipment(k) or k in hardware(each)}
+    keys = _differing_keys(every) - of_machine
+    keys = keys.union(*map(_differing_keys, by_machine.values()))
+    has_several = len({series.test for _, series in setups}) > 1
+    texts = []
+    for name, series in setups:
+        options = words(sorted(pair for pair in series.labels.items() if pair[0] in keys))
+        texts.append(" · ".join(filter(None, (series.test if has_several else "", name, options))))
+    return texts
+
+
+def words(labels: Iterable[tuple[str, str]]) -> str:
+    return " ".join(f"{key}={value}" for key, value in labels)
+
+
+def caveats(labels: Mapping[str, str]) -> list[str]:
+    return [text for key, text in _CAVEATS.items() if labels.get(key) == "True"]
+
+
+def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:
+    keys = {key for labels in every for key in labels}
+    return {key for key in keys if len({labels.get(key) for labels in every}) > 1}
 
 
 def _workload(subject: Subject) -> str:
@@ -68,12 +93,11 @@ def _workload(subject: Subject) -> str:
     model = next((labels[key] for key in keys if labels.get(key)), "")
     sizes = (labels.get(f"{test}_{key}") or labels.get(key) for key in _SIZES)
     model = " ".join(filter(None, (model, *sizes)))
-    caveats = (words for key, words in _CAVEATS.items() if labels.get(key) == "True")
-    kind = ", ".join(filter(None, (labels.get("scale"), *caveats)))
+    kind = ", ".join(filter(None, (labels.get("scale"), *caveats(labels))))
     return " ".join(filter(None, (test, model, kind and f"({kind})")))
 
 
-def _telling_keys(group: Sequence[Mapping[str, str]]) -> list[str]:
+def _distinguishing_keys(group: Sequence[Mapping[str, str]]) -> list[str]:
     """Each splits the group further than those before it."""
     keys: list[str] = []
     told: list[tuple[str | None, ...]] = [()] * len(group)

@@ -14,7 +14,7 @@ from accelbench import errors, files
 from accelbench.results import night
 from accelbench.results.history.store import History
 from accelbench.results.regressions.model import Analysis
-from accelbench.results.report import attention, latest, panels, races, trends, wording
+from accelbench.results.report import attention, panels, rankings, summaries, trends, wording
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NIGHTS_SHOWN = 30
@@ -44,7 +44,7 @@ def _gather(
 ) -> dict[str, Any]:
     nights = [night.Night.from_note(note) for note in history.notes(night.KIND)[-_NIGHTS_SHOWN:]]
     last_nights = attention.last_nights(nights)
-    series, runs = trends.collect(history, analysis, ignoring), latest.collect(history, ignoring)
+    series, runs = trends.collect(history, analysis, ignoring), summaries.collect(history, ignoring)
     items = attention.collect(analysis, series, nights, runs, history.problems)
     judged = sum(each.is_judged for each in analysis.assessments)
     calm = "Nothing needs attention" if judged else "Too few nights to find regressions"
@@ -60,10 +60,10 @@ def _gather(
         "nights": nights,
         "last_nights": last_nights,
         "runs": runs,
-        "races": [  # With no rival, cost or caveat, a result says no more than its series does.
-            race
-            for race in races.of(runs)
-            if len(race.contenders) > 1 or race.contenders[0].usd is not None or race.why_apart
+        "rankings": [  # A lone result with no cost or caveat says no more than its series.
+            ranking
+            for ranking in rankings.of(runs)
+            if len(ranking.entries) > 1 or ranking.entries[0].usd is not None or ranking.why_apart
         ],
     }
 
@@ -79,7 +79,11 @@ def _html(facts: dict[str, Any]) -> Iterator[str]:
         "telemetry": panels.telemetry(runs),
         "bills": panels.bills(runs),
         "stages": panels.STAGES,
-        "scope": {"days": latest.DAYS, "is_cut": len(runs) == latest.MOST, "whole": trends.WHOLE},
+        "scope": {
+            "days": summaries.DAYS,
+            "is_cut": len(runs) == summaries.MOST,
+            "whole": trends.WHOLE,
+        },
         "data": {"trend": {each.key: each.chart for each in facts["trends"]}, "curve": curves},
         "scripts": scripts,
         # The page's policy lets nothing else run, and nothing be fetched.

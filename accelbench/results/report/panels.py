@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from accelbench.results.report import wording
-from accelbench.results.report.latest import ACCURACIES, TELEMETRY, Latest
+from accelbench.results.report.summaries import ACCURACIES, TELEMETRY, RunSummary
 
 STAGES = ("provision", "prepare", "run", "cleanup", "teardown", "idle")
 _LARGER_UNITS = {"MiB": ("GiB", 1024), "J": ("Wh", 3600), "C": ("°C", 1), "seconds": ("s", 1)}
 
 
 class Bill(NamedTuple):
-    latest: Latest
+    summary: RunSummary
     seconds: float
     stages: dict[str, float]
 
@@ -22,7 +22,7 @@ class Reading(NamedTuple):
     percent: float | None = None
 
 
-def curves(runs: Sequence[Latest]) -> list[dict[str, Any]]:
+def curves(runs: Sequence[RunSummary]) -> list[dict[str, Any]]:
     charts: dict[tuple[str, str], dict[str, Any]] = {}
     for each in sorted(runs, key=lambda each: each.verdict.tone == "bad"):
         metric = next((name for name in ACCURACIES if name in each.samples), "")
@@ -55,7 +55,9 @@ def _by_epoch(samples: Iterable[dict[str, Any]]) -> list[tuple[float | None, flo
     return points
 
 
-def telemetry(runs: Sequence[Latest]) -> tuple[list[str], list[tuple[Latest, list[Reading]]]]:
+def telemetry(
+    runs: Sequence[RunSummary],
+) -> tuple[list[str], list[tuple[RunSummary, list[Reading]]]]:
     """The headings of the columns that any run has, and the rows."""
     metrics = [metric for metric in TELEMETRY if any(metric in each.samples for each in runs)]
     measured = (each for each in runs if each.samples.keys() & metrics)
@@ -63,7 +65,7 @@ def telemetry(runs: Sequence[Latest]) -> tuple[list[str], list[tuple[Latest, lis
     return [TELEMETRY[metric] for metric in metrics], rows
 
 
-def _reading(run: Latest, metric: str) -> Reading:
+def _reading(run: RunSummary, metric: str) -> Reading:
     if (value := run.median(metric)) is None:
         return Reading(wording.MISSING)
     unit = run.samples[metric][0]["unit"]
@@ -74,7 +76,7 @@ def _reading(run: Latest, metric: str) -> Reading:
     return Reading(f"{wording.number(round(scaled, 1) if scaled > 10 else scaled)} {unit}")
 
 
-def bills(runs: Sequence[Latest]) -> list[Bill]:
+def bills(runs: Sequence[RunSummary]) -> list[Bill]:
     """The longest first."""
     found = []
     for each in runs:

@@ -1,7 +1,11 @@
 """Numbers, times and other people's text, as the report writes them."""
 
+import math
 import re
 import time
+
+from accelbench.config.spelling import counted
+from accelbench.results.regressions.nights import date
 
 MISSING = "\N{EN DASH}"
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -19,10 +23,16 @@ def percent(change: float) -> str:
     return f"{change:+,.1f}%"
 
 
+def interval(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(percent, ends or ()))
+
+
 def dollars(usd: float | None) -> str:
     if usd is None:
         return MISSING
-    return f"${usd:.3f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+    if 0 < usd < 0.1:  # The price of a million tokens may be far below a cent.
+        return f"${usd:.{1 - math.floor(math.log10(usd))}f}"
+    return f"${usd:,.2f}"
 
 
 def duration(seconds: float | None) -> str:
@@ -32,14 +42,6 @@ def duration(seconds: float | None) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
     return f"{seconds:.3g} s"
-
-
-def count(many: int, noun: str) -> str:
-    return f"{many:,} {noun}{'s' * (many != 1)}"
-
-
-def day(when: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(when))
 
 
 def minute(when: float) -> str:
@@ -52,4 +54,6 @@ def markdown(text: object) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", line).translate(_ENTITIES)
 
 
-FILTERS = {each.__name__: each for each in (number, percent, dollars, duration, count, day, minute)}
+FILTERS = {
+    each.__name__: each for each in (number, percent, dollars, duration, counted, date, minute)
+}

@@ -2,12 +2,13 @@
 
 from accelbench import errors
 from accelbench.accelerators import gpus, smi
+from accelbench.benchmarks.common.gpu_models import CAPABILITIES, ON_ARM_HOSTS
 from accelbench.benchmarks.inference import advice
 from accelbench.benchmarks.inference.nvidia.plan import RATE_ARGUMENTS, Plan
 from accelbench.benchmarks.inference.nvidia.systems import Gpus
 from accelbench.benchmarks.training import ordered
 from accelbench.benchmarks.vendors import data
-from accelbench.config.settings import ROOTLESS
+from accelbench.packages import nvidia_driver
 from accelbench.remote.vm import Vm
 
 _Invalid = errors.Config.InvalidValue
@@ -21,7 +22,7 @@ def check_flags(plan: Plan) -> None:
             f"It has: {', '.join(model.scenarios)}."
         )
     if plan.scale == "mini" or (plan.is_accuracy and plan.scale != "full"):
-        scales = "--scale=full" + " or short" * (not plan.is_accuracy)
+        scales = "--scale=full" if plan.is_accuracy else "--scale=full or short"
         raise _Invalid(f"NVIDIA's harness measures {options.mode} only at {scales}.")
     if options.qps and (plan.is_accuracy or plan.scenario not in RATE_ARGUMENTS):
         raise _Invalid("--mlperf_inference_qps is for the performance of Server and Offline.")
@@ -46,27 +47,20 @@ def check_order(plan: Plan) -> None:
     if len(config.machines) != 1:
         raise _Invalid(f"NVIDIA's harness runs on one host, not on {len(config.machines)}.")
     [machine] = config.machines
-    if machine.cloud in ROOTLESS:
-        raise _Invalid(
-            f"NVIDIA's harness needs Docker, and --cloud={machine.cloud} uses no sudo. "
-            "Name a machine in `static_vms`."
-        )
-    if machine.host:
-        return
-    machine_type, count = machine.vm_spec.machine_type or "", ordered.gpus_of(machine)
+    machine_type, count = machine.vm_spec.machine_type or "the machine", ordered.gpus_of(machine)
     if count == 0:
         way_out = advice.way_out(plan.name, advice.NO_GPU)
         raise _Invalid(
             f"NVIDIA's harness needs NVIDIA GPUs, and {machine_type} has none. {way_out}"
         )
-    if machine.gpus and machine.gpus.model in advice.ON_ARM_HOSTS:
+    if machine.gpus and machine.gpus.model in ON_ARM_HOSTS:
         way_out = advice.way_out(plan.name, advice.NO_GPU)
         raise _Invalid(f"{plan} is set up for x86_64, and {machine_type} is Arm. {way_out}")
     for name in plan.options.gpus or ():
         if count and not (name.isdigit() and int(name) < count):
             raise _Invalid(f"--mlperf_inference_gpus: {machine_type} has {count}, so no {name}.")
-    if machine.gpus and (gpu := machine.gpus.model) in advice.CAPABILITIES:
-        check_capability(plan, gpu.upper(), advice.CAPABILITIES[gpu])
+    if machine.gpus and (gpu := machine.gpus.model) in CAPABILITIES:
+        check_capability(plan, gpu.upper(), CAPABILITIES[gpu])
 
 
 def check_capability(plan: Plan, gpu: str, capability: float) -> None:
@@ -80,7 +74,7 @@ def check_capability(plan: Plan, gpu: str, capability: float) -> None:
 
 def find_gpus(plan: Plan, vm: Vm) -> Gpus:
     """Installs the driver to ask it. Raises if the round cannot use them."""
-    vm.Install("nvidia_driver")
+    nvidia_driver.ensure(vm)
     if vm.system.cpu_arch != "x86_64":
         raise _Invalid(f"{plan} is set up for x86_64, and {vm.name} is {vm.system.cpu_arch}.")
     present = gpus.ours(vm, ["driver_version"])

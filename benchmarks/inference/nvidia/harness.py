@@ -6,34 +6,39 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from accelbench import errors
+from accelbench import errors, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.inference import report
 from accelbench.benchmarks.inference.nvidia import fit, rates
 from accelbench.benchmarks.inference.nvidia.options import Options
 from accelbench.benchmarks.inference.nvidia.plan import RATE_ARGUMENTS, Plan
 from accelbench.benchmarks.inference.nvidia.preparation import prepare
-from accelbench.benchmarks.inference.nvidia.workspace import ACCURACY, Places, Workspace
+from accelbench.benchmarks.inference.nvidia.workspace import ACCURACY, Setup, Workspace
 from accelbench.benchmarks.vendors import data
 from accelbench.config.specs import RunSpec
-from accelbench.datasets.sources import File, Source
 from accelbench.mlperf import loadgen, text
-from accelbench.packages import user_python
 from accelbench.sample import Sample
+from accelbench.storage.base import File, Source
 
 __all__ = ["Options", "check", "cleanup", "expected_minutes", "other_data", "prepare", "run"]
 
 _log = logging.getLogger(__name__)
 
-_SET_UP_MINUTES = 180  # The image, the harness with Triton or TensorRT-LLM, the data and engines.
+_SET_UP_MINUTES = 120  # The image, the data and the engines.
 _TRIAL_MINUTES, _TEST_MINUTES = 3, 20
 
 
 def check(config: RunSpec) -> None:
-    user_python.refuse_for(config, "NVIDIA's harness")
+    runtimes.refuse_user_python(config, "NVIDIA's harness")
     plan = Plan(config)
     fit.check_order(plan)
     fit.check_flags(plan)
+    if not config.software.container_image:
+        raise errors.Config.MissingOption(
+            f"{plan} needs --container_image, with the harness built in /work. "
+            + plan.round.instructions
+        )
+    runtimes.check(config)
 
 
 def expected_minutes(config: RunSpec) -> float:
@@ -65,12 +70,12 @@ def run(spec: BenchmarkSpec[Any]) -> Iterator[Sample]:
 
 
 def cleanup(spec: BenchmarkSpec[Any]) -> None:
-    if hasattr(spec, "harness_places"):
-        _workspace(spec, Plan(spec.config)).tidy()
+    if hasattr(spec, "harness_setup"):
+        _workspace(spec, Plan(spec.config)).clean_up()
 
 
 def _workspace(spec: BenchmarkSpec[Any], plan: Plan) -> Workspace:
-    return Workspace(spec.vms[0], plan, spec.uuid, Places(**spec.harness_places))
+    return Workspace(spec.vms[0], plan, spec.uuid, Setup(**spec.harness_setup))
 
 
 class _Tests:
@@ -97,7 +102,9 @@ class _Tests:
         return self._at(rate, is_short=self._plan.scale == "short")
 
     def _at(self, rate: float | None, *, is_short: bool) -> loadgen.Run:
-        arguments = ["--test_mode=PerformanceOnly", *[self._plan.round.short_run] * is_short]
+        arguments = ["--test_mode=PerformanceOnly"]
+        if is_short:
+            arguments.append(self._plan.round.short_run)
         if rate:
             arguments.append(self._plan.rate_argument(rate))
         summary = _require(self.start(*arguments) / report.SUMMARY)

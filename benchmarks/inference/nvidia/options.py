@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from accelbench.benchmarks.inference.nvidia.rounds import ROUNDS
 from accelbench.benchmarks.vendors.options import check_location
 from accelbench.config.options import option
-from accelbench.packages.git_checkout import check_commit, check_url
 
 _OURS_TO_SET = ("action", "benchmarks", "scenarios", "test_mode", "log_dir")
 
@@ -73,16 +72,4 @@ class Options:
         commas=False,
         repeatable=True,
         check=_check_arguments,
-    )
-    repository: str | None = option(
-        None,
-        "A mirror or fork of the round's published results.",
-        name="mlperf_inference_repository",
-        check=check_url,
-    )
-    commit: str | None = option(
-        None,
-        "Another commit of them than the pinned one.",
-        name="mlperf_inference_commit",
-        check=check_commit,
     )

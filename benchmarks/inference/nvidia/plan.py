@@ -27,8 +27,6 @@ class Plan:
         self.scenario: str = options.scenario or self.model.scenarios[0]
         self.scale: str = config.software.scale or "full"
         self.is_accuracy: bool = options.mode == "accuracy"
-        self.repository: str = options.repository or self.round.repository
-        self.commit: str = options.commit or self.round.commit
 
     def __str__(self) -> str:
         return f"{self.name} of NVIDIA's harness {self.round.name}"
@@ -61,8 +59,8 @@ class Plan:
         return Submission(
             benchmark=self.name,
             round=self.round.name.removeprefix("v"),
-            repository=self.repository,
-            commit=self.commit,
+            repository=self.round.repository,
+            commit="",
             folder=f"{rounds.FOLDER}/code/{self.name}/tensorrt",
             data_files=tuple(f"{folder}/*" for folder in self.model.by_hand),
             command=(),

@@ -16,7 +16,6 @@ KnownSystems.A0_registered = SystemClass({name!r}, [], [{pci_id!r}], Architectur
 """
 _JSON_ARCHITECTURES = {7.5: "Turing", 8.0: "Ampere", 8.6: "Ampere"}
 _JSON_RATES = {"Offline": "gpu_offline_expected_qps", "Server": "server_target_qps"}
-_DETECTION_PLUGIN = "code/plugin/NMSOptPlugin/CMakeLists.txt"
 
 # A listed system is also a CPU and an amount of memory, so a listed GPU may need this too.
 _CLASSES_SYSTEM = """\
@@ -60,7 +59,7 @@ for _settings in EXPORTS.values():
 
 
 class Published(Protocol):
-    """The harness at its commit, whatever has been written over it since."""
+    """The harness as its image has it, whatever has been written over the copy."""
 
     def read(self, path: str) -> str: ...
     def paths(self, folder: str) -> list[str]: ...
@@ -79,7 +78,7 @@ class Registration(NamedTuple):
     match: Match
     files: Mapping[str, str]
     """To write into the harness. They also undo what was written for other GPUs."""
-    variables: tuple[str, ...] = ()
+    variables: Mapping[str, str]
 
 
 def register(request: Request) -> Registration:
@@ -89,11 +88,11 @@ def register(request: Request) -> Registration:
 def _in_json(request: Request) -> Registration:
     gpus, path = request.gpus, f"configs/{request.model}/{request.scenario}/config.json"
     system_list = "code/common/system_list.py"
-    files = {name: request.code.read(name) for name in (path, system_list, _DETECTION_PLUGIN)}
+    files = {name: request.code.read(name) for name in (path, system_list)}
     config = json.loads(files[path])
     match = systems.nearest(gpus, config, request.round.gpus)
     if match.is_exact:
-        return Registration(match, files)
+        return Registration(match, files, {})
 
     rate = _JSON_RATES.get(request.scenario)
     scales = {match.system: {rate: match.rate_factor} if rate else {}}
@@ -106,16 +105,7 @@ def _in_json(request: Request) -> Registration:
         arch=_JSON_ARCHITECTURES.get(gpus.capability, "Unknown"),
         count=len(gpus.uuids),
     )
-    files[_DETECTION_PLUGIN] = _with_kernels_for(gpus.capability, files[_DETECTION_PLUGIN])
-    return Registration(match, files)
-
-
-def _with_kernels_for(capability: float, cmake: str) -> str:
-    """Repeats the line that compiles for Volta."""
-    number = f"{capability:.1f}".replace(".", "")
-    if f"code=sm_{number}" in cmake:
-        return cmake
-    return re.sub(r".*code=sm_70.*\n", lambda m: m[0].replace("_70", f"_{number}") + m[0], cmake)
+    return Registration(match, files, {})
 
 
 def _in_classes(request: Request) -> Registration:
@@ -129,9 +119,8 @@ def _in_classes(request: Request) -> Registration:
         factor=match.rate_factor,
     )
     system = _CLASSES_SYSTEM.format(name=request.gpus.system_id)
-    return Registration(
-        match, {"code/common/systems/custom_list.py": system, f"{folder}/custom.py": config}
-    )
+    files = {"code/common/systems/custom_list.py": system, f"{folder}/custom.py": config}
+    return Registration(match, files, {})
 
 
 def _in_modules(request: Request) -> Registration:
@@ -139,11 +128,11 @@ def _in_modules(request: Request) -> Registration:
     listed = [path.split("/")[1] for path in request.code.paths("configs") if path.endswith(ending)]
     match = systems.nearest(request.gpus, listed, request.round.gpus)
     if match.is_exact:
-        return Registration(match, {}, (f"SYSTEM_NAME={match.system}",))
+        return Registration(match, {}, {"SYSTEM_NAME": match.system})
     name = request.gpus.system_id
     config = request.code.read(f"configs/{match.system}{ending}")
     config += _MODULES_RATES.format(factor=match.rate_factor)
-    return Registration(match, {f"configs/{name}{ending}": config}, (f"SYSTEM_NAME={name}",))
+    return Registration(match, {f"configs/{name}{ending}": config}, {"SYSTEM_NAME": name})
 
 
 FORMATS: Mapping[str, Callable[[Request], Registration]] = {

@@ -27,18 +27,10 @@ class Model(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Round:
     name: str
-    commit: str
-    parts: tuple[str, ...]
-    """What to check out of FOLDER, which also holds gigabytes of logs."""
     toolkit: str
     capabilities: tuple[float, ...]
     """Those that its TensorRT and its own kernels can drive."""
     least_driver: int
-    image_settings: tuple[str, ...]
-    """For `make build_docker`."""
-    images: tuple[str, str] = ("mlperf-inference:{}-latest", "mlperf-inference:{}")
-    """What `build_docker` and then `docker_add_user` make of a DOCKER_TAG."""
-    needs_buildx: bool = False
     short_run: str = "--fast"
     """The argument that cuts a test to a minute."""
     has_one_batch_size: bool = True
@@ -53,6 +45,10 @@ class Round:
     def repository(self) -> str:
         return f"https://github.com/mlcommons/inference_results_{self.name}.git"
 
+    @property
+    def instructions(self) -> str:
+        return f"Build it as {FOLDER}/README.md of {self.repository} says."
+
     def drives(self, model: str) -> list[float]:
         """The compute capabilities on which it runs the model."""
         least = self.models[model].least_capability
@@ -61,28 +57,15 @@ class Round:
 
 _ALL = ("Server", "Offline", "SingleStream", "MultiStream")
 _NO_MULTI_STREAM, _DATA_CENTRE, _UNSERVED = _ALL[:3], _ALL[:2], ("SingleStream", "Offline")
-_PARTS = ("Makefile", "code", "configs", "data_maps", "docker", "scripts", "systems")
-_INCLUDED = tuple(
-    f"Makefile.{name}"
-    for name in ("build", "const", "data", "docker", "power", "submission", "tests")
-)
 _T4 = ListedGpu(7.5, 16, ("1EB8", "1EB9"))
 _A30 = ListedGpu(8.0, 24, ("20B7",))
 _A100_40GB, _A100_80GB = ListedGpu(8.0, 40, ("20B0",)), ListedGpu(8.0, 80, ("20B2",))
 
 _V1_0 = Round(
     name="v1.0",
-    commit="f7759baf2fdb9e17d97f07326db6d461d6dc1ef2",
-    parts=_PARTS,
     toolkit="CUDA 11.1 and TensorRT 7.2",
-    capabilities=(6.1, 7.0, 7.5, 8.0, 8.6),  # 6.0 has no INT8.
+    capabilities=(7.0, 7.5, 8.0, 8.6),
     least_driver=510,  # The harness asks for 455, whose nvidia-smi tells no compute capability.
-    # The Makefile's own base image, 11.1, has been withdrawn.
-    image_settings=(
-        "NO_BUILD=1",
-        "DOCKER_BUILDKIT=0",
-        "BASE_IMAGE=nvcr.io/nvidia/cuda:11.1.1-cudnn8-devel-ubuntu18.04",
-    ),
     config_format="json",
     gpus={
         "T4": _T4,
@@ -93,8 +76,8 @@ _V1_0 = Round(
         "A100-SXM-80GB": _A100_80GB,
     },
     models={
-        "ssd-mobilenet": Model((*_UNSERVED, "MultiStream"), 6.1),
-        "ssd-resnet34": Model(_ALL, 6.1),
+        "ssd-mobilenet": Model((*_UNSERVED, "MultiStream"), 7.0),
+        "ssd-resnet34": Model(_ALL, 7.0),
         "resnet50": Model(_ALL, 7.5, ("data/imagenet",)),
         "bert": Model(_NO_MULTI_STREAM, 7.5),
         "rnnt": Model(_NO_MULTI_STREAM, 7.5),
@@ -104,12 +87,9 @@ _V1_0 = Round(
 )
 _V3_0 = Round(
     name="v3.0",
-    commit="1948f9b5b93c5b4dcafe15de0faa08cdf1439fca",
-    parts=_PARTS + _INCLUDED,
     toolkit="CUDA 12.0 and TensorRT 8.6",
     capabilities=(7.5, 8.0, 8.6, 8.9, 9.0),
     least_driver=515,
-    image_settings=("NO_BUILD=1", "DOCKER_BUILDKIT=0", "EXTERNAL_USER=1"),
     config_format="classes",
     gpus={
         "T4": _T4,
@@ -134,15 +114,9 @@ _V3_0 = Round(
 )
 _V5_1 = Round(
     name="v5.1",
-    commit="965182b03376a00fcae415c54e560e1c83937932",
-    parts=(*_PARTS, *_INCLUDED, "VERSION"),
     toolkit="CUDA 12.9 and TensorRT 10.11",
     capabilities=(8.9, 9.0, 10.0),
     least_driver=550,
-    # Left alone, the Makefile loads the user's keys into an agent that it never stops.
-    image_settings=("EXTERNAL_USER=1", "SSH_AGENT_CMD=ssh-agent"),
-    images=("mlperf-inference:{}-dev-latest",) * 2,
-    needs_buildx=True,
     short_run="--test_run",
     has_one_batch_size=False,
     has_whole_rates=False,

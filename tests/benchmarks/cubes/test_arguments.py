@@ -22,9 +22,8 @@ def our_words(folder, task_name, all_gpus=(), **options):
     cube = choices.apply(definition.read((folder / "mlcube.yaml").read_text(), "cube"), options)
     [task], place = cube.tasks, Place(str(folder), os.environ["HOME"])
     parameters = tuple(replace(each, kind=each.kind or "file") for each in task.parameters)
-    words = arguments.run(cube, replace(task, parameters=parameters), place, "mine", all_gpus)
-    assert words[:3] == ["run", "--rm", "--label=mine"]
-    return arguments.build(cube.docker, place), words[3:]
+    words = arguments.run(cube, replace(task, parameters=parameters), place, all_gpus)
+    return ["build", *arguments.build(cube.docker, place)], words
 
 
 @pytest.mark.parametrize(

@@ -76,13 +76,13 @@ def test_the_demo_suite_is_downloaded_once_if_its_checksum_is_right(
 
     with open_vm(tmp_path, gpu_host.static_vm()) as vm:
         with pytest.raises(errors.Benchmarks.PrepareException, match="SHA-256 is"):
-            cuda_samples.ensure(vm, "deviceQuery")
+            cuda_samples.download(vm, "deviceQuery")
         digest = hashlib.sha256(served.read_bytes()).hexdigest()
         monkeypatch.setattr(cuda_samples, "SUITE_SHA256", digest)
-        program = cuda_samples.ensure(vm, "deviceQuery")
+        program = cuda_samples.download(vm, "deviceQuery")
         assert vm.RemoteCommand([program])[0] == DEVICE_QUERY
         served.unlink()
-        assert cuda_samples.ensure(vm, "deviceQuery") == program
+        assert cuda_samples.download(vm, "deviceQuery") == program
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 """`nccl` with real MPI and real Slurm. The program, NCCL and the GPUs are stood in for."""
 
 import os
+import shutil
 import subprocess
 import zipfile
 
 import pytest
 
+from tests.benchmarks.gpu_tools.outputs import DEVICE_QUERY
 from tests.driver import ROOT
-from tests.lab import gpu_machine, require, require_programs
+from tests.lab import apt, docker_image, gpu_machine, require, require_programs
 from tests.lab.image import MPIS
 
 STAND_INS = ROOT / "tests/lab/stand_ins"
@@ -114,6 +116,44 @@ def test_wrong_values_give_no_number(pkb, lab, built):
     assert not [each for each in pkb.samples() if each["unit"] in ("GB/s", "Gbps")]
 
 
+@pytest.mark.slow
+def test_all_three_tools_run_in_an_image_that_has_them(pkb, lab, built):
+    [host] = lab.start_hosts(1, shared={"/opt/mpis": MPIS, "/opt/built": built})
+    gpu_machine.equip(host, gpus=2, has_driver=True)
+    apt.put(host, "/opt/deviceQuery", f"#!/bin/sh\ncat <<'END'\n{DEVICE_QUERY}END\n")
+    image = docker_image.provide(
+        [host],
+        """
+        mkdir /opt/mpi && cp -a /host/opt/mpis/mpich /opt/mpi
+        cp /host/opt/built/mpich/all_reduce_perf /usr/local/bin/all_reduce_perf_mpi
+        cp /host/opt/deviceQuery /usr/local/bin
+        """,
+    )
+    names = ("nccl", "device_query", "gpu_pcie_bandwidth")
+    group = {"vm_groups": {"default": {"static_vms": [host.static_vm()]}}}
+    config = dict.fromkeys(names, group)
+    config[names[2]] = group | {"flags": {"cuda_samples_dir": str(STAND_INS)}}
+    pkb(
+        *(*ONCE[1:], f"--benchmarks={','.join(names)}", "--gpu_pcie_bandwidth_iterations=1"),
+        *(f"--benchmark_config_file={pkb.write('all.yaml', config)}", f"--workload_wheels={built}"),
+        f"--container_image={image}",
+    )
+    for metric in ("avg_busbw", "device_count", "Host to device bandwidth"):
+        assert pkb.samples(metric)[0]["labels"]["container_image"] == image
+    assert len(places(*pkb.samples("avg_busbw"))) == 2
+    assert pkb.samples("device_count")[0]["labels"]["program"] == "/usr/local/bin/deviceQuery"
+    assert not host.run("docker ps --all --quiet")
+
+
+def test_the_deep_learning_amis_own_build_is_used_by_default(pkb, lab, built):
+    assert "p4d.24xlarge" in pkb("--benchmarks=nccl", "--cloud=AWS", "--dry_run").stdout
+    on_host, [host] = gpu_hosts(pkb, lab, 1)
+    (folder := host.path("/usr/local/cuda-12.9/efa/test-cuda-12.9")).mkdir(parents=True)
+    shutil.copy(built / "alone/all_reduce_perf", folder)
+    pkb(*ONCE, on_host, f"--workload_wheels={built}", "--nccl_ngpus=2")
+    assert len(places(*pkb.samples("avg_busbw"))) == 2
+
+
 def test_ranks_that_a_machine_cannot_run_are_refused(pkb, lab, built):
     matrix = {"flag_matrix": "slots", "flag_matrix_defs": {"slots": {"nccl_slots": [3, 2]}}}
     [host] = gpu_hosts(pkb, lab, 1)[1]
@@ -134,6 +174,7 @@ def test_ranks_that_a_machine_cannot_run_are_refused(pkb, lab, built):
         ("--cloud=Local --nccl_tests_dir=.", "lacks all_reduce_perf"),
         ("--project=p --machine_type=a2-highgpu-1g --dry_run", "would measure no link"),
         ("--project=p --dry_run", "A new machine has no nccl-tests"),
+        ("--cloud=AWS --machine_type=p3.8xlarge --dry_run", "A new machine has no nccl-tests"),
     ],
 )
 def test_bad_input_is_refused_before_any_machine(pkb, flags, reason):

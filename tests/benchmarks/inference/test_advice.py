@@ -38,9 +38,10 @@ def on(machine):
 
 
 def refusal(run, **flags):
-    """Of the flags, once the data that the harness cannot download is given."""
+    """Of the flags, once the harness's image and the data that it cannot download are given."""
     if flags["implementation"] == "nvidia":
         flags["scratch_path"] = "/data"
+        run = replace(run, software=replace(run.software, container_image="harness"))
     try:
         mlperf_inference.CheckPrerequisites(replace(run, options=replace(run.options, **flags)))
     except errors.Config.InvalidValue as error:

@@ -15,8 +15,8 @@ from accelbench.mlperf.loadgen import Run
 from tests.driver import ROOT
 
 NVIDIA = ["--benchmarks=mlperf_inference", "--mlperf_implementation=nvidia"]
-PLANNED = [*NVIDIA, "--project=my-project", "--dry_run"]
-SYSTEM_LIST, PLUGIN = "code/common/system_list.py", "code/plugin/NMSOptPlugin/CMakeLists.txt"
+PLANNED = [*NVIDIA, "--project=my-project", "--dry_run", "--container_image=harness"]
+SYSTEM_LIST = "code/common/system_list.py"
 V1_SYSTEMS = ["T4x1", "T4x8", "A10x1", "A30x1", "A30-MIG_1x1g.6gb", "A100-SXM4-40GBx1", "default"]
 
 
@@ -46,7 +46,7 @@ class TestRounds:
     @pytest.mark.parametrize(
         ("model", "round_name", "capability", "way_out"),
         [
-            ("ssd-mobilenet", "v1.0", 6.0, "=ours --mlperf_inference_provider=cpu."),
+            ("ssd-mobilenet", "v1.0", 6.1, "=ours --mlperf_inference_provider=cpu."),
             ("ssd-mobilenet", "v1.0", 8.9, "Use --mlperf_implementation=ours."),
             ("bert", "v1.0", 6.1, "On a machine with T4 or A100"),
             ("bert", "v1.0", 9.0, "--mlperf_inference_version=v3.0."),
@@ -66,6 +66,13 @@ class TestBeforeProvisioning:
         plan = pkb(*PLANNED, "--mlperf_benchmark=ssd-mobilenet", "--format=json").stdout
         assert "a2-highgpu-1g" in json.dumps(json.loads(plan)["runs"][0]["requests"])
 
+    def test_without_an_image_it_points_to_nvidias_instructions(self, pkb):
+        said = pkb.refusal(*PLANNED[:-1], "--mlperf_benchmark=bert")
+        assert "needs --container_image" in said
+        assert (
+            "closed/NVIDIA/README.md of https://github.com/mlcommons/inference_results_v3.0" in said
+        )
+
     @pytest.mark.parametrize(
         ("flags", "message"),
         [
@@ -73,7 +80,6 @@ class TestBeforeProvisioning:
             ("bert --machine_type=n1-standard-8 --gpu_type=v100 --gpu_count=1", "capability 7.0"),
             ("ssd-mobilenet --mlperf_inference_scenarios=Server", "has no Server. It has: Single"),
             ("resnet", "holding data/imagenet/*"),
-            ("bert --cloud=Local", "needs Docker"),
             ("bert --scale=mini", "only at --scale=full or short"),
             ("bert --mlperf_inference_gpus=1", "has 1, so no 1"),
             ("bert --mlperf_inference_qps=2.5", "only whole numbers"),
@@ -90,7 +96,7 @@ class TestNearestSystem:
         [
             pytest.param(gpus("249C", 8.6, 16), ("A10x1", False, 1), id="RTX 3080 Laptop"),
             pytest.param(gpus("1E07", 7.5, 11, 2), ("T4x1", False, 2), id="two RTX 2080 Ti"),
-            pytest.param(gpus("1B06", 6.1, 11), ("T4x1", False, 1), id="GTX 1080 Ti"),
+            pytest.param(gpus("1DB1", 7.0, 16), ("T4x1", False, 1), id="V100"),
             pytest.param(gpus("20B5", 8.0, 80), ("A100-SXM4-40GBx1", False, 1), id="by memory"),
             pytest.param(gpus("1EB8", 7.5, 15, 4), ("T4x1", False, 4), id="four T4"),
             pytest.param(gpus("1EB8", 7.5, 15, 8), ("T4x8", True, 1), id="eight T4"),
@@ -106,7 +112,6 @@ class TestRegistration:
         return {
             "configs/ssd-mobilenet/Offline/config.json": json.dumps({"T4x1": {}, "A10x1": {}}),
             SYSTEM_LIST: (ROOT / "tests/lab/stand_ins/inference_harness" / SYSTEM_LIST).read_text(),
-            PLUGIN: "add(arch=compute_70,code=sm_70)\nadd(arch=compute_86,code=sm_86)\n",
         }
 
     @pytest.mark.parametrize("pci_id", ["249C", "2206"], ids=["unlisted", "without settings"])
@@ -116,11 +121,6 @@ class TestRegistration:
         system = runpy.run_path(str(tmp_path / "system_list.py"))["detect"](pci_id, 1)
         config = json.loads(files["configs/ssd-mobilenet/Offline/config.json"])
         assert config[system]["scales"] == {"A10x1": {"gpu_offline_expected_qps": 1}}
-        assert files[PLUGIN] == v1[PLUGIN]
-
-    def test_v1_compiles_the_plugin_for_pascal(self, v1):
-        files = register("v1.0", gpus("1B06", 6.1, 11), "ssd-mobilenet", "Offline", v1).files
-        assert files[PLUGIN] == f"add(arch=compute_61,code=sm_61)\n{v1[PLUGIN]}"
 
     def test_v1_is_put_back_for_a_listed_system(self, v1):
         assert register("v1.0", gpus("1EB8", 7.5, 15), "ssd-mobilenet", "Offline", v1).files == v1
@@ -147,7 +147,7 @@ class TestRegistration:
         [(path, text)], module = files.items(), {"loadgen_fields": fields}
         exec(text, module)
         assert module["EXPORTS"] == {"default": {"offline": 8, "batch": 64}}
-        assert variables == (f"SYSTEM_NAME={path.split('/')[1]}",)
+        assert variables == {"SYSTEM_NAME": path.split("/")[1]}
 
 
 class TestRates:

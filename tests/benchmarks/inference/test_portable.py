@@ -222,12 +222,6 @@ def test_bad_input_is_refused_before_any_machine(pkb, flags, cause):
     assert cause in pkb.refusal(*LOCAL, *flags)
 
 
-@pytest.mark.parametrize("name", ["mlperf_inference", "dlio", "pnetcdf_mnist"])
-def test_an_image_that_would_not_be_used_is_refused(pkb, name):
-    said = pkb.refusal("--cloud=Local", f"--benchmarks={name}", "--container_image=ready")
-    assert f"{name} runs in no container" in said
-
-
 @pytest.mark.parametrize(
     ("machine", "cause"),
     [

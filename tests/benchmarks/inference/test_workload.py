@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from accelbench.benchmarks.inference import models, needs
 from accelbench.benchmarks.inference.options import Portable
 from accelbench.config.options import build
-from accelbench.packages.python_packages import PACKAGES
+from accelbench.runtimes.python_packages import PACKAGES
 from accelbench.workloads.inference import search
 from tests.lab import inference
 

@@ -12,9 +12,10 @@ import pytest
 from accelbench.benchmarks.storage import job, needs, plan, settings
 from accelbench.benchmarks.storage.options import Options
 from accelbench.benchmarks.storage.workloads import DEFAULTS, STOCK
-from accelbench.packages import python_environment, user_python
-from accelbench.packages.python_packages import PACKAGES
-from tests.lab import caches, dlio, require
+from accelbench.packages import python_environment
+from accelbench.runtimes import MPIEXEC
+from accelbench.runtimes.python_packages import PACKAGES
+from tests.lab import apt, caches, dlio, docker_image, require
 from tests.lab.hosts import DROPPED
 from tests.lab.waiting import wait_until
 from tests.machines import open_vm
@@ -103,7 +104,7 @@ def test_the_tracer_survives_threads_that_read_at_once(pkb, environment):
 
 
 def test_in_a_users_python_it_needs_only_what_is_declared(pkb, environment):
-    declared = needs.of(plan.make(Options(), "mini")) - {user_python.MPIEXEC}
+    declared = needs.of(plan.make(Options(), "mini")) - {MPIEXEC}
     declared.add("h5py")  # TensorFlow's own dependency.
     others = {each.module for each in PACKAGES.values()} - {PACKAGES[n].module for n in declared}
     # Python refuses to import a name whose entry is None.
@@ -145,6 +146,20 @@ def test_across_two_hosts_with_evaluation_checkpoints_traces_and_index_files(pkb
         index = (kept / "index" / part / f"{records.name}.idx").read_text()
         places = [tuple(map(int, line.split())) for line in index.splitlines()]
         assert (len(places), sum(places[-1])) == (16, records.stat().st_size)
+
+
+def test_in_an_image_it_writes_as_the_login_and_keeps_only_the_data(pkb, cache, lab):
+    [host] = dlio.start_hosts(lab, 1, cache / "hosts", storage := pkb.folder / "storage")
+    with open_vm(pkb.folder / "build", host.static_vm()) as vm:
+        environment = python_environment.ensure(vm, "dlio", "cpu")
+    apt.put(host, "/opt/python3", f'#!/bin/sh\nexec {environment}/bin/python "$@"\n')
+    image = docker_image.provide([host], "cp /host/opt/python3 /usr/local/bin", environment)
+    flags = ["--dlio_data_dir=/mnt/storage", "--dlio_keep_data", f"--container_image={image}"]
+    pkb("--benchmarks=dlio", pkb.on_hosts(host.static_vm(), name="dlio"), *flags)
+    assert pkb.samples("throughput")[0]["labels"]["container_image"] == image
+    [kept] = storage.iterdir()
+    assert {path.stat().st_uid for path in kept.rglob("*")} == {1000}
+    assert not host.run("docker ps --all --quiet")
 
 
 def test_a_search_with_the_users_workload_and_reader_outlives_the_controller(pkb, monkeypatch):

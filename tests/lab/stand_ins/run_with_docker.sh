@@ -14,6 +14,8 @@ test "$(git rev-list --count HEAD)" = 1 || refuse "history was fetched"
 test ! -e ../../../../results || refuse "other folders were checked out"
 git rev-list --objects --missing=print HEAD | grep '^?' >/dev/null || refuse "all was fetched"
 
+test "${CLEAR_CACHES:-1}" = 0 || refuse "its image cannot log that the caches were cleared"
+
 # Only what the config exports reaches the container, and by name.
 passed=(--env=SEED)
 for name in $(env -i bash -c "source config_$DGXSYSTEM.sh; compgen -e"); do
@@ -22,5 +24,5 @@ done
 nvidia-docker run --detach --init --net=host --name=trainer \
     "--volume=$DATADIR:/data" "--volume=$LOGDIR:/results" "$CONT" sleep 600 >/dev/null
 # The container is left running, as by a launcher that was killed.
-docker exec -it "${passed[@]}" trainer bash /workspace/run_and_time.sh |
+docker exec -it "${passed[@]}" trainer bash /data/run_and_time.sh |
     tee "$LOGDIR/$(date +%s%N)_1.log"

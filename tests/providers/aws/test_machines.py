@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab import apt
 from tests.lab.aws.ec2 import backend, tags_in
+from tests.lab.hosts import CONTROLLER_ADDRESS
 from tests.lab.waiting import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
@@ -169,3 +170,24 @@ def test_ec2_says_what_a_type_holds_that_our_table_lacks(pkb, aws):
     pkb(*pkb.module(body), "--machine_type=g7.12xlarge")
     assert "Accelerators(kind='gpu', model='rtx-pro-4500', count=2)" in pkb.notes()
     assert pkb.samples("answer")[0]["labels"]["gpu_count"] == "2"
+
+
+def test_allow_port_admits_only_the_run_and_whom_it_names(pkb, aws):
+    body = """
+        def Prepare(spec):
+            spec.vms[0].AllowPort(5201, 5203)
+            spec.vms[0].AllowPort(8000, source_range="203.0.113.0/24")
+            note(spec.vms[0].ip_address)
+
+        Cleanup = Prepare
+    """
+    flags = [*pkb.module(body), L4, "--run_uri=u"]
+    pkb(*flags, "--run_stage=provision,prepare")
+    group_id = aws.created("instance")[0].body["NetworkInterface.1.SecurityGroupId.1"]
+    rules = backend("us-east-1").get_security_group_from_id(group_id).ingress_rules
+    found = {(r.ip_protocol, r.from_port, r.to_port, r.ip_range["CidrIp"]) for r in rules}
+    opened = [(5201, 5203, f"{each}/32") for each in (pkb.notes()[0], CONTROLLER_ADDRESS)]
+    opened.append((8000, 8000, "203.0.113.0/24"))
+    ssh = ("tcp", 22, 22, f"{CONTROLLER_ADDRESS}/32")
+    assert found == {ssh, *((protocol, *each) for each in opened for protocol in ("tcp", "udp"))}
+    pkb(*flags, "--run_stage=run,cleanup,teardown")  # Asking again is no error.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab import caches
+from tests.lab import caches, one_step
 from tests.lab.image import WHEELS
 
 
@@ -19,9 +19,9 @@ def test_training_to_its_target(pkb, aws, lab, tmp_path_factory, nothing_is_left
         """)
 
     aws.on_boot = on_boot
-    pkb("--benchmarks=mlperf", "--machine_type=m6i.2xlarge", f"--workload_wheels={WHEELS}")
+    pkb(*one_step.flags(pkb), "--machine_type=m6i.2xlarge", f"--workload_wheels={WHEELS}")
     [sample] = pkb.samples("time_to_train")
     expected = {"cloud": "AWS", "scale": "mini", "boot_disk_type": "gp3"}
     assert sample["labels"].items() >= expected.items()
-    assert pkb.values("eval_accuracy")[-1] >= 0.95
+    assert pkb.values("eval_accuracy")[-1] >= one_step.TARGET
     assert pkb.values("cost_per_converged_result") == pkb.values("cost") != []

@@ -149,7 +149,7 @@ def test_users_labels_are_cut_to_fit_and_never_replace_ours(dry_run):
         ),
         (["--machine_type=m5.large", "--gpu_count=1"], "m5.large always has no GPU"),
         (["--tpu_type=v6e-8"], "AWS has no TPUs"),
-        (["--benchmarks=nccl"], "For a folder of the image, add --nonccl_install_tests"),
+        (["--benchmarks=nccl", "--machine_type=p3.8xlarge"], "A new machine has no nccl-tests"),
         (["--aws_efa"], "--aws_efa is not supported"),
         (["--aws_spot_price=3"], "needs --aws_spot_instances"),
         (["--data_disk_type=pd-ssd"], "EBS has no disk type 'pd-ssd'"),

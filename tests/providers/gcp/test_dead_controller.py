@@ -114,6 +114,8 @@ def test_a_named_project_that_cannot_be_entered_fails_the_sweep(pkb, gcp):
         "sweep", "--project=other", "--gcp_api_endpoint=https://127.0.0.1:1", status=1
     ).stdout
     assert "could not list other: There are no Google Cloud credentials" in said
+    pkb.common = []  # With no provider to ask, the journal still leads to the machine.
+    assert "instance pkb-" in pkb("sweep", "--cloud=Azure").stdout
 
 
 def test_a_damaged_journal_file_is_reported_and_kept(pkb):

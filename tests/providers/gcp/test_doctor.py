@@ -79,3 +79,10 @@ def test_the_tpu_api_and_its_offer(pkb, gcp):
 )
 def test_what_stops_all_other_checks(pkb, flag, subject):
     assert [each[0] for each in problems(pkb, flag)] == [subject]
+
+
+def test_each_way_out_of_missing_credentials_stays_in_its_column(pkb):
+    pkb.common = []
+    lines = pkb("doctor", "--project=some-project", status=1).stdout.splitlines()
+    remedies = [line for line in lines if "gcloud auth" in line or "--cloud=Local" in line]
+    assert [line.split()[0] for line in remedies] == ["->", "->"]

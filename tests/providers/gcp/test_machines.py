@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from accelbench.runner import journal
 from tests.lab import gpu_machine, require_programs
 from tests.lab.gcp.server import Gcp
 from tests.lab.hosts import CONTROLLER_ADDRESS
@@ -81,6 +82,36 @@ def test_only_the_controller_gets_in(pkb, gcp):
     gcp.on_boot = on_boot
     pkb(*pkb.module(), L4)
     assert seen == {"ours": (True, False), "others": True}
+
+
+@pytest.mark.slow
+def test_allow_port_admits_only_the_run_and_whom_it_names(pkb, gcp):
+    body = """
+        from accelbench.compat import background_tasks
+
+        def Prepare(spec):
+            background_tasks.RunThreaded(lambda vm: vm.AllowPort(5201, 5203), spec.vms)
+            note(" ".join(f"{vm.ip_address}/32" for vm in spec.vms))
+
+        def Run(spec):
+            spec.vms[0].AllowPort(8000, source_range=["203.0.113.9/24"])
+            return [Sample("answer", 42, "")]
+    """
+    ssh = f"--gcp_ssh_source_ranges=0.0.0.0/0,{CONTROLLER_ADDRESS}/32"
+    flags = [*pkb.module(body), L4, "--num_vms=2", ssh, "--run_uri=u"]
+    pkb(*flags, "--run_stage=provision,prepare")
+    pkb(*flags, "--run_stage=run")
+    rules = [rule for (_, name), rule in gcp.compute.firewalls.items() if "-port-" in name]
+    ours = sorted([*pkb.notes()[0].split(), f"{CONTROLLER_ADDRESS}/32"])
+    assert [(rule["allowed"], rule["sourceRanges"]) for rule in rules] == [
+        ([{"IPProtocol": each, "ports": [ports]} for each in ("tcp", "udp")], sources)
+        for ports, sources in [("5201-5203", ours), ("8000", ["203.0.113.0/24"])]
+    ]
+    tags = gcp.created("instance")[0].body["tags"]["items"]
+    assert [rule["targetTags"] for rule in rules] == [tags, tags]
+    journalled = {entry.resource.name for entry in journal.read_all()[0]}
+    assert {rule["name"] for rule in rules} <= journalled
+    pkb(*flags, "--run_stage=cleanup,teardown")
 
 
 def test_internal_addresses_on_an_existing_network(pkb, gcp):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.driver import read_json_lines
-from tests.lab import caches, gpu_machine
+from tests.lab import caches, gpu_machine, one_step
 from tests.lab.gcp.project import NEW_PROJECTS_QUOTAS
 from tests.lab.image import WHEELS
 from tests.lab.waiting import wait_until
@@ -13,7 +13,7 @@ from tests.lab.waiting import wait_until
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
 README = ["--benchmarks=mlperf", "--cloud=GCP"]
-MLPERF = [*README, "--scale=mini", f"--workload_wheels={WHEELS}"]
+OFFLINE = f"--workload_wheels={WHEELS}"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def assert_converged(pkb, devices):
     [sample] = pkb.samples("time_to_train")
     expected = {"cpu_stand_in": "True", "device_platform": "cpu", "device_count": str(devices)}
     assert sample["labels"].items() >= expected.items()
-    assert pkb.values("eval_accuracy")[-1] >= 0.95
+    assert pkb.values("eval_accuracy")[-1] >= one_step.TARGET
     assert pkb.values("cost_per_converged_result") == pkb.values("cost")
     return sample["labels"]
 
@@ -48,7 +48,7 @@ def test_from_a_new_project_to_a_ranked_and_tracked_number(pkb, gcp):
             for hosts in gcp.hosts.values()
         )
     )
-    offline = [f"--workload_wheels={WHEELS}", f"--container_base_image={gpu_machine.BASE_IMAGE}"]
+    offline = [OFFLINE, f"--container_base_image={gpu_machine.BASE_IMAGE}"]
     tiny = ["--cpu_stand_in", "--mlperf_resnet_batch_size=8", "--mlperf_steps=1"]
     process = pkb.start(*README, *offline, *tiny, "--mlperf_max_epochs=2", "--run_uri=first")
     _, stderr = process.communicate(timeout=550)
@@ -87,9 +87,10 @@ def test_from_a_new_project_to_a_ranked_and_tracked_number(pkb, gcp):
 
 @pytest.mark.usefixtures("_one_build")
 def test_on_a_two_host_tpu_slice_and_through_the_controllers_death(pkb, gcp):
-    process = pkb.start(*MLPERF, "--tpu_type=v4-16", "--cpu_stand_in", "--run_uri=slice")
+    tpu = ["--scale=mini", "--tpu_type=v4-16", "--cpu_stand_in"]
+    process = pkb.start(*one_step.flags(pkb), OFFLINE, *tpu, "--run_uri=slice")
     log = pkb.temp_dir / "runs/slice/mlperf0/result_0.txt"
-    wait_until(lambda: process.poll() or (log.exists() and "run_start" in log.read_text()), 400)
+    wait_until(lambda: process.poll() or (log.exists() and "init_start" in log.read_text()), 400)
     process.kill()
     pkb.finish(process, status=-9)
     pkb.finish(pkb.start("resume", "slice"))
@@ -100,8 +101,10 @@ def test_on_a_two_host_tpu_slice_and_through_the_controllers_death(pkb, gcp):
 @pytest.mark.usefixtures("_one_build")
 def test_a_run_of_a_set_that_is_lost_to_preemption_is_repeated_alone(pkb, gcp):
     spot = ["--tpu_type=v6e-1", "--cpu_stand_in", "--gce_preemptible_vms", "--retries=1"]
-    quick = ["--ssh_server_alive_interval=1", "--ssh_server_alive_count_max=10"]
-    process = pkb.start(*MLPERF, *spot, *quick, "--mlperf_runs=2", "--run_uri=set")
+    quick = ["--scale=mini", "--ssh_server_alive_interval=1", "--ssh_server_alive_count_max=10"]
+    process = pkb.start(
+        *one_step.flags(pkb), OFFLINE, *spot, *quick, "--mlperf_runs=2", "--run_uri=set"
+    )
     log = pkb.temp_dir / "runs/set/mlperf0/result_1.txt"
     wait_until(lambda: process.poll() or (log.exists() and "init_start" in log.read_text()), 400)
     assert len(pkb.samples("time_to_train")) == 1
@@ -121,7 +124,9 @@ def test_a_machine_whose_accelerators_do_not_show_fails(pkb, gcp, tmp_path):
         real = python_environment.requirements
         python_environment.requirements = lambda workload, device: real(workload, "cpu")
     """
-    done = pkb(pkb.module(body)[0], *MLPERF, "--tpu_type=v5litepod-4", status=1)
+    done = pkb(
+        pkb.module(body)[0], *README, "--scale=mini", OFFLINE, "--tpu_type=v5litepod-4", status=1
+    )
     assert "Expected 4 tpu devices" in done.stderr
     assert not pkb.samples("speed")
     assert "run_start" not in (pkb.run_folder / "mlperf0/result_0.txt").read_text()

@@ -269,11 +269,12 @@ def test_refused_before_provisioning(dry_run, flags, message):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
+        ({"vm_metadata": ["team"]}, "expected key:value, got 'team'"),
         ({"vm_metadata": ["team.name:x"]}, "unlike 'team.name'"),
         ({"boot_startup_script": "large.sh"}, "startup-script has 257 KiB"),
         ({"vm_metadata": [f"{key}:{'x' * 200_000}" for key in "abc"]}, "500 KiB in all"),
     ],
-    ids=["key", "value", "total"],
+    ids=["pair", "key", "value", "total"],
 )
 def test_metadata_that_gcp_would_refuse(dry_run, tmp_path, fields, message):
     (tmp_path / "large.sh").write_text("#" * (257 << 10))

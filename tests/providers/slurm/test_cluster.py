@@ -223,6 +223,7 @@ def test_mlperf_multiworkers_on_one_node_and_on_two(pkb, cluster):
     one, two = pkb.samples("speed")
     assert (one["labels"]["device_count"], two["labels"]["device_count"]) == ("1", "2")
     assert len(pkb.values("time_to_train")) == 2
+    assert pkb.values("eval_accuracy")[-1] >= 0.95
     [efficiency] = pkb.samples("scaling_efficiency")
     assert efficiency["value"] == pytest.approx(100 * two["value"] / one["value"] / 2)
     assert efficiency["run_uri"] == two["run_uri"]

@@ -1,6 +1,6 @@
 import pytest
 
-from accelbench.results import objects
+from accelbench.storage import google_cloud
 from tests.forked import ForkedPkb
 from tests.lab.warehouse import Warehouse
 
@@ -19,7 +19,7 @@ def new_runner(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def cloud(lab, monkeypatch, new_runner):
     new_runner()
-    monkeypatch.setattr(objects, "PATIENCE_SECONDS", 10)
+    monkeypatch.setattr(google_cloud, "RETRY_SECONDS", 10)
     for name in ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"):
         monkeypatch.delenv(name, raising=False)
     with Warehouse() as server:

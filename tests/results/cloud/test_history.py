@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import json
 
 import platformdirs
@@ -6,7 +7,7 @@ import pytest
 
 from accelbench.config.invocation import Invocation
 from accelbench.results import records, uploads
-from accelbench.results.history import bucket, location, shelf
+from accelbench.results.history import bucket, bucket_objects, location
 from accelbench.results.history.bucket_recorder import BucketRecorder
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.history.store import History
@@ -62,7 +63,7 @@ def test_a_cold_runner_reads_one_copy_and_not_every_run(cloud, new_runner, monke
 def test_the_last_releases_runs_give_points_and_its_caches_are_left_alone(cloud):
     folder = platformdirs.user_cache_path("accelbench", ensure_exists=True) / "history"
     folder.mkdir()
-    cache = folder / f"{location.key_of(shelf.Shelf(PLACE).address)}-0.1.0-1.db"
+    cache = folder / f"{bucket_objects.HistoryBucket(PLACE).local_name}-0.1.0-1.db"
     released.unpack_history(cache)
     content = cache.read_bytes()
     cloud.put("history/cache/0.1.0-1.db.gz", gzip.compress(content))
@@ -78,8 +79,10 @@ def test_the_last_releases_accepted_alerts_stay_so(cloud, tmp_path):
     released.unpack_history(tmp_path / "nights.db", "nights")
     with History(tmp_path / "nights.db") as old:
         for note in old.notes():
-            shelf.Shelf(PLACE).write(*shelf.of_note(note))
-    shelf.Shelf(PLACE).write(*shelf.of_run(list(released.nights()), "IMPORTED"))
+            bucket_objects.HistoryBucket(PLACE).put(*bucket_objects.of_note(note))
+    bucket_objects.HistoryBucket(PLACE).put(
+        *bucket_objects.of_run(list(released.nights()), "IMPORTED")
+    )
     with location.opened(FLAGS) as history:
         assert_only_what_was_hidden_is_open(history)
 
@@ -156,3 +159,10 @@ def test_the_next_runner_sweeps_by_a_killed_ones_journal(pkb, cloud, lab, new_ru
         gcp.creations.clear()
         assert "Cannot write the journal" in pkb(*pkb.module(), L4, status=1).stderr
         assert gcp.creations == []
+
+
+@pytest.mark.parametrize("place", ["gs://perf/history", "gs://perf/history/", "gs://perf//history"])
+def test_unsent_runs_are_looked_for_where_earlier_versions_left_them(place, monkeypatch):
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST", raising=False)
+    released = hashlib.sha256(b" gs://perf/history/").hexdigest()[:16]
+    assert bucket_objects.HistoryBucket(place)._waiting.name == released

@@ -11,7 +11,7 @@ THEIRS = json.dumps({"format": 1, "token": "t", "holder": "them", "seconds": 60}
 
 
 def refused(flags=FLAGS):
-    with pytest.raises(lock.Taken) as caught, lock.held(flags, "gpu", 60):
+    with pytest.raises(lock.LockHeld) as caught, lock.held(flags, "gpu", 60):
         pass
     return str(caught.value)
 

@@ -8,8 +8,9 @@ import pytest
 
 from accelbench import errors
 from accelbench.config.invocation import Invocation
-from accelbench.results import objects, uploads
+from accelbench.results import uploads
 from accelbench.results.json_file import RESULTS_FILE
+from accelbench.storage.gcs import GcsBucket
 from tests.driver import Pkb, read_json_lines
 from tests.lab.gcp.credentials import federated_without_a_token
 from tests.lab.gcp.server import LOSE_THE_REPLY
@@ -144,11 +145,11 @@ def test_credentials_that_cannot_be_exchanged_lose_no_rows(cloud, tmp_path, monk
 def test_a_large_object_repeats_only_the_chunk_that_failed(cloud):
     content, faults = os.urandom(9 << 20), iter([None, 503, LOSE_THE_REPLY, None])
     cloud.fault_for = lambda call, name: next(faults) if call == "chunk" else None
-    assert objects.Objects("gs://perf").write("large", content)
+    assert GcsBucket("gs://perf").put("large", content)
     assert cloud.objects["large"].content == content
     assert cloud.chunk_sizes == [8 << 20, *[1 << 20] * 3]
     cloud.fault_for = lambda call, name: None
-    assert not objects.Objects("gs://perf").write("large", content[::-1])
+    assert not GcsBucket("gs://perf").put("large", content[::-1])
 
 
 def test_a_large_load_arrives_once(cloud, tmp_path):

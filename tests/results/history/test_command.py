@@ -83,8 +83,7 @@ def test_an_import_takes_both_label_forms_once_and_names_bad_lines(pkb):
     "saved",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.replace("\\u00eb", "ë").encode("cp1252"),
+        lambda text: text.replace("\\u00eb", "ë").encode(),
         lambda text: f"[{','.join(text.splitlines())}]".encode(),
         lambda text: json.dumps([*map(json.loads, text.splitlines())], indent=2).encode(),
         lambda text: "\n".join(
@@ -98,6 +97,17 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     samples = [sample(0, owner_name="Zoë"), sample(1)]
     (tmp_path / "r").write_bytes(saved(lines(samples)))
     assert list(results_files.read(tmp_path / "r", pytest.fail)) == samples
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be"])
+def test_no_sample_is_taken_from_another_encoding(tmp_path, encoding):
+    line, said = json.dumps(sample(0, owner_name="Zoë"), ensure_ascii=False), []
+    (path := tmp_path / "r").write_text(line, encoding)
+    assert not list(results_files.read(path, lambda number, why: said.append(why)))
+    assert said == ["it is binary, or text that has to be saved as UTF-8"]
+    path.write_text(f"[{line}]", "cp1252")
+    with pytest.raises(errors.Error, match="saved as UTF-8"):
+        list(results_files.read(path, pytest.fail))
 
 
 def test_a_csv_file_is_refused_once_and_as_such(tmp_path):

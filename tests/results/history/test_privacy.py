@@ -3,7 +3,7 @@ import os
 import pytest
 
 from accelbench.config.invocation import Invocation
-from accelbench.results.history import location, shelf
+from accelbench.results.history import bucket_objects, location
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.store import History
 from tests.results.history import released
@@ -58,6 +58,6 @@ def test_a_file_that_is_no_history_keeps_its_permissions(tmp_path):
 
 
 def test_what_waits_for_a_bucket_is_the_owners():
-    held = shelf.Shelf("gs://perf/history")
-    held.keep_for_later(*shelf.of_run([sample()], "SUCCEEDED"))
+    held = bucket_objects.HistoryBucket("gs://perf/history")
+    held.keep_for_later(*bucket_objects.of_run([sample()], "SUCCEEDED"))
     assert mode(held._waiting.parent) == 0o700

@@ -11,7 +11,7 @@ from accelbench.results import records
 from accelbench.results.history import labels
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.store import History
-from accelbench.results.report import latest
+from accelbench.results.report import summaries
 from tests.results.history.made import sample
 
 FORK = multiprocessing.get_context("fork")
@@ -68,7 +68,7 @@ def test_pkbs_log_events_are_kept_but_their_zeros_are_no_measurement(path):
         [run] = history.runs()
         assert {series.metric: v for series, v in history.values(run)} == {"speed": 5, "errors": 0}
         assert len(list(history.samples(run))) == 3
-        assert "eval_accuracy" not in latest._samples(history, run)
+        assert "eval_accuracy" not in summaries.of_sides(history, [[run]], ())[0].samples
 
 
 def test_a_curve_counts_by_its_end(path):

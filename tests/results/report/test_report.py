@@ -12,7 +12,7 @@ from accelbench import errors
 from accelbench.results import night
 from accelbench.results.history.model import UNFINISHED, Run
 from accelbench.results.history.store import History
-from accelbench.results.report import latest, names, panels, races, trends, wording
+from accelbench.results.report import names, panels, rankings, summaries, trends, wording
 from tests.results.history.made import DAY, START, lines, sample
 from tests.results.report import fleet
 
@@ -55,8 +55,8 @@ def test_a_morning_starts_with_what_needs_attention(history):
         assert "of 6 runs succeeded" in text
         assert "of $130.00" in text
     assert re.search(r"speed Regression -\d.*speed Improved \+\d", section(page, "series"))
-    race = r"a3-highgpu-8g .*? min Fastest \$3\d\.\d\d v6e-8 .*? Cheapest a2-highgpu-8g"
-    assert re.search(race, section(page, "machines"))
+    ranking = r"a3-highgpu-8g .*? min Fastest \$3\d\.\d\d v6e-8 .*? Cheapest a2-highgpu-8g"
+    assert re.search(ranking, section(page, "machines"))
     assert "provision 95 s · prepare 5.7 min · run 15" in section(page, "billed")
     assert re.search(r"v6e-8 \N{EN DASH} \d\.\d% \N{EN DASH}", section(page, "telemetry"))
     assert re.search("At power limit Throttled.* 612 s 59 s", section(page, "telemetry"))
@@ -135,24 +135,24 @@ def test_a_failed_or_invalid_run_has_no_time_to_train(history):
     history.add([trained("good"), trained("invalid", converged=False)])
     history.add([trained("failed"), trained("killed")], UNFINISHED)
     history.finish(Run("a-failed", "bench", START, "FAILED", "It diverged.", {}, {}))
-    runs = latest.collect(history, ())
+    runs = summaries.collect(history, ())
     assert [each.verdict.word for each in runs] == ["Failed", "Invalid", "Unfinished", "Imported"]
-    [[only]] = (race.contenders for race in races.of(runs))
-    assert (only.latest.run.id, only.usd) == ("a-good", None)
+    [[only]] = (ranking.entries for ranking in rankings.of(runs))
+    assert (only.summary.run.id, only.usd) == ("a-good", None)
     assert ": 2 failures\n" in fleet.report(history, 1)[0]
 
 
 def test_a_set_whose_first_run_missed_is_not_invalid(history):
     runs = [sample(0, 60, "time_to_train", "seconds", converged=each) for each in (False, True)]
     history.add(runs, "SUCCEEDED")
-    assert [each.verdict.word for each in latest.collect(history, ())] == ["Succeeded"]
+    assert [each.verdict.word for each in summaries.collect(history, ())] == ["Succeeded"]
 
 
 def test_the_runs_of_a_set_are_separate_curves(history):
     for index, epoch in enumerate([1, 2, "nan", "soon", 1, 2]):
         each = sample(0, index / 10, "eval_accuracy", "", epoch_num=epoch)
         history.add([each | {"timestamp": START + index}])
-    [chart] = panels.curves(latest.collect(history, ()))
+    [chart] = panels.curves(summaries.collect(history, ()))
     assert chart["lines"] == [
         {"name": "a2-highgpu-1g", "epochs": (1, 2, None, 1, 2), "values": (0, 0.1, None, 0.4, 0.5)}
     ]

@@ -36,9 +36,8 @@ class ImageNet(Dataset):
     is_costly = True
 
     def __init__(self, folder: str, cache: str | None = None, decoded: str | None = None) -> None:
-        train, held_out = (
-            sorted(Path(folder).glob(f"{s}-*-of-*")) for s in ("train", "validation")
-        )
+        train = sorted(Path(folder).glob("train-*-of-*"))
+        held_out = sorted(Path(folder).glob("validation-*-of-*"))
         self._shards = [str(path) for path in (*train, *held_out)]
         version = version_of(*self._shards)
         self._decoded = decoded and Path(decoded, version)
@@ -54,9 +53,8 @@ class ImageNet(Dataset):
                 return np.asarray(np.load(kept))
         with ThreadPoolExecutor(64) as threads:  # For a disk that is slow to seek.
             found = threads.map(lambda path: list(tfrecord.index(path)), self._shards)
-            keys = np.array([(n, *at) for n, each in enumerate(found) for at in each]).reshape(
-                -1, 3
-            )
+            places = [(n, *at) for n, each in enumerate(found) for at in each]
+        keys = np.array(places).reshape(-1, 3)
         if kept:
             kept.parent.mkdir(parents=True, exist_ok=True)
             np.save(kept, keys)
@@ -66,22 +64,12 @@ class ImageNet(Dataset):
         return IMAGE
 
     def load(self, key: Any, seed: int | None) -> tuple[Array, int]:
-        image, label = (
-            self._through_cache(*key.tolist()) if self._decoded else self._decode(*key.tolist())
-        )
+        read = self._through_cache if self._decoded else self._decode
+        image, label = read(*key.tolist())
         return (centre(image) if seed is None else augment(image, random.Random(seed))), label
 
     def _decode(self, shard: int, offset: int, length: int) -> tuple[Array, int]:
-        path = self._shards[shard]
-        with open(path, "rb", buffering=0) as file:
-            record = tfrecord.read_at(file.fileno(), offset, length, path)
-        with contextlib.suppress(ValueError, KeyError, TypeError, cv2.error):
-            features: Any = tfrecord.decode(record, "image/encoded", "image/class/label")
-            [content], [label] = features["image/encoded"], features["image/class/label"]
-            image = cv2.imdecode(np.frombuffer(content, np.uint8), _DECODING)
-            if image is not None and 1 <= label <= 1000:
-                return image, label - 1
-        raise DataError(f"{path}: expected an image and a label from 1 to 1000 at {offset:,}.")
+        return tfrecord.read_image(self._shards[shard], offset, length, _DECODING)
 
     def _through_cache(self, shard: int, offset: int, length: int) -> tuple[Array, int]:
         assert self._decoded

@@ -87,11 +87,8 @@ class Loader:
         return np.arange(size // self.hosts) + size // self.hosts * self.host
 
     def _shuffled(self, size: int, seed: int) -> Iterator[_Share]:
-        keys, random, order = (
-            self._dataset.train_keys,
-            np.random.default_rng(seed),
-            np.empty(0, int),
-        )
+        keys, random = self._dataset.train_keys, np.random.default_rng(seed)
+        order = np.empty(0, int)
         for start in count(0, size):
             while len(order) < size:
                 order = np.concatenate([order, random.permutation(len(keys))])

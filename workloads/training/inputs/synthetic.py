@@ -24,6 +24,5 @@ class Synthetic(Dataset):
         labels = random.integers(self._classes, size=label.shape)
         if inputs.dtype.kind == "f":
             return random.standard_normal(inputs.shape, np.float32), labels
-        return random.integers(
-            256 if inputs.dtype == np.uint8 else self._classes, size=inputs.shape
-        ), labels
+        values = 256 if inputs.dtype == np.uint8 else self._classes
+        return random.integers(values, size=inputs.shape), labels

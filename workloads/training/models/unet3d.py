@@ -1,5 +1,7 @@
 """The 3D-UNet of MLPerf Training, initialised as PyTorch would."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -15,17 +17,9 @@ class Stage(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        conv = partial(nn.Conv, self.width, (3, 3, 3), padding=1, use_bias=False, dtype=self.dtype)
         for stride in (self.stride, 1):
-            start = uniform(27 * x.shape[-1])
-            x = nn.Conv(
-                self.width,
-                (3, 3, 3),
-                stride,
-                1,
-                use_bias=False,
-                kernel_init=start,
-                dtype=self.dtype,
-            )(x)
+            x = conv(strides=stride, kernel_init=uniform(27 * x.shape[-1]))(x)
             x = nn.relu(nn.InstanceNorm(epsilon=1e-5, dtype=self.dtype)(x))
         return x
 

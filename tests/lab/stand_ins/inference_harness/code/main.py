@@ -1,6 +1,7 @@
 """Replays the logs in the scratch path's `lab` folder, which also holds the GPUs and notes."""
 
 import argparse
+import getpass
 import json
 import os
 import shutil
@@ -26,7 +27,8 @@ visible = os.environ["NVIDIA_VISIBLE_DEVICES"]
 with (SCRATCH / "lab/calls").open("a") as calls:
     print(json.dumps({"gpus": visible, **vars(asked)}), file=calls)
 assert os.getcwd() == "/work"
-assert os.getuid()
+assert os.getuid() or Path("/in-the-image").exists()  # The stand-in for Enroot maps to root.
+assert getpass.getuser()
 
 
 def step(made, *needed):
@@ -54,9 +56,7 @@ def engine():
 model, data, ready = (
     SCRATCH / folder / str(asked.benchmarks) for folder in ("models", "data", "preprocessed_data")
 )
-if asked.action == "build":
-    step("build/harness")
-elif asked.action == "download_model":
+if asked.action == "download_model":
     step(model)
 elif asked.action == "download_data":
     step(data, *[SCRATCH / "data/imagenet/1.JPEG"] * (asked.benchmarks == "resnet50"))

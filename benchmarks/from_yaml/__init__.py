@@ -1,0 +1,1 @@
+"""A user's own command as a benchmark, described in a YAML file."""

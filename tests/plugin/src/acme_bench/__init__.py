@@ -1,0 +1,1 @@
+"""A plug-in with one of everything."""
