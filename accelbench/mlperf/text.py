@@ -14,10 +14,11 @@ MAX_LINE_BYTES = 16 << 20
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_REPORT_BYTES = 64 << 20
 NOT_UTF8 = "it is binary, or text that has to be saved as UTF-8"
+TERMINAL_CODE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\([A-Z])"
 
 _BLOCK_BYTES = 1 << 20
 _GZIP_MARK = b"\x1f\x8b"
-_TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\([A-Z])")
+_TERMINAL_CODE = re.compile(TERMINAL_CODE.encode())
 
 
 class Unreadable(errors.Error):

@@ -15,13 +15,14 @@ from accelbench import errors, metrics
 from accelbench.config.options import decode, option
 from accelbench.config.tree import Node
 from accelbench.metrics import engine
+from accelbench.mlperf.text import TERMINAL_CODE
 
 _log = logging.getLogger(__name__)
 
 MOST_SAMPLES = 20_000
 """Of all metrics together. With its labels, each takes 5 kB of memory until it is saved."""
 LONGEST_LINE = 1 << 20
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_TERMINAL_CODE = re.compile(TERMINAL_CODE)
 _GROUPED = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 _TRACE = re.compile(r"\++ ")
 """How `set -x` shows a command, whose arguments are no results."""

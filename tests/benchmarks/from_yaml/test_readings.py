@@ -36,6 +36,10 @@ def test_a_pattern_reads_both_streams_as_a_terminal_shows_them(find):
     assert values(find({"pattern": r"^t (\d)$"}, b"t 1\r\nat 2\nt 3\n")) == [1, 3]
 
 
+def test_what_tput_prints_to_end_a_style_is_no_part_of_a_number(find):
+    assert values(find(SPEED, b"tokens/s: \x1b[1m5\x1b(B\x1b[m\n")) == [5]
+
+
 def test_json_is_read_from_standard_output_alone(find):
     stdout = b"""{"eval": {"loss": 1}}
         [rank0]: {"eval.loss": "2.5"}
