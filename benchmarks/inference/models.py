@@ -1,6 +1,5 @@
 """The models that our implementation knows, and the way of a model's file to the machine."""
 
-import hashlib
 from typing import NamedTuple
 
 from accelbench import errors, storage
@@ -8,6 +7,7 @@ from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
 from accelbench.datasets import staging, transfer
 from accelbench.datasets.on_machine import OnMachine
+from accelbench.files import digest
 from accelbench.remote.vm import Vm
 from accelbench.storage.base import File, Source
 from accelbench.storage.folder import Folder
@@ -92,7 +92,6 @@ def bring(vm: Vm, run: RunSpec, location: str, name: str | None) -> tuple[str, b
     file = find(source := storage.at(location), name)
     if isinstance(source, Folder) and vm.abilities.is_controller:
         return file.address, True
-    digest = hashlib.sha256(location.encode()).hexdigest()[:16]
-    folder = f"{staging.root_on(vm, run)}/models/{digest}"
+    folder = f"{staging.root_on(vm, run)}/models/{digest(location)}"
     moved = transfer.fetch(vm, source, [file], folder, replaces=True)
     return f"{folder}/{file.name}", not moved.files

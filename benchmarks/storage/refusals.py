@@ -36,7 +36,7 @@ def check(plan: Plan, machines: int) -> None:
 def check_disks(plan: Plan, accelerators: int, machines: Sequence[MachineSpec]) -> None:
     """Of scratch disks that are yet to be rented. Their machines' memory may call for more."""
     disks = (each.disks[0] for each in machines if each.disks and each.abilities.is_rented)
-    sizes = [disk.disk_size * disk.num_striped_disks for disk in disks if disk.disk_size]
+    sizes = [disk.total_gb for disk in disks if disk.disk_size]
     if plan.options.data_dir or not sizes:
         return
     files = sizing.data_set(plan, accelerators, memory_bytes=0)
