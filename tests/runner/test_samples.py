@@ -142,6 +142,7 @@ def test_output_far_over_the_limit_does_not_grow_the_controller(pkb, sshd):
                 saved.unlink()
             yield Sample("growth", peak_mib() - before, "MiB")
     """
-    pkb(*pkb.module(body), pkb.on_hosts(sshd.static_vm()))
+    # Not a fork, whose growth depends on the heap that it inherits.
+    pkb.finish(pkb.start(*pkb.module(body), pkb.on_hosts(sshd.static_vm())))
     assert pkb.values("bytes") == [200_000_005] * 2
     assert pkb.values("growth")[0] < 25
