@@ -9,7 +9,7 @@ from typing import Any
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.common.comparability import not_comparable
-from accelbench.benchmarks.training import advice, performance
+from accelbench.benchmarks.training import advice, checkpoints, performance
 from accelbench.benchmarks.training.implementation import Implementation
 from accelbench.benchmarks.training.job import Job, Scale
 from accelbench.benchmarks.training.report import Report
@@ -56,7 +56,7 @@ def _check_side(side: int) -> None:
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(checkpoints.Options):
     resnet_batch_size: int | None = option(
         None,
         "The global batch size. Default: one with a reference convergence point, or at "

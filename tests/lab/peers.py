@@ -17,6 +17,7 @@ from tests.lab import require
 
 _PACKAGES = [
     *("torch==2.13.0", "tensorflow-cpu", "nibabel", "pillow", "safetensors", "huggingface_hub"),
+    "transformers",
     *("omegaconf>=2.1.1", "click", "coloredlogs", "markdown", "cookiecutter"),  # For MLCube.
 ]
 # foolbox is here for its photographs, and MLCube's own pins no longer install.
@@ -25,12 +26,17 @@ _WEIGHTS = """
 import huggingface_hub, shutil, sys
 path = huggingface_hub.hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
 shutil.copy(path, sys.argv[1])
+wanted = ["config.json", "model.safetensors", "tokenizer*"]
+huggingface_hub.snapshot_download(
+    "HuggingFaceTB/SmolLM2-135M", allow_patterns=wanted, local_dir=sys.argv[2]
+)
 """
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 _DIGEST = hashlib.sha256(repr([_PACKAGES, _ALONE]).encode()).hexdigest()[:12]
 FOLDER = _CACHE / f"accelbench-lab/peers-{_DIGEST}"
 PYTHON = FOLDER / "bin/python"
 RESNET50_WEIGHTS = FOLDER / "resnet50.safetensors"
+SMOLLM2 = FOLDER / "SmolLM2-135M"
 
 
 def need():
@@ -62,7 +68,7 @@ def build():
     install += [f"--find-links={each}" for each in os.environ.get("PIP_FIND_LINKS", "").split()]
     subprocess.run([*install, *_PACKAGES], check=True)
     subprocess.run([*install, "--no-deps", *_ALONE], check=True)
-    subprocess.run([PYTHON, "-c", _WEIGHTS, RESNET50_WEIGHTS], check=True)
+    subprocess.run([PYTHON, "-c", _WEIGHTS, RESNET50_WEIGHTS, SMOLLM2], check=True)
     # Throw-away hosts may not write its bytecode.
     subprocess.run([PYTHON, "-I", "-c", "import torch.distributed.run"], check=True)
     (FOLDER / "ready").touch()

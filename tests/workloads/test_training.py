@@ -171,7 +171,8 @@ def test_the_sliding_window_compiles_nothing_on_the_clock():
     cases = SimpleNamespace(blank=lambda: shapes.volume(4), eval_keys=[0], volume=lambda _: volume)
     trainer, window = Trainer(tiny_task(), seed=0), SlidingWindow()
     task = tiny_task(cases, model=SimpleNamespace(apply=apply))
-    window.compile(task, trainer.state.variables, trainer.mesh)
+    trainer.initialize()
+    window.compile(task, trainer.outline.variables, trainer.mesh)
     window.run(trainer.state.variables, SimpleNamespace(host=0, hosts=1))
     assert len(traces) == 1
 
@@ -206,6 +207,7 @@ def test_accumulating_gives_the_step_of_the_whole_batch():
 
     def after_a_step(parts):
         trainer = Trainer(tiny_task(accumulation=parts), seed=0)
+        trainer.initialize()
         state, loss = trainer.step_function(trainer.state, *batch)
         return np.append(state.parameters["Dense_0"]["kernel"], loss)
 
@@ -240,20 +242,14 @@ def test_bfloat16_computes_on_float32_weights(capsys):
     task = recipes.task_for(Request("mlperf_resnet", "short", batch_size=2, max_epochs=1))
     loop.train(replace(task, model=model), REQUEST)
     assert events(capsys)["tracked_stats"].value["loss"] == pytest.approx(np.log(1000), rel=0.3)
-    weights = Trainer(replace(task, model=model), 0).state.parameters
+    weights = Trainer(replace(task, model=model), 0).outline.parameters
     assert {leaf.dtype.name for leaf in jax.tree.leaves(weights)} == {"float32"}
 
 
 @pytest.mark.parametrize("recipe", ["mlperf_resnet", "mlperf_unet3d", "transformer", "mnist"])
-def test_the_step_lowers_for_tpu_and_cuda(recipe, monkeypatch):
-    def with_no_weights_drawn(trainer, key, initial_state=Trainer._initial_state):
-        """Compiling the draws would take most of the time, and lowering needs only shapes."""
-        state = initial_state(trainer, key)
-        return state._replace(parameters=jax.tree.map(jax.numpy.zeros_like, state.parameters))
-
-    monkeypatch.setattr(Trainer, "_initial_state", with_no_weights_drawn)
+def test_the_step_lowers_for_tpu_and_cuda(recipe):
     trainer = Trainer(recipes.task_for(Request(recipe, "short", precision="bfloat16")), seed=0)
-    traced = trainer.step_function.trace(trainer.state, *trainer.batch)
+    traced = trainer.step_function.trace(trainer.outline, *trainer.batch)
     for platform in ("tpu", "cuda"):
         assert "bf16" in traced.lower(lowering_platforms=(platform,)).as_text()
     if recipe == "mlperf_resnet":  # Known to take 4.09 billion multiplications an image.

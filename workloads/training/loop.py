@@ -26,14 +26,15 @@ def train(task: Task, request: Request) -> bool:
         trainer = Trainer(task, request.seed)
         trainer.compile()
         if task.evaluation:
-            task.evaluation.compile(task, trainer.state.variables, trainer.mesh)
+            task.evaluation.compile(task, trainer.outline.variables, trainer.mesh)
         facts = {
             "compile_time": time.perf_counter() - started,
-            "flops": trainer.flops_per_example(),
+            "flops": task.flops_per_example or trainer.flops_per_example(),
         }
         loader.wait_for_workers()
         if hosts > 1 or jax.default_backend() != "cpu":  # One CPU has nothing to set up.
             trainer.rehearse()
+        trainer.initialize()
         mllog.event("parameter_count", trainer.parameter_count)
         mllog.end("init_stop")
 
@@ -69,7 +70,7 @@ def _run_epochs(
             if task.evaluation and schedule.evaluates_after(epoch):
                 _catch_up(watcher)
                 accuracy = _evaluate(task, trainer, loader, epoch)
-                if task.target is not None and accuracy >= task.target:
+                if task.is_met_by(accuracy):
                     return True
                 watcher.resume()
         _catch_up(watcher)
@@ -86,13 +87,13 @@ def _catch_up(watcher: Watcher) -> None:
 
 def _evaluate(task: Task, trainer: Trainer, loader: Loader, epoch: int) -> float:
     assert task.evaluation is not None
-    number, step = epoch * task.schedule.numbered_by, epoch * task.schedule.steps_per_epoch
-    mllog.start("eval_start", epoch_num=number)
+    position, step = task.position(epoch), epoch * task.schedule.steps_per_epoch
+    mllog.start("eval_start", **position)
     results = task.evaluation.run(trainer.state.variables, loader)
     accuracy = results.pop("accuracy")
-    mllog.event("eval_accuracy", accuracy, epoch_num=number, step=step)
-    mllog.event("eval_stats", results, epoch_num=number, step=step)
-    mllog.end("eval_stop", epoch_num=number)
+    mllog.event("eval_accuracy", accuracy, **position, step=step)
+    mllog.event("eval_stats", results, **position, step=step)
+    mllog.end("eval_stop", **position)
     return accuracy
 
 

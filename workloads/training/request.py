@@ -1,6 +1,7 @@
 """What the controller, or a cube, asks of the training workload."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Request:
     depth: int = 50
     patch_size: int = 128
     hparams_set: str | None = None
+    llama: dict[str, Any] | None = None
+    """The shape, layout and rates that the controller planned: `recipes.llama.Plan`."""
     input_workers: int | None = None
     decoded_cache: str | None = None
     trace_folder: str | None = None

@@ -63,6 +63,7 @@ def _header(request: Request, task: Task) -> dict[str, object]:
             "device_count": str(jax.device_count()),
             **({"device_memory": f"{memory / 2**30:.0f} GiB"} if memory else {}),
             "precision": jax.numpy.dtype(task.model.dtype).name,
+            **task.labels,
             "python_version": platform.python_version(),
             **{f"{each.__name__}_version": each.__version__ for each in (jax, flax, optax)},
         },

@@ -50,8 +50,9 @@ class SlidingWindow:
         self._add_window = jax.jit(self._window)
         self._overlaps = jax.jit(_overlaps)
         blank = np.zeros((2 * self._tile,) * 3, np.float32)
+        zeros = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), variables)
         for device in jax.local_devices():
-            self.dice(_on(device, variables), device, blank, blank.astype(np.uint8))
+            self.dice(jax.device_put(zeros, device), device, blank, blank.astype(np.uint8))
 
     def _window(self, variables: Variables, tiles: list[Any], sums: list[Any]) -> list[Any]:
         tile = self._tile

@@ -17,7 +17,7 @@ Variables = dict[str, Any]
 
 class Evaluation(Protocol):
     def compile(self, task: "Task", variables: Variables, mesh: Mesh) -> None:
-        """Called before the clock starts, so it must not touch the data."""
+        """Called before the clock starts, with only the shapes. It must not touch the data."""
 
     def run(self, variables: Variables, loader: Loader) -> dict[str, float]:
         """Over every held-out example, once. `accuracy` is what the target is about."""
@@ -31,6 +31,8 @@ class Schedule:
     epochs_per_evaluation: int = 1
     numbered_by: int = 1
     """From round 3.1 on, unet3d's `epoch_num` counts samples."""
+    in_blocks: bool = False
+    """It never gets through its data, so its log has blocks and `samples_count` for epochs."""
 
     def evaluates_after(self, epoch: int) -> bool:
         since = epoch - self.first_evaluation
@@ -52,3 +54,20 @@ class Task:
     accumulation: int = 1
     hyperparameters: Mapping[str, object] = field(default_factory=dict)
     """What the optimizer was built from, under MLPerf's log keys."""
+    accuracy_is_loss: bool = False
+    tensor_parallelism: int = 1
+    flops_per_example: int | None = None
+    """None has them counted from the model's program."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """For the run's samples."""
+
+    def is_met_by(self, accuracy: float) -> bool:
+        if self.target is None:
+            return False
+        return accuracy <= self.target if self.accuracy_is_loss else accuracy >= self.target
+
+    def position(self, epochs: int) -> dict[str, int]:
+        """How the log says that so many are done."""
+        if self.schedule.in_blocks:
+            return {"samples_count": epochs * self.schedule.steps_per_epoch * self.batch_size}
+        return {"epoch_num": epochs * self.schedule.numbered_by}

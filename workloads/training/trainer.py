@@ -1,9 +1,14 @@
-"""The state on the devices, and the compiled step that advances it. It is data-parallel."""
+"""The state on the devices, and the compiled step that advances it.
+
+A batch is split along the mesh's `batch` axis. Weights are on every device, unless the model names
+the axes that each is split along. The optimizer's state is split as the weights are.
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,33 +51,57 @@ def place(mesh: Mesh, share: Sequence[Array]) -> tuple[jax.Array, ...]:
     return placed
 
 
+def mesh_of(tensor_parallelism: int = 1) -> Mesh:
+    """Devices that split a layer's products are neighbours on one host."""
+    by_host = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+    return Mesh(np.reshape(by_host, (-1, tensor_parallelism)), ("batch", "tensor"))
+
+
 class Trainer:
-    def __init__(self, task: Task, seed: int) -> None:
-        if task.batch_size % jax.device_count():
+    state: State
+    """There is none until `initialize`, or until one is put here."""
+
+    def __init__(self, task: Task, seed: int, mesh: Mesh | None = None) -> None:
+        self.mesh = mesh or mesh_of(task.tensor_parallelism)
+        if task.batch_size % (shares := self.mesh.shape["batch"]):
             raise SystemExit(
-                f"A batch of {task.batch_size} does not divide among {jax.device_count()} devices."
+                f"A batch of {task.batch_size} does not divide among {shares} devices."
             )
-        self._task = task
-        by_host = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
-        self.mesh = Mesh(np.array(by_host), ("batch",))
-        whole, blank = on_every_device(self.mesh), task.dataset.blank()
+        self._task, self._key, blank = task, jax.random.key(seed), task.dataset.blank()
         self._one_input = jax.ShapeDtypeStruct((1, *blank[0].shape), blank[0].dtype)
-        self.state: State = jax.jit(self._initial_state, out_shardings=whole)(jax.random.key(seed))
+        annotated = jax.eval_shape(self._initial_state, self._key)
+        self._shardings: State = nn.get_sharding(annotated, self.mesh)
+        self.outline: State = jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            nn.unbox(annotated),
+            self._shardings,
+        )
+        """The state's shapes and shardings."""
         self.batch = [outline(self.mesh, task.batch_size, part) for part in blank]
-        self.step_function = jax.jit(self._step, out_shardings=whole, donate_argnums=0)
+        results = self._shardings, on_every_device(self.mesh)
+        self.step_function = jax.jit(self._step, out_shardings=results, donate_argnums=0)
+        self._draw: Any = jax.jit(
+            lambda key: nn.unbox(self._initial_state(key)), out_shardings=self._shardings
+        )
         self._compiled: Any = None
         # CPU devices share their threads, so the collectives of two programs can deadlock.
         self._takes_turns = jax.default_backend() == "cpu" and jax.local_device_count() > 1
 
     def compile(self) -> None:
-        self._compiled = self.step_function.lower(self.state, *self.batch).compile()
+        self._compiled = self.step_function.lower(self.outline, *self.batch).compile()
+        self._draw = self._draw.lower(self._key).compile()
+
+    def initialize(self) -> None:
+        self.state = jax.block_until_ready(self._draw(self._key))
 
     def rehearse(self) -> None:
-        """A step on zeros that changes nothing. It loads kernels, and all hosts end it together."""
+        """A step on zeros, which loads kernels and which all hosts end together.
+
+        It draws a state of its own, so it comes before the real one: two may not fit.
+        """
         rows = self._task.batch_size // jax.process_count()
         zeros = [np.zeros((rows, *part.shape[1:]), part.dtype) for part in self.batch]
-        spare = jax.tree.map(jnp.copy, self.state)
-        jax.block_until_ready(self._compiled(spare, *place(self.mesh, zeros)))
+        jax.block_until_ready(self._compiled(self._draw(self._key), *place(self.mesh, zeros)))
 
     def step(self, inputs: jax.Array, labels: jax.Array) -> jax.Array:
         """Returns the loss that it will have, without waiting for it."""
@@ -83,7 +112,7 @@ class Trainer:
 
     @property
     def parameter_count(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.state.parameters))
+        return sum(leaf.size for leaf in jax.tree.leaves(self.outline.parameters))
 
     def flops_per_example(self) -> int:
         """Of the products and convolutions. The backward pass counts as twice the forward."""
@@ -91,7 +120,7 @@ class Trainer:
         def forward(variables: Variables, inputs: jax.Array) -> Any:
             return self._task.model.apply(variables, inputs, training=False)
 
-        return 3 * _flops(jax.make_jaxpr(forward)(self.state.variables, self._one_input).jaxpr)
+        return 3 * _flops(jax.make_jaxpr(forward)(self.outline.variables, self._one_input).jaxpr)
 
     def _initial_state(self, key: jax.Array) -> State:
         for_weights, for_dropout = jax.random.split(key)

@@ -55,12 +55,12 @@ class Watcher:
     def _note(self, future_loss: Any, input_ready: float) -> None:
         schedule = self._task.schedule
         epochs_done, step = divmod(len(self._losses), schedule.steps_per_epoch)
-        number = (epochs_done + 1) * schedule.numbered_by
-        if step == 0:
-            mllog.start("epoch_start", epoch_num=number)
+        kind, position = "block" if schedule.in_blocks else "epoch", self._task.position
+        if step == 0:  # A block starts at the samples so far, and an epoch with its own number.
+            mllog.start(f"{kind}_start", **position(epochs_done + (not schedule.in_blocks)))
         loss, end = float(future_loss), time.perf_counter()
         if not math.isfinite(loss):
-            raise Diverged(f"Training diverged: the loss is {loss} in epoch {epochs_done + 1}.")
+            raise Diverged(f"Training diverged: the loss is {loss} in {kind} {epochs_done + 1}.")
         self._seconds.append(end - self._last_end)
         self._idle_seconds.append(max(input_ready - self._last_end, 0))
         self._losses.append(loss)
@@ -72,8 +72,8 @@ class Watcher:
                 "steps_per_second": rate,
                 "loss": math.fsum(self._losses[-steps:]) / steps,
             }
-            mllog.end("epoch_stop", epoch_num=number)
-            mllog.event("tracked_stats", stats, epoch_num=number, step=len(self._losses))
+            mllog.end(f"{kind}_stop", **position(epochs_done + 1))
+            mllog.event("tracked_stats", stats, **position(epochs_done + 1), step=len(self._losses))
 
     def summary(self) -> dict[str, float]:
         """Without the first steps, in which caches fill and kernels are tuned."""

@@ -13,7 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
-from itertools import count, repeat
+from itertools import count, islice, repeat
 from multiprocessing import connection
 from multiprocessing.shared_memory import SharedMemory
 from typing import Any, NamedTuple, TypeVar
@@ -69,12 +69,14 @@ class Loader:
         for each in self._started:
             each.result()
 
-    def training(self, size: int, seed: int, place: Callable[[list[Array]], _T]) -> Iterator[_T]:
+    def training(
+        self, size: int, seed: int, place: Callable[[list[Array]], _T], first_step: int = 0
+    ) -> Iterator[_T]:
         """Without end: one shuffle after another. `place` must copy what it is given."""
         shares = self._shuffled(size, seed)
         if self._dataset.is_constant:
             return repeat(next(self._loaded(iter([next(shares)]), size, place)))
-        return self._ahead(self._loaded(shares, size, place))
+        return self._ahead(self._loaded(islice(shares, first_step, None), size, place))
 
     def evaluation(self, size: int, place: Callable[[list[Array]], _T]) -> Iterator[_T]:
         """Every held-out example once. A third array says which rows are not padding."""
