@@ -3,22 +3,22 @@
 import json
 import logging
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from accelbench import errors, launch, progress, runtimes
+from accelbench import errors, launch, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.common.comparability import set_scale
 from accelbench.benchmarks.training import estimates, needs, ordered
 from accelbench.benchmarks.training.devices import Devices
 from accelbench.benchmarks.training.implementation import trainers
+from accelbench.benchmarks.training.progress import Progress
 from accelbench.config.specs import RunSpec
 from accelbench.datasets import catalogue, staging
 from accelbench.datasets.needs import to_stage
-from accelbench.mlperf import log
 from accelbench.packages import page_cache
 from accelbench.parallel import in_parallel
 from accelbench.remote.ranks import Host
@@ -52,6 +52,10 @@ class Job:
             raise errors.Config.InvalidValue(f"{config.name} needs machines, or one TPU slice.")
         ordered.refuse_other_accelerators(config)
         runtimes.check(config, partial(self._needs_here, config))
+        self.check_batch(config)
+
+    def check_batch(self, config: RunSpec) -> None:
+        """Each device takes an equal share."""
         is_full = self.datasets(config) and config.software.scale != "mini"
         size = getattr(config.options, self.batch_option) or (self.full_batch if is_full else None)
         on_tpus = ordered.tpu_devices_in_all(config)
@@ -181,7 +185,7 @@ class Job:
             program,
             name=name,
             stdout_path=log_path,
-            on_line=_Progress().read,
+            on_line=Progress().read,
             shown_as=f"train {self.recipe}",
         )
         if traces:
@@ -224,32 +228,3 @@ def _fetch_trace(vm: Vm, run_number: int) -> None:
     vm.output_folder.mkdir(exist_ok=True)
     vm.PullFile(vm.output_folder / name, folder)
     _log.info("The trace is in %s. Open it with xprof.", vm.output_folder / name)
-
-
-class _Progress:
-    def __init__(self) -> None:
-        self._latest: dict[str, float] = {}
-        self._epochs = 0
-
-    def read(self, line: str) -> None:
-        if not (event := log.parse_line(line)):
-            return
-        if (value := log.number(event.value)) is not None:
-            self._latest[event.key] = value
-        if event.key == "max_epochs":
-            progress.report("training", 0, self._latest["max_epochs"], "compiling")
-        elif event.key in ("tracked_stats", "eval_accuracy"):
-            self._epochs += event.key == "tracked_stats"
-            progress.report("training", self._epochs, self._latest["max_epochs"], self._note(event))
-
-    def _note(self, event: log.Event) -> str:
-        if event.key == "tracked_stats":
-            self._latest["rate"] = event.value["throughput"]
-        return ", ".join(self._facts())
-
-    def _facts(self) -> Iterator[str]:
-        yield f"epochs, {self._latest['rate']:,.0f} samples/sec"
-        if "eval_accuracy" in self._latest:
-            yield f"accuracy {self._latest['eval_accuracy']:.1%}"
-        if "eval_target" in self._latest:
-            yield f"target {self._latest['eval_target']:.1%}"

@@ -3,8 +3,9 @@
 _ALWAYS = {"numpy", "jax", "flax", "optax"}
 _FOR_PLATFORM = {"gpu": {"jax_cuda"}, "tpu": {"libtpu"}}
 _IMAGES = {"mini": {"mlxtend"}, "full": {"opencv", "crc32c"}}
-_FOR_SCALE = {
+_FOR_SCALE: dict[str, dict[str, set[str]]] = {
     "mlperf_resnet": _IMAGES,
+    "mlperf_llama31_8b": {},
     "resnet": _IMAGES,
     "mnist": {"mini": {"mlxtend"}},
     "mlperf_unet3d": {"mini": {"scipy", "nibabel", "nilearn"}, "full": {"scipy"}},
