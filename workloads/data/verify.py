@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from . import archives, checksums, tfrecord, workers
+from . import archives, checksums, megatron, tfrecord, workers
 from .checking import ChecksumCache
 from .reporting import DataError, Progress
 from .sentences import count_lines
@@ -20,6 +20,7 @@ from .sentences import count_lines
 _SHARD = re.compile(r"(train|validation)-\d{5}-of-\d{5}")
 _ARRAY_TYPES = {"_x.npy": np.float32, "_y.npy": np.uint8}
 _CLASSES = 1000
+_LLAMA_VOCABULARY = 128_256
 
 
 def verify(files: Sequence[Mapping[str, Any]], memory: str) -> dict[str, Any]:
@@ -81,6 +82,8 @@ def _read_through(path: str) -> None:
                 f"{path}: expected {dtype.__name__} of shape (1, D, H, W), got {array.dtype} of "
                 f"shape {array.shape}."
             )
+    elif path.endswith("_text_document.bin"):
+        megatron.TokenFile(path.removesuffix(".bin"), _LLAMA_VOCABULARY).read_through()
     elif path.endswith((".tar", ".tgz", ".tar.gz", ".zip")):
         _read_archive(path)
     elif path.endswith("-ubyte"):

@@ -12,8 +12,8 @@ Example = tuple[Array, Array]
 
 class Dataset(ABC):
     name: str
-    train_keys: Array
-    """A row for each example, from which `load` can find it."""
+    train_keys: Array | range
+    """A row for each example, from which `load` can find it. A range is shuffled in no memory."""
     eval_keys: Array = np.empty(0, int)
     is_costly = False
     """Whether loading takes processes of its own."""

@@ -13,13 +13,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
-from itertools import count, islice, repeat
+from itertools import count, repeat
 from multiprocessing import connection
 from multiprocessing.shared_memory import SharedMemory
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from . import order
 from .dataset import Array, Dataset
 
 _T = TypeVar("_T")
@@ -73,10 +74,10 @@ class Loader:
         self, size: int, seed: int, place: Callable[[list[Array]], _T], first_step: int = 0
     ) -> Iterator[_T]:
         """Without end: one shuffle after another. `place` must copy what it is given."""
-        shares = self._shuffled(size, seed)
         if self._dataset.is_constant:
-            return repeat(next(self._loaded(iter([next(shares)]), size, place)))
-        return self._ahead(self._loaded(islice(shares, first_step, None), size, place))
+            first = next(self._shuffled(size, seed, 0))
+            return repeat(next(self._loaded(iter([first]), size, place)))
+        return self._ahead(self._loaded(self._shuffled(size, seed, first_step), size, place))
 
     def evaluation(self, size: int, place: Callable[[list[Array]], _T]) -> Iterator[_T]:
         """Every held-out example once. A third array says which rows are not padding."""
@@ -88,15 +89,11 @@ class Loader:
     def _own(self, size: int) -> Array:
         return np.arange(size // self.hosts) + size // self.hosts * self.host
 
-    def _shuffled(self, size: int, seed: int) -> Iterator[_Share]:
-        keys, random = self._dataset.train_keys, np.random.default_rng(seed)
-        order = np.empty(0, int)
-        for start in count(0, size):
-            while len(order) < size:
-                order = np.concatenate([order, random.permutation(len(keys))])
-            own = self._own(size)
-            yield _Share(keys[order[own]], ((seed << 32) + start + own).tolist())
-            order = order[size:]
+    def _shuffled(self, size: int, seed: int, first_step: int) -> Iterator[_Share]:
+        own, first = self._own(size), first_step * size
+        batches = order.batches(self._dataset.train_keys, seed, first, size, own)
+        for start, keys in zip(count(first, size), batches):
+            yield _Share(keys, ((seed << 32) + start + own).tolist())
 
     def _loaded(
         self, shares: Iterator[_Share], size: int, place: Callable[[list[Array]], _T]
