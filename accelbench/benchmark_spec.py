@@ -24,6 +24,7 @@ class Timed(NamedTuple):
     end: float
     samples_per_second: float | None = None
     energy_metric: str = "energy"
+    tokens_per_second: float | None = None
 
 
 class Finished(NamedTuple):
@@ -65,6 +66,8 @@ class BenchmarkSpec(Generic[_Options]):
         """Which of each machine's are checked and watched, by position or UUID. None is all."""
         self.timed: Timed | None = None
         """Run may set it, so that telemetry leaves out start-up and the like."""
+        self.hourly_usd = None if config.rents_machines else config.unrented_hourly_usd
+        """The price of all its machines, if known. The runner sets that of rented ones."""
         self.run_number = 0
         """Counts the calls of Run, across stages."""
 

@@ -38,7 +38,7 @@ mlperf:
         Azure: {disk_size: 500, mount_point: /scratch}
 """
 DATA_SETS = (IMAGENET, KITS19)
-MAIN_METRICS = ("score", "time_to_train", "eval_accuracy", "speed")
+MAIN_METRICS = ("score", "time_to_train", "eval_accuracy", "speed", "tokens_per_second")
 
 _MAX_RUNS = 1000
 

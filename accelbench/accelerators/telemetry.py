@@ -112,6 +112,8 @@ class Summary:
         yield Sample(timed.energy_metric if timed else "energy", watts * self._seconds, "J")
         if timed and timed.samples_per_second and watts:
             yield Sample("samples_per_joule", timed.samples_per_second / watts, "samples/J")
+        if timed and timed.tokens_per_second and watts:
+            yield Sample("joules_per_token", watts / timed.tokens_per_second, "J/token")
 
     def _known(self, device: str, field: str) -> list[tuple[float, float]]:
         """Each value, with the seconds that it stands for."""

@@ -1,5 +1,6 @@
 """Runs by their results and by cost, as `pkb compare` prints them."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from accelbench.results.report.rankings import Entry, Ranking
 from accelbench.results.report.summaries import RunSummary
 
 Unranked = Sequence[tuple[RunSummary, str]]
+_Column = tuple[str, Callable[[Entry], str]]
 _UUID_LENGTH, _SHORT_LENGTH = 36, 8
 
 
@@ -17,7 +19,7 @@ def adds_to_pair(rankings: Sequence[Ranking]) -> bool:
     """Whether they say more than the metrics of two runs side by side do."""
     return any(
         ranking.why_apart
-        or len({each.summary.name.machine for each in ranking.entries}) > 1
+        or len({(each.summary.name.machine, each.series.test) for each in ranking.entries}) > 1
         or sum(each.usd is not None for each in ranking.entries) > 1
         for ranking in rankings
     )
@@ -38,6 +40,8 @@ def document(rankings: Sequence[Ranking], unranked: Unranked) -> dict[str, Any]:
             "interval": ranking.interval(each),
             "within_noise": ranking.is_within_noise(each),
             "columns": each.columns,
+            "projected_seconds": each.projected_seconds or None,
+            "projected_cost_usd": each.projected_usd or None,
             "seconds": each.seconds,
             "cost_usd": each.usd,
             "speed": each.speed,
@@ -76,7 +80,7 @@ def _table(ranking: Ranking) -> str:
     return reports.table([[heading for heading, _ in columns], *rows])
 
 
-def _columns(ranking: Ranking) -> Iterator[tuple[str, Callable[[Entry], str]]]:
+def _columns(ranking: Ranking) -> Iterator[_Column]:
     criterion, entries = ranking.criterion, ranking.entries
     is_priced = any(each.hourly_usd is not None or each.usd is not None for each in entries)
     if not ranking.is_declared or len({each.setup for each in entries}) < len(entries):
@@ -93,7 +97,7 @@ def _columns(ranking: Ranking) -> Iterator[tuple[str, Callable[[Entry], str]]]:
         yield heading, lambda each: wording.number(each.value)
     elif any(each.speed for each in entries):
         yield "SAMPLES/SEC", lambda each: wording.number(each.speed)
-    yield from map(_declared_column, criterion.columns)
+    yield from _declared_columns(ranking)
     if is_priced:
         yield "PER HOUR", lambda each: wording.dollars(each.hourly_usd)
     if any(len(each.summaries) > 1 for each in entries):
@@ -103,8 +107,18 @@ def _columns(ranking: Ranking) -> Iterator[tuple[str, Callable[[Entry], str]]]:
     yield "", lambda each: ", ".join(_marks(ranking, each))
 
 
-def _declared_column(metric: str) -> tuple[str, Callable[[Entry], str]]:
-    return metric, lambda each: wording.number(each.columns[metric])
+def _declared_columns(ranking: Ranking) -> Iterator[_Column]:
+    yield from itertools.starmap(_declared_column, ranking.headings.items())
+    if any(each.projected_seconds for each in ranking.entries):
+        yield "PROJECTED TIME", lambda each: wording.time_range(each.projected_seconds)
+    if any(each.projected_usd for each in ranking.entries):
+        yield "PROJECTED PRICE", lambda each: wording.price_range(each.projected_usd)
+
+
+def _declared_column(metric: str, heading: str) -> _Column:
+    return metric if heading == metric else heading.upper(), lambda each: wording.number(
+        each.columns[metric]
+    )
 
 
 def _short_id(entry: Entry) -> str:
@@ -124,6 +138,8 @@ def _marks(ranking: Ranking, entry: Entry) -> Iterator[str]:
 def _remarks(ranking: Ranking) -> Iterator[str]:
     if ranking.why_apart:
         yield ranking.why_apart
+    if any(each.projected_seconds for each in ranking.entries):
+        yield "What is projected is an estimate, for one run to the target at this speed."
     verdicts = (each.verdict for each in ranking.entries)
     for reason in dict.fromkeys(each.reason for each in verdicts if each.reason):
         yield f"Not comparable with MLPerf's results. {reason.rstrip('.')}."

@@ -209,6 +209,13 @@ class RunSpec:
         return any(machine.abilities.is_rented for machine in self.machines)
 
     @property
+    def unrented_hourly_usd(self) -> float | None:
+        """What --hourly_price_usd comes to, for all the machines that it applies to."""
+        count = sum(not machine.abilities.is_rented for machine in self.machines)
+        price = self.reporting.hourly_price_usd
+        return price * count if price and count else None
+
+    @property
     def rootless_cloud(self) -> str | None:
         """The provider, if there is one, on whose machines we may not use root."""
         return next((each.cloud for each in self.machines if not each.abilities.may_use_root), None)

@@ -78,6 +78,12 @@ _TELEMETRY = Table(
             "The run's `speed` or `throughput`, over the mean power of all GPUs",
         ),
         Metric(
+            "joules_per_token",
+            "J/token",
+            LOWER,
+            "The mean power of all GPUs, over the run's `tokens_per_second`",
+        ),
+        Metric(
             "telemetry_cpu",
             "%",
             LOWER,

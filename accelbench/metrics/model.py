@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 HIGHER, LOWER, NEITHER = True, False, None
@@ -19,6 +19,8 @@ class Metric(NamedTuple):
     """For a family whose names come from outside: the `KEY` or `KEY:VALUE` among its labels."""
     is_finished_result: bool = False
     """Each sample is one whole result, so a run's cost is divided among them."""
+    is_reversed: Callable[[Mapping[str, str]], bool] | None = None
+    """Given a series' labels, whether the other way is better for it."""
 
     @property
     def names(self) -> list[str]:
@@ -45,6 +47,14 @@ class Criterion(NamedTuple):
     best_word: str = "best"
     columns: tuple[str, ...] = ()
     """More metrics to show beside it, in this order."""
+    headings: tuple[str, ...] = ()
+    """For the first so many of `columns`, in place of the metrics' names."""
+    projection: tuple[str, ...] = ()
+    """The metrics at the ends of an estimated time, in seconds. It is shown with its price."""
+    workload: str = ""
+    """In place of the benchmark's name, so that all which have this criterion rank together."""
+    rivals: tuple[str, ...] = ()
+    """Labels whose values each row names."""
 
     @classmethod
     def of_rate(cls, metric: str, unit: str, things: str, *conditions: str) -> "Criterion":

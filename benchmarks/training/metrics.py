@@ -1,6 +1,21 @@
 """The metrics and rankings of training."""
 
+from collections.abc import Mapping
+
 from accelbench.metrics import HIGHER, LOWER, NEITHER, Criterion, Declarations, Metric, Table
+
+_WITH_A_LOSS = (
+    *("rnnt", "gpt3", "llama2_70b_lora", "llama31_405b", "llama31_8b", "flux1", "gpt_oss_20b"),
+    *("deepseekv3_671b", "cosmoflow", "oc20"),
+)
+"""The models whose target in `mlperf.rules` is an upper bound."""
+
+
+def _is_a_loss(labels: Mapping[str, str]) -> bool:
+    model = labels.get("mlperf_benchmark") or labels.get("model", "")
+    is_fid = labels.get("metric") == "FID"  # One of Stable Diffusion's two.
+    return is_fid or model.strip().lower().replace("-", "_") in _WITH_A_LOSS
+
 
 _TIME_TO_TRAIN = Metric(
     "time_to_train",
@@ -36,7 +51,9 @@ RESULTS = Table(
             "eval_accuracy",
             "",
             HIGHER,
-            "0 to 1, for each evaluation. The last has the label `final:True`",
+            "0 to 1, for each evaluation. The last has the label `final:True`. Where the target "
+            "is a loss or an error rate, as for Llama, it is that, and lower is better",
+            is_reversed=_is_a_loss,
         ),
         Metric(
             "Any other key of the log",
@@ -86,6 +103,41 @@ _PERFORMANCE = Table(
             "The most that JAX held at once on the fullest device, compiling included. A CPU "
             "gives none",
         ),
+    ),
+)
+TOKENS = Table(
+    "Language models",
+    "Of Llama, by any engine. Labels give the `engine`, `precision`, `layers` and "
+    "`sequence_length`. See [LLM training](llm-training.md#results).",
+    (
+        Metric("tokens_per_second", "tokens/sec", HIGHER, "Of all devices, without evaluation"),
+        Metric(
+            "tokens_per_second_per_chip",
+            "tokens/sec",
+            HIGHER,
+            "The same, over the label `chips`. Without accelerators, a host counts as one",
+        ),
+        Metric(
+            "model_flop_utilization",
+            "%",
+            HIGHER,
+            "The work by the labelled `flop_formula`, over `peak_tflops`: one chip's dense peak "
+            "in the run's precision, where that is known",
+        ),
+        Metric(
+            "cost_per_million_tokens",
+            "USD",
+            LOWER,
+            "At that speed and the machines' hourly price, where that is known",
+        ),
+        Metric(
+            "projected_time_to_train{_low||_high}",
+            "seconds",
+            LOWER,
+            "From a `short` run of the whole model: an `estimate` for one run to MLPerf's target, "
+            "by the reference's quickest run, the mean of its runs, and its slowest",
+        ),
+        Metric("projected_cost_to_train{_low||_high}", "USD", LOWER, "The price of those times"),
     ),
 )
 _SCALING = Table(
@@ -141,6 +193,16 @@ BY_TIME = Criterion(
 )
 BY_SPEED = Criterion.of_rate("speed", "samples/sec", "samples", *_TRAINED_ON)
 BY_EXAMPLES = Criterion.of_rate("Examples Per Second", "examples/sec", "examples", "synthetic_data")
+BY_TOKENS = Criterion.of_rate(
+    "tokens_per_second", "tokens/sec", "tokens", "parameters", "sequence_length"
+)._replace(
+    parts=("layers",),
+    columns=("tokens_per_second_per_chip", "model_flop_utilization"),
+    headings=("per chip", "% of peak"),
+    projection=("projected_time_to_train_low", "projected_time_to_train_high"),
+    workload="llama31_8b",
+    rivals=("engine", "precision"),
+)
 _RANKING = [[BY_TIME], [BY_SPEED]]
 
 
@@ -152,8 +214,12 @@ def correct_short_runs(metric: str, labels: dict[str, str]) -> None:
             labels["main_metric"] = "True"
 
 
-MLPERF = Declarations((RESULTS, _PERFORMANCE), _RANKING, correct_short_runs)
-MULTIWORKERS = MLPERF._replace(tables=(RESULTS, _PERFORMANCE, _SCALING))
+MLPERF = Declarations(
+    (RESULTS, _PERFORMANCE, TOKENS), [[BY_TIME, BY_TOKENS], [BY_SPEED]], correct_short_runs
+)
+MULTIWORKERS = MLPERF._replace(tables=(*MLPERF.tables, _SCALING))
+LLAMA_ENGINE = Declarations((TOKENS,), [[BY_TOKENS]])
+"""For a benchmark whose samples are those of `llama.rates`, with `tokens_per_second` as main."""
 FIXED_LENGTH = Declarations((_PERFORMANCE, _EPOCHS), [[BY_EXAMPLES]])
 UNDECLARED = Declarations((Table("", "", (_TIME_TO_TRAIN,)),), _RANKING)
 """A module that declares nothing is ranked and costed if it names its results as training does."""

@@ -1,6 +1,7 @@
 """Which way is better."""
 
 import re
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 
 from accelbench import metrics
@@ -24,11 +25,26 @@ def of(series: Series) -> bool | None:
     """As its samples say, or else as its name and unit suggest."""
     if series.direction in metrics.DIRECTIONS:
         return metrics.DIRECTIONS[series.direction]
+    if reversible := _reversible(series.test).get((series.metric, series.unit)):
+        usual, is_reversed = reversible
+        return usual != is_reversed(series.labels)
     return higher_is_better(series.metric, series.unit)
 
 
 def is_declared(series: Series) -> bool:
     return bool(series.direction) or (series.metric, series.unit) in _shipped()
+
+
+@cache
+def _reversible(
+    test: str,
+) -> dict[tuple[str, str], tuple[bool, Callable[[Mapping[str, str]], bool]]]:
+    return {
+        (name, each.unit): (each.higher_is_better, each.is_reversed)
+        for each in metrics.of_benchmark(test).metrics
+        if each.is_reversed and each.higher_is_better is not None
+        for name in each.names
+    }
 
 
 @cache

@@ -82,6 +82,11 @@ def caveats(labels: Mapping[str, str]) -> list[str]:
     return [text for key, text in _CAVEATS.items() if labels.get(key) == "True"]
 
 
+def at_scale(workload: str, labels: Mapping[str, str]) -> str:
+    kind = ", ".join(filter(None, (labels.get("scale"), *caveats(labels))))
+    return f"{workload} ({kind})" if kind else workload
+
+
 def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:
     keys = {key for labels in every for key in labels}
     return {key for key in keys if len({labels.get(key) for labels in every}) > 1}
@@ -93,8 +98,7 @@ def _workload(subject: Subject) -> str:
     model = next((labels[key] for key in keys if labels.get(key)), "")
     sizes = (labels.get(f"{test}_{key}") or labels.get(key) for key in _SIZES)
     model = " ".join(filter(None, (model, *sizes)))
-    kind = ", ".join(filter(None, (labels.get("scale"), *caveats(labels))))
-    return " ".join(filter(None, (test, model, kind and f"({kind})")))
+    return at_scale(" ".join(filter(None, (test, model))), labels)
 
 
 def _distinguishing_keys(group: Sequence[Mapping[str, str]]) -> list[str]:

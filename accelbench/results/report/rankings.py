@@ -43,6 +43,13 @@ class Entry:
     speed: float | None
     """The value of a rate, or else the training speed of the same runs."""
     columns: Mapping[str, float | None]
+    projected_seconds: Sequence[float]
+    """The ends of the range, or nothing."""
+
+    @property
+    def projected_usd(self) -> Sequence[float]:
+        hourly = self.hourly_usd
+        return [] if hourly is None else [hourly * each / 3600 for each in self.projected_seconds]
 
     @property
     def summary(self) -> RunSummary:
@@ -62,6 +69,14 @@ class Ranking(NamedTuple):
     why_apart: str
     is_declared: bool
     """By its benchmark. Or else it is by a metric that was asked for, or by a main one."""
+
+    @property
+    def headings(self) -> dict[str, str]:
+        """Of the columns in which any entry has a value."""
+        columns = self.criterion.columns
+        given = dict(zip(columns, self.criterion.headings, strict=False))
+        filled = (c for c in columns if any(each.columns[c] is not None for each in self.entries))
+        return {metric: given.get(metric, metric) for metric in filled}
 
     def interval(self, entry: Entry) -> Interval | None:
         """Of the change from the first entry."""
@@ -170,8 +185,9 @@ def _results(
             tuple((key, labels[key]) for key in keys if key in labels and not metric)
             for keys in (criterion.parts, criterion.conditions)
         )
+        shared = criterion.workload and names.at_scale(criterion.workload, labels)
         work = _Work(
-            workload=", ".join(names.caveats(labels)) if metric else run.name.workload,
+            workload=", ".join(names.caveats(labels)) if metric else shared or run.name.workload,
             criterion=criterion,
             higher_is_better=direction,
             is_declared=is_declared,
@@ -245,9 +261,10 @@ def _entry(work: _Work, runs: _Runs, price: float | None) -> Entry:
     def beside(metric: str) -> float | None:
         return _median(_beside(run, metric, series, work) for run in summaries)
 
+    rival = " ".join(filter(None, map(runs[-1][1][0].labels.get, criterion.rivals)))
     return Entry(
         summaries=summaries,
-        setup=newest.name.setup,
+        setup=" · ".join(filter(None, (newest.name.machine, rival, newest.name.options))),
         series=series,
         verdict=min(verdicts, key=lambda each: each.tone == "good", default=newest.verdict),
         repeats=values,
@@ -256,6 +273,7 @@ def _entry(work: _Work, runs: _Runs, price: float | None) -> Entry:
         hourly_usd=_median(_hourly_price(run, price) for run in summaries),
         speed=values.value if criterion.is_rate else beside("speed") if work.is_declared else None,
         columns={metric: beside(metric) for metric in criterion.columns},
+        projected_seconds=list(filter(None, map(beside, criterion.projection))),
     )
 
 

@@ -27,6 +27,7 @@ TELEMETRY = {
     "power_limited_time": "At power limit",
     "throttled_time": "Throttled",
     "energy_to_train": "Energy",
+    "joules_per_token": "Energy a token",
 }
 ACCURACIES = ("eval_accuracy", "Top 1 Accuracy", "Accuracy")
 _METRICS = (
@@ -148,7 +149,7 @@ def ranked_metrics(run: Run) -> list[str]:
 
 def _stored(history: History, run: Run, metric: str | None) -> list[StoredSample]:
     criteria = [each for group in ranking_of(run.test, run.labels) for each in group]
-    wanted = {name for each in criteria for name in (each.metric, each.cost, *each.columns)}
+    wanted = {n for c in criteria for n in (c.metric, c.cost, *c.columns, *c.projection)}
     if metric:
         wanted.add(metric)
     elif rules.MAIN in run.labels:

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 
 from accelbench.config.spelling import counted
 from accelbench.results.regressions.nights import date
@@ -44,6 +45,15 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:.3g} s"
 
 
+def time_range(seconds: Sequence[float]) -> str:
+    return " to ".join(map(duration, seconds)) or MISSING
+
+
+def price_range(usd: Sequence[float]) -> str:
+    """Of an estimate, for which cents would claim too much."""
+    return " to ".join(f"${each:,.0f}" if each >= 10 else dollars(each) for each in usd) or MISSING
+
+
 def minute(when: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(when))
 
@@ -55,5 +65,6 @@ def markdown(text: object) -> str:
 
 
 FILTERS = {
-    each.__name__: each for each in (number, percent, dollars, duration, counted, date, minute)
+    each.__name__: each
+    for each in (number, percent, dollars, duration, time_range, price_range, counted, date, minute)
 }
