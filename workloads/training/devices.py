@@ -1,14 +1,17 @@
 """The accelerators: proof that all are there and work, and what they can do."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 
 ASSUMED_MEMORY_BYTES = 8 << 30
 """Of a CPU, and of a device whose allocator does not tell."""
+BATCH_AXES = ("replica", "shard")
 
 
 def prove(platform: str, per_host: int | None, hosts: int) -> None:
@@ -30,6 +33,17 @@ def prove(platform: str, per_host: int | None, hosts: int) -> None:
         ones = jax.device_put(jnp.ones((1, 1, 8, 8)), device)
         if float(jax.lax.conv(ones, ones, (1, 1), "VALID").sum()) != 8 * 8:
             raise SystemExit(f"{device} computes wrong results.")
+
+
+def mesh(shards: int = 1, tensor_parallelism: int = 1) -> Mesh:
+    """Each replica holds the whole state. The last axis, the busiest, stays within a host."""
+    by_host = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+    grid = np.array(by_host).reshape(-1, shards, tensor_parallelism)
+    return Mesh(grid, (*BATCH_AXES, "tensor"))
+
+
+def batch_shares(mesh: Mesh) -> int:
+    return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
 
 
 def memory_bytes() -> int | None:

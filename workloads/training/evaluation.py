@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from . import devices
 from .inputs.loader import Loader
 from .task import Task, Variables
 from .trainer import on_every_device, outline, place
@@ -19,9 +20,8 @@ Metrics = dict[str, tuple[jax.Array, jax.Array | float]]
 
 
 class InBatches:
-    def __init__(self, metrics: Callable[[jax.Array, jax.Array], Metrics], batch_size: int) -> None:
-        self._metrics = metrics
-        self._size = math.ceil(batch_size / jax.device_count()) * jax.device_count()
+    def __init__(self, metrics: Callable[[Any, jax.Array], Metrics], batch_size: int) -> None:
+        self._metrics, self._size = metrics, batch_size
 
     def compile(self, task: Task, variables: Variables, mesh: Mesh) -> None:
         def sums(variables: Variables, inputs: Any, labels: Any, is_real: Any) -> Any:
@@ -32,6 +32,7 @@ class InBatches:
             )
 
         self._task, self._mesh = task, mesh
+        self._size += -self._size % devices.batch_shares(mesh)
         self._sums = self._compiled(sums, variables)
 
     def _compiled(self, function: Callable[..., Any], variables: Variables) -> Any:

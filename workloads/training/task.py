@@ -9,6 +9,7 @@ import jax
 import optax
 from jax.sharding import Mesh
 
+from . import devices
 from .inputs.dataset import Dataset
 from .inputs.loader import Loader
 
@@ -44,7 +45,7 @@ class Task:
     model: nn.Module
     dataset: Dataset
     optimizer: optax.GradientTransformation
-    loss: Callable[[jax.Array, jax.Array], jax.Array]
+    loss: Callable[[Any, jax.Array], jax.Array]
     """From a batch's outputs and labels to its mean loss."""
     batch_size: int
     schedule: Schedule
@@ -55,7 +56,7 @@ class Task:
     hyperparameters: Mapping[str, object] = field(default_factory=dict)
     """What the optimizer was built from, under MLPerf's log keys."""
     accuracy_is_loss: bool = False
-    tensor_parallelism: int = 1
+    mesh: Mesh = field(default_factory=devices.mesh)
     flops_per_example: int | None = None
     """None has them counted from the model's program."""
     labels: Mapping[str, str] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """The state on the devices, and the compiled step that advances it.
 
-A batch is split along the mesh's `batch` axis. Weights are on every device, unless the model names
+A batch is split along `devices.BATCH_AXES`. Weights are on every device, unless the model names
 the axes that each is split along. The optimizer's state is split as the weights are.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from . import devices
 from .inputs.dataset import Array
 from .task import Task, Variables
 
@@ -37,13 +38,13 @@ def on_every_device(mesh: Mesh) -> NamedSharding:
 
 def outline(mesh: Mesh, size: int, example: Array) -> jax.ShapeDtypeStruct:
     """Of a batch that is split among the devices."""
-    sharding = NamedSharding(mesh, PartitionSpec("batch"))
+    sharding = NamedSharding(mesh, PartitionSpec(devices.BATCH_AXES))
     return jax.ShapeDtypeStruct((size, *example.shape), example.dtype, sharding=sharding)
 
 
 def place(mesh: Mesh, share: Sequence[Array]) -> tuple[jax.Array, ...]:
     """From this host's share of a batch to the whole. Afterwards its buffers are free again."""
-    sharding = NamedSharding(mesh, PartitionSpec("batch"))
+    sharding = NamedSharding(mesh, PartitionSpec(devices.BATCH_AXES))
     if jax.default_backend() == "cpu":  # There a device would use the very same memory.
         share = [array.copy() for array in share]
     placed = tuple(jax.make_array_from_process_local_data(sharding, array) for array in share)
@@ -51,19 +52,13 @@ def place(mesh: Mesh, share: Sequence[Array]) -> tuple[jax.Array, ...]:
     return placed
 
 
-def mesh_of(tensor_parallelism: int = 1) -> Mesh:
-    """Devices that split a layer's products are neighbours on one host."""
-    by_host = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
-    return Mesh(np.reshape(by_host, (-1, tensor_parallelism)), ("batch", "tensor"))
-
-
 class Trainer:
     state: State
     """There is none until `initialize`, or until one is put here."""
 
-    def __init__(self, task: Task, seed: int, mesh: Mesh | None = None) -> None:
-        self.mesh = mesh or mesh_of(task.tensor_parallelism)
-        if task.batch_size % (shares := self.mesh.shape["batch"]):
+    def __init__(self, task: Task, seed: int) -> None:
+        self.mesh = task.mesh
+        if task.batch_size % (shares := devices.batch_shares(self.mesh)):
             raise SystemExit(
                 f"A batch of {task.batch_size} does not divide among {shares} devices."
             )

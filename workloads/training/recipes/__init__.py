@@ -2,11 +2,12 @@
 
 from ..request import Request
 from ..task import Task
-from . import classifiers, transformer, unet3d
+from . import classifiers, llama, transformer, unet3d
 
 _RECIPES = {
     "mlperf_resnet": classifiers.mlperf_resnet,
     "mlperf_unet3d": unet3d.recipe,
+    "mlperf_llama31_8b": llama.recipe,
     "resnet": classifiers.resnet,
     "mnist": classifiers.mnist,
     "transformer": transformer.recipe,

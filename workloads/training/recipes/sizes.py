@@ -10,7 +10,7 @@ from ..inputs.dataset import Dataset
 from ..request import Request
 from ..task import Schedule
 
-_BLOCKS = 5
+BLOCKS = 5
 
 
 def batch_for_mini(request: Request, size: int) -> int:
@@ -34,7 +34,7 @@ def batch_for_short(
 
 def short_schedule(request: Request) -> Schedule:
     steps = request.steps or (2 if jax.default_backend() == "cpu" else 50)
-    return Schedule(request.max_epochs or _BLOCKS, steps)
+    return Schedule(request.max_epochs or BLOCKS, steps)
 
 
 def reference_batch(request: Request, points: Collection[int], least_share: int) -> int:
