@@ -17,7 +17,7 @@ from tests.lab import require
 
 _PACKAGES = [
     *("torch==2.13.0", "tensorflow-cpu", "nibabel", "pillow", "safetensors", "huggingface_hub"),
-    "transformers",
+    *("transformers", "megatron-core==0.16.1"),
     *("omegaconf>=2.1.1", "click", "coloredlogs", "markdown", "cookiecutter"),  # For MLCube.
 ]
 # foolbox is here for its photographs, and MLCube's own pins no longer install.

@@ -1,8 +1,7 @@
 """The order of training: one shuffle of all the keys after another, from any place on."""
 
-import hashlib
-import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count
 
 import numpy as np
@@ -35,17 +34,21 @@ def _from_tables(total: int, seed: int, start: int, size: int) -> Iterator[Array
 
 
 def _shuffled(place: int, total: int, seed: int, epoch: int) -> int:
-    """Entry `place` of a permutation of `range(total)`, which takes no memory.
+    """Entry `place` of a permutation of `range(total)`, without a table of that length.
 
     A Feistel network permutes the numbers of an even count of bits. It is applied until it gives
     one below `total` (Black and Rogaway, "Ciphers with Arbitrary Finite Domains").
     """
     half = (total.bit_length() + 1) // 2
-    mask, key = (1 << half) - 1, f"{seed} {epoch}".encode()
     while True:
-        left, right = place >> half, place & mask
-        for turn in range(_ROUNDS):
-            digest = hashlib.blake2s(key + struct.pack("<BQ", turn, right)).digest()
-            left, right = right, left ^ int.from_bytes(digest[:8], "little") & mask
+        left, right = divmod(place, 1 << half)
+        for function in _round_functions(half, seed, epoch):
+            left, right = right, left ^ function.item(right)
         if (place := left << half | right) < total:
             return place
+
+
+@lru_cache(1)
+def _round_functions(bits: int, seed: int, epoch: int) -> list[Array]:
+    """Drawn rather than hashed, since MLPerf's rules ask for a stock generator."""
+    return list(np.random.default_rng([seed, epoch]).integers(1 << bits, size=(_ROUNDS, 1 << bits)))
