@@ -8,8 +8,10 @@ from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.common.imagenet import IMAGENET
 from accelbench.benchmarks.training import ours, run_set, system_description
+from accelbench.benchmarks.training.c4 import C4
 from accelbench.benchmarks.training.implementation import Implementation, trainers
 from accelbench.benchmarks.training.kits19 import KITS19
+from accelbench.benchmarks.training.llama import pretraining
 from accelbench.benchmarks.training.report import Report
 from accelbench.benchmarks.vendors import options as vendors
 from accelbench.benchmarks.vendors.vendor import Vendor
@@ -37,7 +39,7 @@ mlperf:
         AWS: {disk_size: 500, mount_point: /scratch}
         Azure: {disk_size: 500, mount_point: /scratch}
 """
-DATA_SETS = (IMAGENET, KITS19)
+DATA_SETS = (IMAGENET, KITS19, C4)
 MAIN_METRICS = ("score", "time_to_train", "eval_accuracy", "speed", "tokens_per_second")
 
 _MAX_RUNS = 1000
@@ -54,7 +56,9 @@ class Options(ours.Options, vendors.Options):
 
     PREFIX = "mlperf_"
 
-    benchmark: str = option("resnet", "The model to train: resnet, unet3d, or a submission's.")
+    benchmark: str = option(
+        "resnet", "The model to train: resnet, unet3d, llama31_8b, or a submission's."
+    )
     runs: str = option(
         "1", "How many runs to make, or `official` for as many as a score takes.", check=_check_runs
     )
@@ -67,7 +71,10 @@ class Options(ours.Options, vendors.Options):
 
 
 def _implementation(config: RunSpec) -> Implementation:
-    return ours.Ours(config) if config.options.implementation == vendors.OURS else Vendor(config)
+    if config.options.implementation != vendors.OURS:
+        return Vendor(config)
+    is_llama = rules.canonical(config.options.benchmark) == pretraining.MODEL
+    return pretraining.Llama(config) if is_llama else ours.Ours(config)
 
 
 def _check_flags_apply(options: Options) -> None:

@@ -114,6 +114,10 @@ class OrderedGpus:
     """Less, if the machine has only a part of one GPU."""
     other: str = ""
     """The accelerator that it has, if that is neither NVIDIA's nor a TPU."""
+    memory_gib: int | None = None
+    """Of one GPU, where its model comes in several sizes."""
+    hosts: int = 1
+    """The workers of a TPU slice."""
 
 
 @dataclass(frozen=True)

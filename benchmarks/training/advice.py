@@ -4,7 +4,7 @@ from accelbench.benchmarks.vendors import description
 from accelbench.config.specs import RunSpec
 from accelbench.mlperf import rules
 
-OUR_MODELS = ("resnet", "unet3d")
+OUR_MODELS = ("resnet", "unet3d", "llama31_8b")
 
 
 def way_out(config: RunSpec) -> str:

@@ -15,6 +15,10 @@ class Chip(NamedTuple):
     devices: int = 1
     """How many a framework sees in one chip."""
 
+    @property
+    def is_tpu(self) -> bool:
+        return self in _TPUS.values()
+
     def peak_tflops(self, precision: str) -> float | None:
         return {"bfloat16": self.bfloat16_tflops, "fp8": self.fp8_tflops}.get(precision)
 

@@ -44,7 +44,7 @@ _IMAGES_A_VCPU_GIVES = {"decoding": 210, "cached": 1280}
 
 SETUP_MINUTES = 10
 _STAGING_BYTES_PER_MINUTE = 10e9
-_COMPILING_MINUTES = 4.5
+COMPILING_MINUTES = 4.5
 _SHORT_MINUTES_ON_AN_A100 = 0.5
 _LESS_WORK_ON_A_CPU = 25
 """A short run has that many times fewer steps there."""
@@ -62,7 +62,7 @@ def short_minutes(run: RunSpec, length: float) -> float:
     speeds = [_speed_of_one(machine) for machine in run.machines if _devices(machine)]
     if ordered.is_cpu_only(run):
         speeds = [_speed(run) * _LESS_WORK_ON_A_CPU]
-    return _COMPILING_MINUTES + length * _SHORT_MINUTES_ON_AN_A100 / min([1, *speeds])
+    return COMPILING_MINUTES + length * _SHORT_MINUTES_ON_AN_A100 / min([1, *speeds])
 
 
 def full_minutes(run: RunSpec, dataset: str, on_eight_a100s: float) -> float:

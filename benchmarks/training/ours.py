@@ -64,15 +64,35 @@ class Options(checkpoints.Options):
         minimum=1,
     )
     unet3d_batch_size: int | None = option(None, "The same, for unet3d.", minimum=1)
+    llama_batch_size: int | None = option(
+        None,
+        "The global batch size of llama31_8b, in sequences. Default: the smallest with a "
+        "reference convergence point that divides among the devices.",
+        minimum=1,
+    )
+    tensor_parallelism: int | None = option(
+        None,
+        "How many devices of a host split each layer of llama31_8b. Default: the fewest that fit.",
+        minimum=1,
+    )
+    precision: str | None = option(
+        None,
+        "Of llama31_8b's matrix products. Default: bfloat16 where the device has it.",
+        choices=("bfloat16", "fp8"),
+    )
     unet3d_patch_size: int = option(
         _PATCH_SIZE, "The side of unet3d's patches. Less takes less memory.", check=_check_side
     )
     max_epochs: int | None = option(
-        None, "Epochs after which the run has missed its target. Default: the recipe's.", minimum=1
+        None,
+        "Epochs, or blocks of llama31_8b, after which the run has missed its target. Default: "
+        "the recipe's.",
+        minimum=1,
     )
     steps: int | None = option(
         None,
-        "The steps in each epoch. Default: the recipe's; at --scale=short 50, or 2 on a CPU.",
+        "The steps in each epoch or block. Default: the recipe's; at --scale=short 50, or 2 on "
+        "a CPU, or 5 of llama31_8b.",
         minimum=1,
     )
     input_workers: int | None = option(
@@ -93,18 +113,27 @@ class Options(checkpoints.Options):
 
 class Ours(Implementation):
     round_name = "4.0"  # The last round that has resnet and unet3d.
+    foreign_options: tuple[str, ...] = ("llama_batch_size", "tensor_parallelism", "precision")
+    """Those of other models."""
 
     @property
     def _job(self) -> Job:
         if (name := self.config.options.benchmark.lower()) not in _JOBS:
             raise errors.Config.InvalidValue(
-                f"--mlperf_benchmark: '{name}' is not allowed.{suggest(name, _JOBS)} "
+                f"--mlperf_benchmark: '{name}' is not allowed."
+                + f"{suggest(name, advice.OUR_MODELS)} "
                 + advice.way_out(self.config)
             )
         return _JOBS[name]
 
     def check(self) -> None:
-        self._job.check(self.config)
+        job, options = self._job, self.config.options
+        for name in self.foreign_options:
+            if getattr(options, name) != getattr(Options, name):
+                raise errors.Config.InvalidValue(
+                    f"--mlperf_{name} does not apply to --mlperf_benchmark={options.benchmark}."
+                )
+        job.check(self.config)
 
     def datasets(self) -> list[str]:
         return self._job.datasets(self.config)
@@ -137,8 +166,7 @@ class Ours(Implementation):
         options = spec.options
         settings = {
             "seed": seed,
-            "batch_size": getattr(options, self._job.batch_option),
-            "patch_size": options.unet3d_patch_size,
+            **self._model_settings(spec),
             "trace_steps": options.profile_steps,
             **{
                 n: getattr(options, n)
@@ -155,9 +183,16 @@ class Ours(Implementation):
                 raise
             _log.warning("Training diverged, so this run of the set did not converge.")
 
+    def _model_settings(self, spec: BenchmarkSpec[Any]) -> dict[str, Any]:
+        batch_size = getattr(spec.options, self._job.batch_option)
+        return {"batch_size": batch_size, "patch_size": spec.options.unet3d_patch_size}
+
     def samples(self, spec: BenchmarkSpec[Any], report: Report) -> Iterator[Sample]:
         if report.run.value("cache_clear") is not True:
             not_comparable(spec, "the page cache could not be cleared first")
+        return self._performance(spec, report)
+
+    def _performance(self, spec: BenchmarkSpec[Any], report: Report) -> Iterator[Sample]:
         return performance.samples(spec, report)
 
     def cleanup(self, spec: BenchmarkSpec[Any]) -> None:

@@ -10,6 +10,8 @@ flags:
 
 benchmarks:
   - mlperf: # ResNet-50's throughput on eight A100s. With imagenet_data_dir, its time to train.
+  - mlperf: # Tokens a second on the same machine.
+      flags: {mlperf_benchmark: llama31_8b, scale: short}
   - mlperf_inference:
       flag_matrix: scenarios
       flag_matrix_defs:

@@ -69,6 +69,8 @@ GPU_TYPES = {
     **_family("p6e-gb200", "gb200", {36: (4, 22500)}),
     **_family("p7-rubin", "rubin", {48: (8, 30400)}),
 }
+GPU_MEMORY_GIB = {"p3": 16, "p3dn": 32, "p4d": 40, "p4de": 80}
+"""By family, of the models that come in several sizes."""
 _OTHER_ACCELERATORS = {
     "trn": "AWS Trainium",
     "inf": "AWS Inferentia",

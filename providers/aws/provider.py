@@ -67,7 +67,8 @@ class AwsProvider(base.Cloud):
     def gpus_of(self, run: RunSpec, spec: MachineSpec) -> OrderedGpus | None:
         name = shape_of(run, spec).instance_type
         if known := hardware.GPU_TYPES.get(name):
-            return OrderedGpus(known.model, known.gpus, share=known.share)
+            memory = hardware.GPU_MEMORY_GIB.get(name.partition(".")[0])
+            return OrderedGpus(known.model, known.gpus, share=known.share, memory_gib=memory)
         if other := hardware.other_accelerator(name):
             return OrderedGpus("", 0, other=other)
         return OrderedGpus("", 0) if hardware.is_cpu_only(name) else None

@@ -82,6 +82,8 @@ GPU_MACHINES = {
     **_by_gpus("a4-highgpu-{}g", [8], replace(_H200, accelerator="nvidia-b200")),
     **_by_gpus("a4x-highgpu-{}g", [4], _GB200),
 }
+GPU_MEMORY_GIB = {"nvidia-tesla-a100": 40, "nvidia-a100-80gb": 80, "nvidia-tesla-v100": 16}
+"""Of the models that come in several sizes."""
 NCCL_P2P_LEVELS = {"g4-standard-96": "PHB", "g4-standard-192": "PHB", "g4-standard-384": "SYS"}
 """Without these, NCCL copies between G4's GPUs through the host's memory."""
 _WHOLLY_LISTED = ("g2", "g4", "a2", "a3", "a4")

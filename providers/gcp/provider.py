@@ -99,9 +99,10 @@ class GcpProvider(base.Cloud):
         shape = shape_of(run, spec)
         if not (found := shape.accelerators()):
             return OrderedGpus("", 0) if shape.traits.is_known else None
-        if found.kind == "tpu":
-            return OrderedGpus(found.model, 0, tpu_devices=found.count)
-        return OrderedGpus(found.model, found.count, share=shape.traits.share)
+        if shape.tpu:
+            return OrderedGpus(found.model, 0, tpu_devices=found.count, hosts=shape.tpu.workers)
+        memory = hardware.GPU_MEMORY_GIB.get(shape.traits.accelerator or "")
+        return OrderedGpus(found.model, found.count, share=shape.traits.share, memory_gib=memory)
 
     def vcpus_of(self, run: RunSpec, spec: MachineSpec) -> int | None:
         return shape_of(run, spec).vcpus

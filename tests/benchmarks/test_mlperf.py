@@ -217,6 +217,6 @@ def test_only_in_a_set_does_a_run_that_diverged_count_as_a_miss(runs, status, is
 
     options = SimpleNamespace(**vars(ours.Options()), runs=runs)
     spec = SimpleNamespace(options=options, run_labels={"scale": "mini"})
-    trainer = SimpleNamespace(_job=SimpleNamespace(batch_option="steps", run=fail))
+    trainer = SimpleNamespace(_job=SimpleNamespace(run=fail), _model_settings=lambda _: {})
     with pytest.raises(errors.CommandError) if is_raised else contextlib.nullcontext():
         ours.Ours.train(trainer, spec, 1, None, rejoins=False)

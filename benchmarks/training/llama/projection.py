@@ -28,12 +28,23 @@ def reference_batch(batch_size: int) -> int | None:
 
 def to_target(tokens_per_second: float, batch_size: int) -> Seconds:
     """With evaluation. A batch that has no convergence point takes the nearest."""
-    interval = math.ceil(_SEQUENCES_BETWEEN_EVALUATIONS / batch_size) * batch_size
-
-    def seconds(sequences: int) -> float:
-        evaluated = math.ceil(sequences / interval) * _SEQUENCES_EVALUATED
-        tokens = (sequences + evaluated * _FORWARD_SHARE) * LLAMA31_8B.sequence_length
-        return tokens / tokens_per_second
-
-    times = list(map(seconds, reference.nearest(batch_size).samples_to_converge))
+    block = _steps_in_a_block(batch_size) * batch_size
+    times = [
+        _seconds(tokens_per_second, sequences, math.ceil(sequences / block))
+        for sequences in reference.nearest(batch_size).samples_to_converge
+    ]
     return Seconds(min(times), statistics.fmean(times), max(times))
+
+
+def block_seconds(tokens_per_second: float, batch_size: int, steps: int | None) -> float:
+    """With the evaluation that ends it."""
+    return _seconds(tokens_per_second, (steps or _steps_in_a_block(batch_size)) * batch_size, 1)
+
+
+def _steps_in_a_block(batch_size: int) -> int:
+    return math.ceil(_SEQUENCES_BETWEEN_EVALUATIONS / batch_size)
+
+
+def _seconds(tokens_per_second: float, sequences: int, evaluations: int) -> float:
+    work = sequences + evaluations * _SEQUENCES_EVALUATED * _FORWARD_SHARE
+    return work * LLAMA31_8B.sequence_length / tokens_per_second
