@@ -37,7 +37,8 @@ from accelbench.runner.collector import Collector
 from tests.benchmarks.gpu_tools import outputs
 from tests.mlperf import logs
 
-_GPUS = [{"uuid": f"GPU-{n}", "name": "Pretend GPU", "compute_cap": "8.0"} for n in range(2)]
+_GPU = {"name": "Pretend GPU", "compute_cap": "8.0", "memory.total": "81920"}
+_GPUS = [_GPU | {"uuid": f"GPU-{n}", "mig.mode.current": "Disabled"} for n in range(2)]
 
 
 def planned(*flags):

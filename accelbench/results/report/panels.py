@@ -29,8 +29,9 @@ def curves(runs: Sequence[RunSummary]) -> list[dict[str, Any]]:
         points = _by_epoch(each.samples.get(metric, ()))
         if len(points) < 2:
             continue
-        workload, unit = each.name.workload, each.samples[metric][0]["unit"]
-        blank = {"title": workload, "metric": metric, "unit": unit, "target": None, "lines": []}
+        workload, first = each.name.workload, each.samples[metric][0]
+        blank = {"title": workload, "metric": metric, "target": None, "lines": []}
+        blank |= {"unit": first["unit"], "axis": first["axis"]}
         chart = charts.setdefault((workload, metric), blank)
         if metric == "eval_accuracy" and chart["target"] is None:
             chart["target"] = each.median("eval_target")

@@ -162,6 +162,8 @@ def _samples(stored: Sequence[StoredSample]) -> dict[str, list[Record]]:
     for each in stored:
         if not rules.is_empty_event(each.value, each.labels):
             epoch = each.labels.get("epoch_num", each.labels.get("epoch"))
-            kept = {"value": each.value, "unit": each.series.unit, "epoch": epoch}
+            kept = {"value": each.value, "unit": each.series.unit, "epoch": epoch, "axis": "epoch"}
+            if epoch is None and "samples_count" in each.labels:
+                kept |= {"epoch": each.labels["samples_count"], "axis": "samples"}
             found[each.series.metric].append(kept | {"stage": each.labels.get("stage")})
     return dict(found)

@@ -82,18 +82,18 @@ function trendFigure({ minutes, values, steps, unit, state }) {
   return [traces, layout];
 }
 
-function curveFigure({ lines, target }) {
+function curveFigure({ lines, target, axis }) {
   const traces = lines.map((line, index) => ({
     x: line.epochs, y: line.values, meta: asText(line.name) || " ",
     mode: "lines+markers", marker: { size: 4 }, line: { color: colour(`c${index % 6}`), width: 1.6 },
-    hovertemplate: "%{meta}<br>epoch %{x}: <b>%{y:.4~g}</b><extra></extra>",
+    hovertemplate: `%{meta}<br>${axis} %{x}: <b>%{y:.4~g}</b><extra></extra>`,
   }));
   const goal = { xref: "paper", x0: 0, x1: 1, y0: target, y1: target };
   const shapes = target === null ? [] : [{
     type: "line", ...goal, line: { color: colour("muted"), width: 1, dash: "3px,3px" },
     label: { text: `target ${target}`, textposition: "middle", yanchor: "bottom" },
   }];
-  return [traces, frame({ title: { text: "epoch", standoff: 4 } }, { shapes })];
+  return [traces, frame({ title: { text: axis, standoff: 4 } }, { shapes })];
 }
 
 // Only charts near the screen exist, and one is drawn at a time, so that scrolling stays smooth.
