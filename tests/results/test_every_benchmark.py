@@ -89,7 +89,8 @@ def test_every_result_is_tracked_ranked_alerted_on_and_reported(replay, tmp_path
         assert None not in {each["higher_is_better"] for each in tracked}, case
         assert ranked["ranking"], case
         for first, second in zip(ranked["ranking"][::2], ranked["ranking"][1::2], strict=True):
-            assert (first["machine"], second["machine"]) == (f"rival of {name}", name), case
+            machines = [each["machine"].partition(" · accelbench ")[0] for each in (first, second)]
+            assert machines == [f"rival of {name}", name], case
             assert first["task"] == second["task"], case
             its_own = second["metric"], second["flags"]
             [series] = (each for each in tracked if (each["metric"], each["labels"]) == its_own)

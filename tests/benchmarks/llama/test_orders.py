@@ -51,6 +51,7 @@ def test_refusals(flags, message):
         checked(*flags)
 
 
+@pytest.mark.slow
 def test_a_dry_run_refuses_what_cannot_fit(pkb):
     said = pkb.refusal(*LLAMA, "--machine_type=a2-highgpu-2g", "--dry_run")
     assert "Choose a machine with more or larger devices" in said
@@ -128,6 +129,7 @@ def test_the_expected_time_is_above_what_published_speeds_take_and_follows_the_w
     assert hours(H100S) < 0.5 < hours(H100S, "--mlperf_steps=100")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "llamas"), [("nightly/gpu", 1), ("nightly/tpu", 1), ("examples/llm", 3)]
 )

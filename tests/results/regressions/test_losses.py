@@ -25,6 +25,7 @@ def test_each_models_direction_is_that_of_its_target(test, key):
             assert directions.of(Series(test, "speed", "samples/sec", series.labels))
 
 
+@pytest.mark.slow
 def test_in_one_history_a_rise_is_bad_for_a_loss_and_good_for_an_accuracy(pkb):
     with History(pkb.folder / "h.db") as history:
         for night, value in enumerate([0.5] * 10 + [0.9] * 4):
