@@ -69,11 +69,13 @@ def ordered_chip(config: RunSpec) -> Chip | None:
 def as_ordered(config: RunSpec) -> Cluster | None:
     """None if only the machines can tell."""
     machines = config.machines
-    has_none = all(machine.gpus and not machine.gpus.model for machine in machines)
-    if has_none or (config.software.cpu_stand_in and config.software.scale != "mini"):
-        return Cluster(Device(_CPU, 0, ()), len(machines), 1)
+    cpus = Cluster(Device(_CPU, 0, ()), len(machines), 1)
+    if all(machine.gpus and not machine.gpus.model for machine in machines):
+        return cpus
     devices = ordered.tpu_devices_in_all(config) or ordered.gpus_in_all(config)
-    if config.software.cpu_stand_in or not (devices and (chip := ordered_chip(config))):
+    if config.software.cpu_stand_in:  # At mini, the machines tell how many stand in.
+        return cpus if devices and config.software.scale != "mini" else None
+    if not (devices and (chip := ordered_chip(config))):
         return None
     stated = [machine.gpus for machine in machines if machine.gpus]
     gib = min(((g.memory_gib or chip.memory_gib) * g.share for g in stated), default=None)

@@ -78,6 +78,11 @@ def test_what_is_ordered(flags, devices, per_host, gib):
     assert cluster.device.memory_bytes / GIB == pytest.approx(gib)
 
 
+@pytest.mark.parametrize("flags", [["--cloud=Local"], ["--scale=mini", "--tpu_type=v6e-8"]])
+def test_cpus_may_stand_in_at_mini(flags):
+    assert fit.as_ordered(checked("--cpu_stand_in", *flags)[0]) is None
+
+
 def test_every_chip_that_a_provider_offers_is_known():
     gpus = {each.gpu for each in gcp.GPU_MACHINES.values()} | {*gcp.ATTACHED_GPUS}
     for name in gpus | {each.model for each in aws.GPU_TYPES.values()}:

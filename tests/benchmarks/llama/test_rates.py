@@ -30,7 +30,10 @@ def measure(monkeypatch):
         spec = SimpleNamespace(
             vms=[SimpleNamespace(accelerators=each, labels={}) for each in hosts or [H100S]],
             config=SimpleNamespace(software=SimpleNamespace(cpu_stand_in=False), machines=[]),
-            tpus=[], timed=None, hourly_usd=hourly_usd, run_labels={"scale": scale},
+            tpus=[],
+            timed=None,
+            hourly_usd=hourly_usd,
+            run_labels={"scale": scale},
         )
         usual = {"engine": "x", "shape": LLAMA31_8B, "precision": "bfloat16", "batch_size": 16}
         found = rates.samples(spec, tokens_per_second, **usual | given)
