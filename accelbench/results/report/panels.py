@@ -30,7 +30,7 @@ def curves(runs: Sequence[RunSummary]) -> list[dict[str, Any]]:
         if len(points) < 2:
             continue
         workload, first = each.name.workload, each.samples[metric][0]
-        blank = {"title": workload, "metric": metric, "target": None, "lines": []}
+        blank: dict[str, Any] = {"title": workload, "metric": metric, "target": None, "lines": []}
         blank |= {"unit": first["unit"], "axis": first["axis"]}
         chart = charts.setdefault((workload, metric), blank)
         if metric == "eval_accuracy" and chart["target"] is None:
