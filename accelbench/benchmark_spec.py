@@ -68,6 +68,8 @@ class BenchmarkSpec(Generic[_Options]):
         """Run may set it, so that telemetry leaves out start-up and the like."""
         self.hourly_usd = None if config.rents_machines else config.unrented_hourly_usd
         """The price of all its machines, if known. The runner sets that of rented ones."""
+        self.has_unpriced_work = False
+        """Run sets it if its result rests on another command's work, whose cost is not known."""
         self.run_number = 0
         """Counts the calls of Run, across stages."""
 

@@ -66,3 +66,4 @@ CheckPrerequisites, DataSets, Prepare, Cleanup = (
 )
 ExpectedMinutes = _JOB.expected_minutes
 NeedsScratchDisk = staging.needs_scratch_disk
+Caveats = _JOB.caveats

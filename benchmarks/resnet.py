@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.common.imagenet import IMAGENET
 from accelbench.benchmarks.training import fixed_length
@@ -44,7 +45,10 @@ class Options(fixed_length.Options):
 
     depth: str = option("50", "The layers.", choices=("18", "34", "50", "101", "152", "200"))
     mode: str = option(
-        "train_and_eval", "Whether to evaluate.", choices=("train_and_eval", "train")
+        "train_and_eval",
+        "`train` keeps its last checkpoint, if there is a --checkpoint_dir. `eval` "
+        " only evaluates --from_checkpoint.",
+        choices=("train_and_eval", "train", "eval"),
     )
     train_epochs: int | None = option(None, "Default: 90 at full scale.", minimum=1)
     epochs_per_eval: int = option(2, "At full scale.", minimum=1)
@@ -60,9 +64,28 @@ class Options(fixed_length.Options):
         None, "The most images to evaluate on.", name="imagenet_num_eval_images", minimum=1
     )
 
+    @property
+    def keeps_checkpoint(self) -> bool:
+        """What is trained and never evaluated is meant for --resnet_mode=eval."""
+        return self.mode == "train" if self.keep_checkpoint is None else self.keep_checkpoint
+
+
+def CheckPrerequisites(config: RunSpec) -> None:
+    options = config.options
+    if options.mode == "eval":
+        if not options.from_checkpoint or options.checkpoint_dir:
+            raise errors.Config.InvalidValue(
+                "--resnet_mode=eval takes --from_checkpoint, and no --checkpoint_dir. Give it the "
+                "folder that a run with --checkpoint_dir and --keep_checkpoint printed."
+            )
+        if config.software.scale == "short":
+            raise errors.Config.InvalidValue("--scale=short has no images to evaluate on.")
+    _JOB.check(config)
+
 
 def ExpectedMinutes(config: RunSpec) -> float:
-    work = (config.options.train_epochs or 90) / 90 * max(int(config.options.depth) / 50, 1)
+    epochs = 1 if config.options.mode == "eval" else config.options.train_epochs or 90
+    work = epochs / 90 * max(int(config.options.depth) / 50, 1)
     return replace(_JOB, full_minutes=_JOB.full_minutes * work).expected_minutes(config)
 
 
@@ -74,6 +97,7 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
     settings = {
         "depth": int(options.depth),
         "evaluates": options.mode != "train",
+        "only_evaluates": options.mode == "eval",
         "max_epochs": options.train_epochs,
         "epochs_per_eval": options.epochs_per_eval,
         "batch_size": options.train_batch_size,
@@ -85,11 +109,6 @@ def Run(spec: BenchmarkSpec[Options]) -> Iterator[Sample]:
 
 
 Resume = Run
-CheckPrerequisites, DataSets, Prepare, Cleanup = (
-    _JOB.check,
-    _JOB.datasets,
-    _JOB.prepare,
-    _JOB.cleanup,
-)
+DataSets, Prepare, Cleanup = _JOB.datasets, _JOB.prepare, _JOB.cleanup
 NeedsScratchDisk = staging.needs_scratch_disk
 Caveats = _JOB.caveats

@@ -97,3 +97,4 @@ CheckPrerequisites, DataSets, Prepare, Cleanup = (
     _JOB.cleanup,
 )
 NeedsScratchDisk = staging.needs_scratch_disk
+Caveats = _JOB.caveats

@@ -344,7 +344,11 @@ class Attempt:
 
     def _closing_samples(self) -> Iterator[Sample]:
         spent = list(costs.samples(self._state))
-        self._result.highlights += [Highlight.of(each) for each in spent if each.metric == "cost"]
+        shown = [each for each in spent if each.metric == "cost"]
+        if shown and self._state.earlier_cost:
+            total = shown[0].value + self._state.earlier_cost
+            shown.append(Sample("cost of all attempts", total, "USD"))
+        self._result.highlights += map(Highlight.of, shown)
         yield from spent
         if self._failed_stage:
             return

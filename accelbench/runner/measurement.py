@@ -131,6 +131,8 @@ class Measurement:
                 self._reporter.end_call(samples, seen.samples, labels)
             finally:
                 state.converged_results += self._benchmark.finished_results(samples)
+                if spec.has_unpriced_work:
+                    state.earlier_cost = None
                 # The last stays open until the outcome is settled, so that it is not made again.
                 if not self._outcome.has_finished:
                     state.open_run_number = None

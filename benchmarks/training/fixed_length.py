@@ -6,7 +6,7 @@ from typing import Any
 
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.training import performance
+from accelbench.benchmarks.training import checkpoints, performance
 from accelbench.benchmarks.training.job import Job
 from accelbench.benchmarks.training.report import Report
 from accelbench.config.options import option
@@ -25,7 +25,7 @@ NOT_MLPERF = "it is not one of MLPerf's benchmarks"
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(checkpoints.Options):
     precision: str | None = option(
         None,
         "Default: bfloat16 on TPUs and on GPUs since Ampere, and else float32.",
@@ -58,15 +58,20 @@ def run(
     job.run(spec, path, {**settings, "precision": spec.options.precision}, rejoins=False)
     report = Report(path)
     spec.timed = report.timed and report.timed._replace(energy_metric="energy")
-    if report.run.value("eval_target") is not None and report.problem:
+    trains = not settings.get("only_evaluates")
+    if trains and report.run.value("eval_target") is not None and report.problem:
         raise errors.Benchmarks.RunError(f"It did not learn: {report.problem}. See {path}")
     facts = {"train_batch_size": "global_batch_size", "num_train_images": "train_samples"}
     facts |= {"num_examples_per_epoch": "train_samples", "num_eval_images": "eval_samples"}
-    spec.run_labels |= {label: report.run.value(key) for label, key in facts.items()}
-    start, points = report.run.first("run_start"), list(report.curves.samples())
-    last = [point.metadata for point in points if point.metric == "tracked_stats_loss"][-1]
+    spec.run_labels |= {
+        label: n for label, key in facts.items() if (n := report.run.value(key)) is not None
+    }
+    points = list(report.curves.samples())
+    last = max((p.metadata for p in points if "step" in p.metadata), key=lambda each: each["step"])
     spec.run_labels |= {"train_steps": last["step"], "train_epochs": last["epoch_num"]}
     yield from performance.samples(spec, report)
+    if not trains:  # The recipe's batch need not be the one that the checkpoint was trained with.
+        del spec.run_labels["train_batch_size"]
     for metric, (series, unit, factor) in {**TRAINING, **metrics}.items():
         curve = [each for each in points if each.metric == series]
         for index, point in enumerate(curve):
@@ -74,7 +79,7 @@ def run(
                 "index": index,
                 "step": point.metadata["step"],
                 "epoch": point.metadata["epoch_num"],
-                "elapsed_seconds": round(point.timestamp - start.time, 3) if start else None,
+                "elapsed_seconds": round(report.clock(point.timestamp) or 0, 3),
             }
             if not unit.endswith("/sec"):  # The history takes a rate's median, and a curve's end.
                 labels["final"] = index == len(curve) - 1

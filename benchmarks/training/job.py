@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from accelbench import errors, launch, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.common.comparability import set_scale
-from accelbench.benchmarks.training import estimates, needs, ordered
+from accelbench.benchmarks.training import checkpoint_folder, checkpoints, estimates, needs, ordered
 from accelbench.benchmarks.training.devices import Devices
 from accelbench.benchmarks.training.implementation import trainers
 from accelbench.benchmarks.training.progress import Progress
@@ -53,6 +53,7 @@ class Job:
         ordered.refuse_other_accelerators(config)
         runtimes.check(config, partial(self._needs_here, config))
         self.check_batch(config)
+        checkpoints.check(config)
 
     def check_batch(self, config: RunSpec) -> None:
         """Each device takes an equal share."""
@@ -83,7 +84,9 @@ class Job:
         return setup, estimates.short_minutes(config, short_length)
 
     def caveats(self, config: RunSpec) -> list[str]:
-        return list(estimates.caveats(config, self.dataset)) if self._may_be_full(config) else []
+        is_full = self._may_be_full(config)
+        found = estimates.caveats(config, self.dataset) if is_full else ()
+        return [*found, *checkpoints.caveats(config, is_full=is_full)]
 
     def _may_be_full(self, config: RunSpec) -> bool:
         """Without --scale, machines that are known to have no accelerator get `mini`."""
@@ -106,6 +109,7 @@ class Job:
             lambda vm: self._needs(config, scale, found[vm].platform, vm),
         )
         in_parallel(Devices.set_up_machine, found.values())
+        checkpoint_folder.prove(spec, [each.runtime for each in found.values()])
         is_synthetic, reason = self.scales[scale]
         spec.data_folders = [None] * len(vms)
         if self._takes_data(config, scale):
@@ -153,12 +157,18 @@ class Job:
         caches_cleared = not is_running and all(in_parallel(page_cache.clear, vms))
 
         found = in_parallel(Devices.of, vms)
+        saved, shown = checkpoint_folder.OfRun(spec), Progress()
+
+        def read(line: str) -> None:
+            shown.read(line)
+            saved.read(line)
 
         def program(host: Host) -> runtimes.Program:
             rank, vm = host.index, host.vm
             devices, data = found[rank], spec.data_folders[rank]
             request = {
                 **settings,
+                **saved.settings,
                 "recipe": self.recipe,
                 "scale": spec.run_labels["scale"],
                 "data": data,
@@ -176,18 +186,19 @@ class Job:
             return devices.runtime.python(
                 *(*runtimes.module("training"), json.dumps(given)),
                 env=devices.variables(),
-                reads=[data] if data else [],
-                writes=_written(vm, settings.get("decoded_cache")),
+                reads=[*filter(None, [data]), *saved.reads],
+                writes=[*_written(vm, settings.get("decoded_cache")), *saved.writes],
             )
 
-        launch.every_host(
-            [each.runtime for each in found],
-            program,
-            name=name,
-            stdout_path=log_path,
-            on_line=Progress().read,
-            shown_as=f"train {self.recipe}",
-        )
+        with saved.in_use():
+            launch.every_host(
+                [each.runtime for each in found],
+                program,
+                name=name,
+                stdout_path=log_path,
+                on_line=read,
+                shown_as=f"train {self.recipe}",
+            )
         if traces:
             in_parallel(lambda vm: _fetch_trace(vm, spec.run_number), vms)
 

@@ -9,11 +9,12 @@ import jax
 from jax.experimental import multihost_utils
 
 from . import devices, mllog
+from .checkpoints import Checkpoints
 from .inputs.loader import Loader
 from .request import Request
 from .task import Task
 from .trainer import Trainer, place
-from .watcher import Watcher
+from .watcher import Diverged, Watcher
 
 _STEPS_BEFORE_TRACE = 5
 
@@ -24,6 +25,11 @@ def train(task: Task, request: Request) -> bool:
     with Loader(task.dataset, host, hosts, request.input_workers) as loader:
         started = time.perf_counter()
         trainer = Trainer(task, request.seed)
+        outlined = time.perf_counter()
+        checkpoints = Checkpoints(task, request, trainer)
+        started += time.perf_counter() - outlined  # That was no compiling.
+        if request.only_evaluates:
+            return _evaluate_only(task, trainer, loader, checkpoints)
         trainer.compile()
         if task.evaluation:
             task.evaluation.compile(task, trainer.outline.variables, trainer.mesh)
@@ -34,16 +40,20 @@ def train(task: Task, request: Request) -> bool:
         loader.wait_for_workers()
         if hosts > 1 or jax.default_backend() != "cpu":  # One CPU has nothing to set up.
             trainer.rehearse()
-        trainer.initialize()
+        if not checkpoints.restore():
+            trainer.initialize()
         mllog.event("parameter_count", trainer.parameter_count)
         mllog.end("init_stop")
 
-        mllog.start("run_start")
+        watcher, is_met = checkpoints.start_clock(), checkpoints.is_met
         mllog.event("train_samples", len(task.dataset.train_keys))
         mllog.event("eval_samples", len(task.dataset.eval_keys))
-        watcher, is_met = Watcher(task), False
         try:
-            is_met = _run_epochs(task, request, trainer, loader, watcher)
+            with checkpoints.recording():
+                is_met = is_met or _run_epochs(task, request, trainer, loader, watcher, checkpoints)
+        except Diverged:
+            checkpoints.discard()  # Going on from there would end the same way.
+            raise
         finally:
             mllog.end("run_stop", status="success" if is_met else "aborted")
         facts |= watcher.summary()
@@ -51,25 +61,47 @@ def train(task: Task, request: Request) -> bool:
         facts["input_wait"] = float(multihost_utils.process_allgather(facts["input_wait"]).max())
         peak = devices.peak_memory_bytes()
         mllog.event("performance", input_workers=loader.workers, peak_memory=peak, **facts)
+        checkpoints.finish(is_met=is_met)
     return is_met
 
 
+def _evaluate_only(task: Task, trainer: Trainer, loader: Loader, checkpoints: Checkpoints) -> bool:
+    if not task.evaluation:
+        raise SystemExit("At this scale there is no held-out data to evaluate on.")
+    task.evaluation.compile(task, trainer.outline.variables, trainer.mesh)
+    checkpoints.restore()
+    mllog.event("parameter_count", trainer.parameter_count)
+    mllog.end("init_stop")
+    mllog.start("run_start")
+    mllog.event("eval_samples", len(task.dataset.eval_keys))
+    _evaluate(task, trainer, loader, checkpoints.first_epoch, checkpoints.first_step)
+    mllog.end("run_stop", status="success")
+    return True
+
+
 def _run_epochs(
-    task: Task, request: Request, trainer: Trainer, loader: Loader, watcher: Watcher
+    task: Task,
+    request: Request,
+    trainer: Trainer,
+    loader: Loader,
+    watcher: Watcher,
+    checkpoints: Checkpoints,
 ) -> bool:
     schedule, tracer = task.schedule, _tracing(request, watcher)
-    batches = loader.training(task.batch_size, request.seed, partial(place, trainer.mesh))
+    first = checkpoints.first_step
+    batches = loader.training(task.batch_size, request.seed, partial(place, trainer.mesh), first)
     try:
-        for epoch in range(1, schedule.epochs + 1):
-            for _ in range(schedule.steps_per_epoch):
-                next(tracer)
-                batch, input_ready = next(batches), time.perf_counter()
-                watcher.add(trainer.step(*batch), input_ready)
-                if watcher.failure:
-                    raise watcher.failure
-            if task.evaluation and schedule.evaluates_after(epoch):
+        for step in range(first, schedule.epochs * schedule.steps_per_epoch):
+            checkpoints.before(step)
+            next(tracer)
+            batch, input_ready = next(batches), time.perf_counter()
+            watcher.add(trainer.step(*batch), input_ready, is_disturbed=checkpoints.is_writing)
+            if watcher.failure:
+                raise watcher.failure
+            epoch, steps_over = divmod(step + 1, schedule.steps_per_epoch)
+            if task.evaluation and not steps_over and schedule.evaluates_after(epoch):
                 _catch_up(watcher)
-                accuracy = _evaluate(task, trainer, loader, epoch)
+                accuracy = _evaluate(task, trainer, loader, epoch, step + 1)
                 if task.is_met_by(accuracy):
                     return True
                 watcher.resume()
@@ -85,9 +117,9 @@ def _catch_up(watcher: Watcher) -> None:
         raise watcher.failure
 
 
-def _evaluate(task: Task, trainer: Trainer, loader: Loader, epoch: int) -> float:
+def _evaluate(task: Task, trainer: Trainer, loader: Loader, epoch: int, step: int) -> float:
     assert task.evaluation is not None
-    position, step = task.position(epoch), epoch * task.schedule.steps_per_epoch
+    position = task.position(epoch)
     mllog.start("eval_start", **position)
     results = task.evaluation.run(trainer.state.variables, loader)
     accuracy = results.pop("accuracy")

@@ -35,6 +35,15 @@ class Request:
     trace_folder: str | None = None
     trace_steps: int = 20
 
+    checkpoints: str | None = None
+    """A folder or gs:// address of this run alone. It goes on from what is there."""
+    checkpoint_seconds: float = 900
+    keeps_checkpoint: bool = False
+    """Otherwise the folder is removed at the end."""
+    from_checkpoint: str | None = None
+    """Such a folder of an earlier run, which is only read."""
+    only_evaluates: bool = False
+
     caches_cleared: bool = False
     status: str = "onprem"
     platform: str | None = None
