@@ -15,6 +15,7 @@ import numpy as np
 import optax
 import pytest
 
+from accelbench.benchmarks.training.llama import plan
 from accelbench.mlperf import log
 from accelbench.workloads.training import loop, session
 from accelbench.workloads.training.checkpoint_store import Store
@@ -74,7 +75,9 @@ def saving(folder, **changes):
 def curves(text):
     events = list(log.parse(text.splitlines()))
     losses = [e.value["loss"] for e in events if e.key in ("tracked_stats", "eval_stats")]
-    places = [(e.key, e.metadata.get("epoch_num")) for e in events if e.key.startswith("epoch_")]
+    places = [
+        (e.key, e.metadata.get("epoch_num")) for e in events if e.key[:6] in ("epoch_", "block_")
+    ]
     return losses, places
 
 
@@ -199,7 +202,7 @@ def test_the_result_stands_if_the_last_checkpoint_cannot_be_written(tmp_path, mo
 
 
 def test_saving_is_left_out_of_the_step_times(tmp_path, monkeypatch, capsys):
-    """On a clock by which a step takes 1 s, or 5 s beside a write, and a save stops all for 60 s."""
+    """On its clock a step takes 1 s, or 5 s beside a write, and a save stops all for 60 s."""
     now, saves, steps_beside = [0.0], [], [0]
 
     def save(self, step, *_):
@@ -261,9 +264,12 @@ DIGITS = {"recipe": "mnist", "scale": "mini", "max_epochs": 3, "steps": 150, "ba
 
 
 @pytest.mark.long
-def test_two_hosts_that_are_killed_go_on_with_the_same_losses(tmp_path):
-    whole = output(start(DIGITS, 2, 2))
-    request = DIGITS | {"checkpoints": str(tmp_path / "run"), "checkpoint_seconds": 0.2}
+def test_a_llama_that_is_split_over_two_hosts_goes_on_with_the_same_losses(tmp_path):
+    planned = plan.choose("mini", plan.Hardware(4, 2, 2**33), tensor_parallelism=2)
+    request = {"recipe": "mlperf_llama31_8b", "scale": "mini", "max_epochs": 2, "steps": 20}
+    request |= planned.settings() | {"eval_examples": 16}
+    whole = output(start(request, 2, 2))
+    request |= {"checkpoints": str(tmp_path / "run"), "checkpoint_seconds": 2}
     kill_once_saved(start(request, 2, 2))
     said = output(start(request, 2, 2))
     assert (curves(said), len(attempts(said))) == (curves(whole), 2)

@@ -95,7 +95,7 @@ class Checkpoints:
             "batch size": task.batch_size,
             "data": task.dataset.name,
             "number of examples": len(keys),
-            "data's fingerprint": _digest(keys.tobytes(), *labels),
+            "data's fingerprint": _digest(np.asarray(some).tobytes(), *labels),
             "number of epochs": task.schedule.epochs,
             "number of steps in an epoch": task.schedule.steps_per_epoch,
             "precision": jax.numpy.dtype(task.model.dtype).name,
