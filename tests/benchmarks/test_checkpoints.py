@@ -66,7 +66,7 @@ def test_a_run_that_is_killed_goes_on_to_the_losses_of_one_that_is_not(pkb):
     path = pkb.run_folder / "mlperf0/result_1.txt"
     last = {event.key: event for event in log.events(path)}
     assert resumed["value"] > last["run_stop"].time - last["attempt_start"].time + 0.29
-    assert not by_run(pkb, "Time", 1)
+    assert (by_run(pkb, "Time", 1), pkb.values("compliant")) == ([], [0, 1])
     verdict = json.loads(pkb("score", path, "--format=json", status=1).stdout)
     assert verdict["runs"][0]["minutes"] is None
 

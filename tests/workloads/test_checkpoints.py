@@ -95,9 +95,10 @@ def die_after_saving(step, request):
             self.wait()
             raise Killed
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Store, "save", save)
-        loop.train(task(), request)
+        with pytest.raises(Killed):
+            loop.train(task(), request)
 
 
 @pytest.fixture(scope="module")
