@@ -8,6 +8,10 @@ PNETCDF := workloads/pnetcdf_mnist/requirements
 # ONNX Runtime links against release 10.
 TENSORRT := tensorrt-cu13-libs==10.16.1.11
 DATA := workloads/data/requirements
+TITAN := workloads/titan/requirements
+MAXTEXT := workloads/maxtext/requirements
+# The one that MaxText and its JAX name.
+MAXTEXT_LIBTPU := libtpu==0.0.46
 # Most tests wait on a server or a clock, so more of them run at once than there are cores.
 PYTEST := $(BIN)/python -m pytest --numprocesses=3 --dist=worksteal
 # Or each of the tests' many processes would compile what it imports.
@@ -99,6 +103,11 @@ pins: environment
 	{ cat $(INFERENCE)-cuda.txt; echo '$(TENSORRT)'; } > $(INFERENCE)-tensorrt.txt
 	for part in "" -prepare; do $(PIN) $(UPGRADE) $(DATA)$$part.in --constraints requirements.txt \
 	  -o $(DATA)$$part.txt || exit; done
+	for device in "" -cuda; do $(PIN) $(UPGRADE) $(TITAN)$$device.in --excludes $(TITAN).exclude \
+	  -o $(TITAN)$$device.txt || exit; done
+	$(subst 3.11,3.12,$(PIN)) $(UPGRADE) --resolution=lowest $(MAXTEXT).in \
+	  --excludes $(MAXTEXT).exclude -o $(MAXTEXT).txt
+	{ cat $(MAXTEXT).txt; echo '$(MAXTEXT_LIBTPU)'; } > $(MAXTEXT)-tpu.txt
 	$(BIN)/python -m tests.write_checksums
 
 environment:

@@ -13,6 +13,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from accelbench import errors
@@ -26,7 +27,7 @@ METRICS = "metrics"
 _warn_once = cache(logging.getLogger(__name__).warning)
 _OURS = "accelbench"
 _GROUP = re.compile(r"^\[accelbench\.(\w+)\]$(.*?)(?=^\[|\Z)", re.MULTILINE | re.DOTALL)
-_ENTRY = re.compile(r"^([^\s#;=][^=\n]*?) *= *([\w.]+)(?: *: *(\w+))?", re.MULTILINE)
+_ENTRY = re.compile(r"^([^\s#;=][^=\n]*?) *= *([\w.]+)(?: *: *([\w.]+))?", re.MULTILINE)
 
 
 class PluginError(errors.BadInput):
@@ -44,8 +45,11 @@ class EntryPoint(NamedTuple):
         return self.distribution == _OURS
 
     def load(self) -> Any:
+        """`PACKAGE:NAME.yaml` gives the path of that file in the package."""
         with self.blamed():
             module = importlib.import_module(self.module)
+            if self.attribute.endswith((".yaml", ".yml")):
+                return Path(next(iter(module.__path__)), self.attribute)
             return getattr(module, self.attribute) if self.attribute else module
 
     @contextlib.contextmanager

@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from accelbench import errors
 from accelbench.files import absolute, user_path
@@ -40,6 +41,14 @@ if [[ $torch ]]; then install install "$@" "$torch"; fi # A CUDA build pins its 
 """
 
 
+class Pins(NamedTuple):
+    """A benchmark's own, in place of a workload's."""
+
+    lines: tuple[str, ...]
+    python: str | None = None
+    """Its version, such as 3.12, if not any will do."""
+
+
 def requirements(workload: str, device: str) -> Path:
     """`device` is cpu, or the suffix of another set of pins, such as cuda or tpu."""
     suffix = "" if device == "cpu" else f"-{device}"
@@ -47,7 +56,11 @@ def requirements(workload: str, device: str) -> Path:
 
 
 def digest(pins: Path, *more: str) -> str:
-    return hashlib.sha256("\n".join(more).encode() + pins.read_bytes()).hexdigest()[:16]
+    return _digest(pins.read_text(), *more)
+
+
+def _digest(pins: str, *more: str) -> str:
+    return hashlib.sha256(("\n".join(more) + pins).encode()).hexdigest()[:16]
 
 
 def check_wheels(folder: str | None) -> None:
@@ -63,11 +76,11 @@ def _python(vm: Vm, workload: str) -> str:
     return f">=3.11,<3.{too_new}" if too_new else ">=3.11"
 
 
-def ensure(vm: Vm, workload: str, device: str) -> str:
+def ensure(vm: Vm, workload: str, device: str, own: Pins | None = None) -> str:
     """Returns the environment's folder on the machine."""
-    pins = requirements(workload, device)
-    python = _python(vm, workload)
-    name = f"{workload}-{device}-{digest(pins, python, vm.system.cpu_arch)}"
+    pins = "\n".join(own.lines) if own else requirements(workload, device).read_text()
+    python = (own and own.python) or _python(vm, workload)
+    name = f"{workload}-{device}-{_digest(pins, python, vm.system.cpu_arch)}"
     environment = f"{vm.transport.cache_folder}/environments/{name}"
     if cached_folder.is_ready(vm, environment, _INTERPRETER):
         return environment
@@ -75,7 +88,7 @@ def ensure(vm: Vm, workload: str, device: str) -> str:
     _log.info("Building the %s environment on %s. Later runs reuse it.", workload, vm.name)
     remote_pins = f"{vm.transport.folder}/{name}.txt"
     of_another_index = ["torch"] if device == "cpu" else []
-    python_checksums.push(vm, pins.read_text().splitlines(), remote_pins, but=of_another_index)
+    python_checksums.push(vm, pins.splitlines(), remote_pins, but=of_another_index)
     arguments = [uv.ensure(vm), environment, python, remote_pins, device]
     if vm.software.workload_wheels:
         wheels = absolute(vm.software.workload_wheels)

@@ -16,6 +16,10 @@ def Install(vm: Vm) -> None:
         programs = [f"{environment}/bin/{name}" for name in _PROGRAMS]
         if vm.abilities.may_use_root:
             vm.RemoteCommand(vm.as_root(["ln", "-sf", *programs, "/usr/local/bin/"]))
+    tune(vm)
+
+
+def tune(vm: Vm) -> None:
     if vm.abilities.may_use_root:
         # A stale lock keeps libtpu from the chips, and JAX starts slowly without huge pages.
         vm.RemoteCommand(vm.as_root(["sh", "-c", _TUNE]))

@@ -214,6 +214,7 @@ def test_entry_points_are_read_as_the_standard_library_reads_them(kind, site, mo
 def test_every_shipped_module_is_registered(kind, mark):
     paths = (ROOT / kind).glob("*.py")
     found = [path.stem for path in paths if re.search(f"^{mark}", path.read_text(), re.MULTILINE)]
+    found += [path.stem for path in (ROOT / kind).glob("engines/*.yaml")]
     assert sorted(found) == registry.names(kind)
 
 

@@ -9,10 +9,16 @@ from accelbench.packages import nccl_libraries, pnetcdf, python_checksums, pytho
 from tests.driver import ROOT
 
 
+def _marked(line, path):
+    """MaxText's pins are for a newer Python than the one that they are looked up for."""
+    is_newer = path.parent.name == "maxtext"
+    return f"{line.split()[0]} ; python_full_version >= '3.12'" if is_newer else line
+
+
 def pins():
     """All that are installed in a clone or on a machine, each with its marker."""
     paths = [ROOT / "requirements.txt", *python_environment.WORKLOADS.rglob("requirements*.txt")]
-    lines = [line for path in paths for line in path.read_text().splitlines()]
+    lines = [_marked(line, path) for path in paths for line in path.read_text().splitlines()]
     lines += [*nccl_libraries.DEFAULT_WHEELS, pnetcdf.BINDINGS]
     return {line.split()[0]: line for line in sorted(lines)}
 

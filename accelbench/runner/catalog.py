@@ -175,6 +175,8 @@ class Catalog(Mapping[str, Benchmark]):
         entry = registry.find(registry.BENCHMARKS, name)
         assert entry is not None
         module = entry.load()
+        if isinstance(module, Path):
+            return self._from_yaml(entry, module)
         file_flags = None if entry.is_shipped else self._absl_flags_of(module)
         benchmark = Benchmark(module, self._flag_scope, file_flags, entry.is_shipped)
         with entry.blamed():
@@ -185,6 +187,15 @@ class Catalog(Mapping[str, Benchmark]):
                 _ = benchmark.defaults, benchmark.flag_groups()
             catalogue.add(benchmark.module, is_shipped=entry.is_shipped)
         return benchmark
+
+    def _from_yaml(self, entry: registry.EntryPoint, path: Path) -> Benchmark:
+        from accelbench.benchmarks.from_yaml.benchmark import YamlBenchmark
+
+        with entry.blamed():
+            module = YamlBenchmark(path, entry)
+            if entry.name != module.BENCHMARK_NAME:
+                raise errors.Config.InvalidValue(f"its name is '{module.BENCHMARK_NAME}'")
+            return Benchmark(module, self._flag_scope, module.flags, is_shipped=True)
 
     def __getitem__(self, name: str) -> Benchmark:
         if name in self._users_own or name not in self._installed:

@@ -13,6 +13,7 @@ from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.config.specs import MachineSpec, RunSpec
 from accelbench.packages import nvidia_driver, python_environment
+from accelbench.packages.python_environment import Pins
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
 from accelbench.runtimes import registries, user_python
@@ -28,6 +29,7 @@ from accelbench.runtimes.user_python import UserPython, refuse_user_python
 __all__ = [
     "MPIEXEC",
     "Mount",
+    "Pins",
     "Program",
     "Runtime",
     "check",
@@ -91,6 +93,7 @@ def choose(
     workload: str | None = None,
     pins: str = "cpu",
     *,
+    own_pins: Pins | None = None,
     image: str | None = None,
     gpus: Sequence[str] | None = None,
     builds_image: bool = False,
@@ -98,6 +101,7 @@ def choose(
 ) -> Runtime:
     """The flags come first, then the benchmark's own `image`, then the `workload`'s pins.
 
+    `own_pins` take the place of those in workloads/, and `workload` then only names them.
     `gpus` are the UUIDs that a container gets, by default all of the run's. With `builds_image`,
     the pins go into an image wherever we may install Docker. With `as_login`, a named image's
     programs run as the machine's user even where they could be root.
@@ -114,7 +118,7 @@ def choose(
     may_install = abilities.may_use_root and vm.install_packages
     if builds_image and may_install and abilities.container_engine == "docker":
         return PinnedImage(vm, workload, pins, gpus)
-    return Environment(vm, workload, pins)
+    return Environment(vm, workload, pins, own_pins)
 
 
 def on_host(vm: Vm, workload: str, pins: str = "cpu") -> Runtime:

@@ -11,10 +11,11 @@ from accelbench.runtimes.machine import Runtime
 class Environment(Runtime):
     workload: str
     pins: str = "cpu"
+    own: python_environment.Pins | None = None
 
     @cached_property
     def folder(self) -> str:
-        return python_environment.ensure(self.vm, self.workload, self.pins)
+        return python_environment.ensure(self.vm, self.workload, self.pins, self.own)
 
     def install(self, data_root: str | None = None) -> None:
         self.folder  # noqa: B018

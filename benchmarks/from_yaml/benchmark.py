@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -11,15 +11,22 @@ from typing import Any
 
 from accelbench import errors, launch, metrics, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.from_yaml import definition, options, readings
+from accelbench.benchmarks.common import comparability
+from accelbench.benchmarks.from_yaml import definition, hardware, options, readings, trains
+from accelbench.benchmarks.from_yaml.hardware import Hardware
+from accelbench.benchmarks.training.metrics import LLAMA_ENGINE
 from accelbench.config.flag_schema import FlagGroup, FlagSchema
 from accelbench.config.specs import RunSpec
+from accelbench.config.tree import Node
+from accelbench.packages import python_compiler, tpu_tooling
 from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
+from accelbench.registry import EntryPoint
 from accelbench.remote.commands import last_lines
 from accelbench.remote.ranks import Host
 from accelbench.remote.vm import Vm
 from accelbench.runtimes import Program, Runtime
+from accelbench.runtimes.environment import Environment
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -29,27 +36,40 @@ _CONFIG = """
 "{name}":
   description: {description}
   vm_groups:
-    default: {{vm_spec: *default_dual_core, vm_count: null}}
+    default: {{vm_spec: {machines}, vm_count: null}}
 """
 _TAIL_BYTES = 1 << 16
 
 
 class YamlBenchmark(ModuleType):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, entry: EntryPoint | None = None) -> None:
+        """`entry` is for one that is installed, and not a user's own file."""
         self._definition = defined = definition.read(path)
         self._settings = settings = defined.settings
         super().__init__(settings.name)
         self.__file__ = str(path)
-        self.files = defined.files
+        self.files = () if entry else defined.every_file
+        """What has to travel with the YAML file."""
         self.BENCHMARK_NAME = settings.name
         description = json.dumps(settings.description or f"From {path.name}.", ensure_ascii=False)
-        self.BENCHMARK_CONFIG = _CONFIG.format(name=settings.name, description=description)
+        machines = defined.root.child("machines").mapping()
+        self.BENCHMARK_CONFIG = _CONFIG.format(
+            name=settings.name,
+            description=description,
+            machines=json.dumps(machines) if machines else "*default_dual_core",
+        )
         self.MAIN_METRICS = [each.name for each in defined.readings]
         self.METRICS = [
             metrics.Metric(each.name, each.unit, metrics.DIRECTIONS[each.better])
             for each in defined.readings
             if each.better
         ]
+        if defined.trains:
+            self.MAIN_METRICS = ["tokens_per_second"]
+            self.METRICS += LLAMA_ENGINE.metrics
+            self.RANKING = LLAMA_ENGINE.ranking
+        if entry and entry.is_shipped:  # Its declarations have an entry point of their own.
+            self.METRICS, self.RANKING = [], []
         if minutes := settings.expected_minutes:
             self.ExpectedMinutes = lambda _: minutes
         flags = {each.name: each for each in defined.options.values()}
@@ -65,47 +85,126 @@ class YamlBenchmark(ModuleType):
     def CheckPrerequisites(self, config: RunSpec) -> None:
         self._definition.check()
         runtimes.check(config, image=self._settings.image)
+        if self._definition.heeds_devices:
+            self._check_devices(config, hardware.as_ordered(config))
 
     def Prepare(self, spec: _Spec) -> None:
         spec.run_labels["code_version"] = self._definition.digest()
+        if self._definition.heeds_devices:
+            self._choose_for_devices(spec)
         chosen = self._runtimes(spec)
         in_parallel(self._equip, spec.vms)
         runtimes.install(spec, chosen)
+        if found := _hardware(spec):
+            in_parallel(partial(self._ready_devices, found), chosen)
         if setup := self._definition.setup:
             launch.set_up(chosen, partial(self._program, spec, setup.argv), shown_as=setup.text)
 
     def Run(self, spec: _Spec) -> Iterator[list[Sample]]:
+        return self._measure(spec, rejoins=False)
+
+    def Resume(self, spec: _Spec) -> Iterator[list[Sample]]:
+        return self._measure(spec, rejoins=True)
+
+    def Cleanup(self, spec: _Spec) -> None:
+        in_parallel(lambda runtime: runtime.clean_up(), self._runtimes(spec))
+
+    def _measure(self, spec: _Spec, *, rejoins: bool) -> Iterator[list[Sample]]:
+        defined, training = self._definition, self._definition.trains
+        # After a break the lines come all at once, so their times say nothing.
+        steps = trains.StepTimes(training.speed) if training and not rejoins else None
+        outputs = self._launch(spec, steps.read if steps else None)
+        speed = [training.speed] if training else []
+        found = readings.find([*defined.readings, *speed], outputs)
+        labels = readings.find_labels(defined.labels, outputs)
+        spec.run_labels |= labels
+        yield list(self._samples(found[: len(defined.readings)], has_hosts=len(outputs) > 1))
+        block = defined.root.child("labels")
+        _require_all(found, [node for n, node in block.entries() if n not in labels], outputs[0])
+        if training and (used := _hardware(spec)):
+            spec.timed = steps.timed(spec.vms[0]) if steps else None
+            values = options.variables(defined.options, spec.config.flags) | labels
+            yield training.samples(spec, found[-1], values, used.devices)
+
+    def _launch(
+        self, spec: _Spec, on_line: Callable[[str], None] | None
+    ) -> list[tuple[Path, Path]]:
+        """Returns each machine's standard output and standard error."""
         chosen, command = self._runtimes(spec), self._definition.command
         stem = f"{spec.uuid[:8]}-run{spec.run_number}"  # A retry keeps the output of the last try.
         paths = [spec.output_folder / f"{stem}-host{index}.stdout" for index in range(len(chosen))]
         launcher = launch.LAUNCHERS[self._settings.launcher]
         argv = command.rank_argv if options.RANKS in self._definition.options else command.argv
-        if ranks := self._variables(spec).get(options.RANKS):
-            launcher = partial(launcher, count=int(ranks) * len(chosen))  # type: ignore[call-arg]
+        count = (self._ranks_per_host(spec.config) or 0) * len(chosen)
+        if self._definition.trains and (used := _hardware(spec)):
+            count = used.devices  # The speed of one is multiplied by this.
+        if count and options.RANKS in self._definition.options:
+            launcher = partial(launcher, count=count)  # type: ignore[call-arg]
         launcher(
             chosen,
             partial(self._program, spec, argv),
             name=f"command-{spec.run_number}",
             stdout_path=lambda host: paths[host.index],
+            on_line=on_line,
             shown_as=command.text,
         )
-        outputs = [(path, path.with_suffix(".stderr")) for path in paths if path.exists()]
-        found = readings.find(self._definition.readings, outputs)
-        yield list(self._samples(found, has_hosts=len(outputs) > 1))
-        _require_all(found, outputs[0])
+        return [(path, path.with_suffix(".stderr")) for path in paths if path.exists()]
 
-    Resume = Run
+    def _ranks_per_host(self, run: RunSpec) -> int | None:
+        ranks = options.variables(self._definition.options, run.flags).get(options.RANKS)
+        return int(ranks) if ranks else None
 
-    def Cleanup(self, spec: _Spec) -> None:
-        in_parallel(lambda runtime: runtime.clean_up(), self._runtimes(spec))
+    def _in_use(self, run: RunSpec, found: Hardware, hosts: int) -> Hardware:
+        """Without the devices that the launcher leaves idle. On a CPU, each rank counts as one."""
+        if self._settings.launcher == "once":
+            return found._replace(devices=found.devices // hosts)
+        if not (ranks := self._ranks_per_host(run)):
+            return found
+        if found.kind != "cpu" and ranks * hosts > found.devices:
+            if not self._definition.trains:
+                return found
+            raise errors.Config.InvalidValue(
+                f"{run.name} takes a device for each of its {ranks * hosts} ranks, and the run "
+                f"has {found.devices}. Lower --{run.name}_{options.RANKS}."
+            )
+        return found._replace(devices=ranks * hosts)
+
+    def _check_devices(self, run: RunSpec, found: Hardware | None) -> None:
+        defined = self._definition
+        scale = hardware.scale_of(run, defined.scales, found)
+        if found:
+            hosts = sum(each.gpus.hosts if each.gpus else 1 for each in run.machines)
+            defined.needs.check(run.name, self._in_use(run, found, hosts), scale)
+            if defined.requirements and run.software.uses_our_pins:
+                defined.requirements.pins(found.kind)
+        if defined.trains:
+            defined.trains.check(found, options.variables(defined.options, run.flags))
+
+    def _choose_for_devices(self, spec: _Spec) -> None:
+        found = hardware.as_found(spec.vms)
+        self._check_devices(spec.config, found)
+        spec.hardware = self._in_use(spec.config, found, len(spec.vms))._asdict()
+        if scale := hardware.scale_of(spec.config, self._definition.scales, found):
+            comparability.set_scale(spec, scale, "it is not timed by MLPerf's rules")
+
+    def _ready_devices(self, found: Hardware, runtime: Runtime) -> None:
+        if found.kind == "tpu" and not runtime.image:
+            tpu_tooling.tune(runtime.vm)
+        is_ours = isinstance(runtime, Environment)
+        if found.kind != "cpu" and self._definition.needs.compiler and is_ours:
+            python_compiler.ensure(runtime.vm, runtime.interpreter())
 
     def _runtimes(self, spec: _Spec) -> list[Runtime]:
+        requirements, found = self._definition.requirements, _hardware(spec)
+        if requirements and found and spec.config.software.uses_our_pins:
+            pins = requirements.pins(found.kind)
+            return [runtimes.choose(vm, spec.name, found.kind, own_pins=pins) for vm in spec.vms]
         return [runtimes.choose(vm, image=self._settings.image) for vm in spec.vms]
 
     def _equip(self, vm: Vm) -> None:
         if kind_of(vm) == "gpu":
             runtimes.require_driver(vm)
-        folder, files = _working_folder(vm), self.files
+        folder, files = _working_folder(vm), self._definition.files
         vm.RemoteCommand(["mkdir", "-p", folder, *(folder / each.target.parent for each in files)])
         for each in files:
             if each.target.name:
@@ -115,7 +214,12 @@ class YamlBenchmark(ModuleType):
                     vm.PushFile(entry, folder)
 
     def _variables(self, spec: _Spec) -> dict[str, str]:
-        return options.variables(self._definition.options, spec.config.flags)
+        variables = options.variables(self._definition.options, spec.config.flags)
+        if found := _hardware(spec):
+            variables |= found.variables()
+        if scale := spec.run_labels.get("scale"):
+            variables["ACCELBENCH_SCALE"] = scale
+        return variables | trains.variables(scale) if self._definition.trains else variables
 
     def _program(self, spec: _Spec, argv: list[str], host: Host) -> Program:
         scratch = host.vm.GetScratchDir()
@@ -145,15 +249,24 @@ class YamlBenchmark(ModuleType):
                 yield Sample(reading.name, match.value, reading.unit, labels)
 
 
+def _hardware(spec: _Spec) -> Hardware | None:
+    """What Prepare found, if the benchmark heeds its devices."""
+    return Hardware(**kept) if (kept := getattr(spec, "hardware", None)) else None
+
+
 def _working_folder(vm: Vm) -> Path:
     return Path(vm.transport.folder, "work")
 
 
-def _require_all(found: Sequence[readings.Matches], output: tuple[Path, Path]) -> None:
-    problems = []
+def _require_all(
+    found: Sequence[readings.Matches], missing_labels: Sequence[Node], output: tuple[Path, Path]
+) -> None:
+    problems = [node.locate("not found in the output.") for node in missing_labels]
     for each in found:
         if each.fault:
             problems.append(str(each.fault))
+        elif each.skipped and not each.count:
+            problems.append(each.reading.node.locate("no match is left after those to skip."))
         elif not each.count:
             problems.append(each.reading.node.locate("not found in the output."))
         elif not each.has_result:

@@ -9,8 +9,12 @@ from typing import NamedTuple
 
 from accelbench import launch
 from accelbench.benchmarks.from_yaml import options
-from accelbench.benchmarks.from_yaml.readings import Reading
+from accelbench.benchmarks.from_yaml.hardware import Needs
+from accelbench.benchmarks.from_yaml.readings import Reading, check_pattern
+from accelbench.benchmarks.from_yaml.requirements import Requirements
 from accelbench.benchmarks.from_yaml.script import Script
+from accelbench.benchmarks.from_yaml.trains import Trains
+from accelbench.benchmarks.training.metrics import TOKENS
 from accelbench.config import text_files
 from accelbench.config.checks import check_absolute, check_positive, spelt
 from accelbench.config.options import Option, decode, option
@@ -19,6 +23,11 @@ from accelbench.config.yaml_reader import YamlReader
 from accelbench.files import user_path
 
 _SPREADING = ("torchrun", "mpi")
+_BLOCKS = (
+    *("files", "mounts", "options", "setup", "command", "metrics", "labels"),
+    *("machines", "needs", "requirements", "trains"),
+)
+_OUR_LABELS = ("scale", "comparable", "not_comparable_reason", "code_version", "launcher")
 _LARGEST_SOURCE = 1 << 20
 
 
@@ -32,6 +41,8 @@ class Settings:
     launcher: str = option("every_host", choices=launch.LAUNCHERS)
     ranks_per_host: int | None = option(None, minimum=1, maximum=options.MOST_RANKS)
     expected_minutes: float | None = option(None, check=check_positive)
+    scales: tuple[str, ...] = option((), choices=("mini", "short", "full"))
+    python: str | None = option(None, check=spelt(r"3\.\d+", 'a version, such as "3.12"'))
 
 
 class File(NamedTuple):
@@ -52,6 +63,26 @@ class Definition:
     setup: Script | None
     command: Script
     readings: tuple[Reading, ...]
+    labels: Mapping[str, str]
+    """The pattern of each."""
+    needs: Needs
+    requirements: Requirements | None
+    trains: Trains | None
+
+    @property
+    def scales(self) -> tuple[str, ...]:
+        return self.settings.scales or (("short",) if self.trains else ())
+
+    @property
+    def heeds_devices(self) -> bool:
+        """Any other runs on whatever the machines have, even a device that we cannot drive."""
+        return bool(self.scales or self.requirements or self.needs != Needs())
+
+    @property
+    def every_file(self) -> tuple[File, ...]:
+        """With the requirements, which are read here and not copied."""
+        pins = self.requirements.files.values() if self.requirements else ()
+        return (*self.files, *(File(path, PurePath(path.name), node) for path, node in pins))
 
     def check(self) -> None:
         """What only the start of a run needs, so that a teardown never fails over it."""
@@ -60,11 +91,13 @@ class Definition:
                 raise file.node.invalid(f"there is no file or folder {file.source}.")
         for script in filter(None, (self.setup, self.command)):
             script.check()
+        if self.requirements:
+            self.requirements.check()
 
     def digest(self) -> str:
         """Lets an alert say that the code changed. A large file counts by its size alone."""
         digest = hashlib.sha256(ascii([self.setup and self.setup.text, self.command.text]).encode())
-        for path in (path for file in self.files for path in _sources_in(file.source)):
+        for path in (path for file in self.every_file for path in _sources_in(file.source)):
             size = path.stat().st_size
             digest.update(path.read_bytes() if size <= _LARGEST_SOURCE else b"%d" % size)
         return digest.hexdigest()[:12]
@@ -72,7 +105,7 @@ class Definition:
 
 def read(path: Path) -> Definition:
     root = Node(YamlReader().read(text_files.read(path), str(path)), "", Origin(str(path), 1))
-    settings = decode(Settings, root, ("files", "mounts", "options", "setup", "command", "metrics"))
+    settings = decode(Settings, root, _BLOCKS)
     for key in ("command", "metrics"):
         if not root.child(key).value:
             raise root.child(key).missing("this key is required, and must not be empty.")
@@ -82,6 +115,8 @@ def read(path: Path) -> Definition:
     elif settings.ranks_per_host:
         raise root.child("ranks_per_host").invalid("needs the launcher torchrun or mpi.")
 
+    root.child("machines").mapping()  # What it holds is checked as any `vm_spec` is.
+    labels = _labels(root.child("labels"), declared)
     setup, mount = root.child("setup"), Option(name="", is_optional=False, check=check_absolute)
     return Definition(
         root,
@@ -92,7 +127,40 @@ def read(path: Path) -> Definition:
         Script.read(setup) if setup.value else None,
         Script.read(root.child("command")),
         tuple(Reading.read(name, node) for name, node in root.child("metrics").entries()),
+        labels,
+        decode(Needs, root.child("needs")),
+        _requirements(root, settings, path.parent),
+        _trains(root, [*declared, *labels]),
     )
+
+
+def _labels(block: Node, declared: Mapping[str, Option]) -> dict[str, str]:
+    for name, node in block.entries():
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise node.invalid("use only letters, digits and _.")
+        if name in (*_OUR_LABELS, *declared):
+            raise node.invalid("an option or a label of ours has this name. Choose another.")
+    pattern = Option(name="", is_optional=False, check=check_pattern)
+    return {name: pattern.read(node) for name, node in block.entries()}
+
+
+def _requirements(root: Node, settings: Settings, folder: Path) -> Requirements | None:
+    if not (node := root.child("requirements")).value:
+        if settings.python:
+            raise root.child("python").invalid("it is the Python for `requirements`. Give those.")
+        return None
+    if settings.image:
+        raise node.invalid("give either `requirements` or `image`.")
+    return Requirements.read(node, folder, settings.python)
+
+
+def _trains(root: Node, names: list[str]) -> Trains | None:
+    if root.child("trains").value is None:
+        return None
+    for name, node in root.child("metrics").entries():
+        if any(name in each.names for each in TOKENS.metrics):
+            raise node.invalid("`trains` gives a metric of this name. Choose another.")
+    return Trains.read(root.child("trains"), names)
 
 
 def _sources_in(path: Path) -> Iterator[Path]:

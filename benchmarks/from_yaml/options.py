@@ -55,9 +55,14 @@ def ranks(prefix: str, default: int | None) -> Option:
 def _option(flag: str, node: Node) -> Option:
     default, help, choices = node, None, ()
     if isinstance(node.value, Mapping):
-        node.allow_keys(("default", "help", "choices"))
+        node.allow_keys(("default", "help", "choices", "minimum"))
         default, help = node.child("default"), Option(name="").read(node.child("help"))
         choices = Option(name="", is_list=True).read(node.child("choices")) or ()
+        if (least := Option(name="", kind=int).read(node.child("minimum"))) is not None:
+            if choices:
+                raise node.invalid("give either `choices` or `minimum`.")
+            whole = Option(name=flag, kind=int, help=help or "", minimum=least)
+            return replace(whole, default=whole.read(default))
     is_switch = str(Option(name="").read(default)).lower() in ("true", "false") and not choices
     declared = _AsTyped(
         name=flag, kind=bool if is_switch else str, help=help or "", choices=choices

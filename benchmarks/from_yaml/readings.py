@@ -6,6 +6,7 @@ import logging
 import math
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ _DECODER = json.JSONDecoder()
 _SHOWN_CHARACTERS = 200
 
 
-def _check_pattern(text: str) -> None:
+def check_pattern(text: str) -> None:
     try:
         groups = re.compile(text).groups
     except (re.error, OverflowError, RecursionError) as error:
@@ -44,12 +45,13 @@ def _check_pattern(text: str) -> None:
 
 @dataclass(frozen=True)
 class _Keys:
-    pattern: str | None = option(None, check=_check_pattern)
+    pattern: str | None = option(None, check=check_pattern)
     json: str | None = None
     unit: str | None = None
     better: str | None = option(None, choices=metrics.DIRECTIONS)
     thousands: str | None = option(None, choices=(",",))
     result: str = option("median", choices=("median", "last"))
+    skip: int = option(0, minimum=0)
 
 
 class Reading(NamedTuple):
@@ -63,6 +65,8 @@ class Reading(NamedTuple):
     has_commas: bool
     last_is_result: bool
     node: Node
+    skip: int = 0
+    """How many of each machine's first matches are warm-up."""
 
     @classmethod
     def read(cls, name: str, node: Node) -> Self:
@@ -73,7 +77,12 @@ class Reading(NamedTuple):
             raise node.invalid("accelbench adds a metric of this name itself. Choose another.")
         pattern = re.compile(keys.pattern) if keys.pattern else None
         how = (pattern, keys.json, bool(keys.thousands), keys.result == "last")
-        return cls(name, keys.unit or "", keys.better, *how, node)
+        return cls(name, keys.unit or "", keys.better, *how, node, keys.skip)
+
+    def is_in(self, line: str) -> bool:
+        if self.pattern:
+            return bool(self.pattern.search(_TERMINAL_CODE.sub("", line)))
+        return any(_at(each, self.json_path or "") is not None for each in _documents(line))
 
     def number(self, found: object, line: str) -> float:
         """Passing over what is no number would keep 999 and drop 1,001."""
@@ -107,6 +116,8 @@ class Matches:
     def __init__(self, reading: Reading, limit: int) -> None:
         self.reading = reading
         self.count = 0
+        self.skipped: Counter[int] = Counter()
+        """By host."""
         self.fault: errors.Error | None = None
         self._limit = limit
         self._kept: list[Match] = []
@@ -116,6 +127,9 @@ class Matches:
 
     def add(self, found: object, line: str, host: int) -> None:
         if self.fault:
+            return
+        if self.skipped[host] < self.reading.skip:
+            self.skipped[host] += 1
             return
         try:
             match = Match(self.count, host, self.reading.number(found, line))
@@ -156,6 +170,21 @@ def find(readings: Sequence[Reading], outputs: Sequence[tuple[Path, Path]]) -> l
                     for document, (path, matches) in itertools.product(_documents(line), paths):
                         if (value := _at(document, path)) is not None:
                             matches.add(value, line, host)
+    return found
+
+
+def find_labels(
+    patterns: Mapping[str, str], outputs: Sequence[tuple[Path, Path]]
+) -> dict[str, str]:
+    """The first match of each that has one."""
+    found: dict[str, str] = {}
+    for line in (line for files in outputs for file in files for line in _lines(file)):
+        if len(found) == len(patterns):
+            break
+        for name in patterns.keys() - found.keys():
+            match = not _TRACE.match(line) and re.search(patterns[name], line)
+            if match and match[1]:
+                found[name] = match[1][:_SHOWN_CHARACTERS]
     return found
 
 

@@ -29,9 +29,10 @@ def test_helpmatch(pkb):
 
 def test_list(pkb):
     assert [line.split()[0] for line in pkb("list").stdout.splitlines()] == [
-        *("cluster_boot", "device_query", "dlio", "gpu_pcie_bandwidth", "mlcube", "mlperf"),
+        *("cluster_boot", "device_query", "dlio", "gpu_pcie_bandwidth", "maxtext", "mlcube"),
+        "mlperf",
         *("mlperf_inference", "mlperf_inference_cpu", "mlperf_multiworkers", "mnist", "nccl"),
-        *("pnetcdf_mnist", "resnet", "tensor2tensor"),
+        *("pnetcdf_mnist", "resnet", "tensor2tensor", "torchtitan"),
     ]
     listed = json.loads(pkb("list", "--format=json").stdout)["benchmarks"]
     assert all(each["description"] for each in listed)

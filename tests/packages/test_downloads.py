@@ -60,6 +60,7 @@ def test_every_python_package_has_its_checksums():
     # To fill these in, delete their lines and run `make pins` with an index that serves them.
     assert {pin for pin, sums in table.items() if not sums} <= {
         "libtpu==0.0.42.1",
+        "libtpu==0.0.46",
         "libtpu==0.0.53.3",
     }
 

@@ -1,0 +1,1 @@
+"""Other makers' training engines, each as a YAML benchmark."""

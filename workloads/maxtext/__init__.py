@@ -1,0 +1,1 @@
+"""The pins and settings with which MaxText trains Llama 3.1 8B."""

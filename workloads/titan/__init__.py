@@ -1,0 +1,1 @@
+"""What torchtitan needs to train Llama 3.1 8B with nothing downloaded."""
