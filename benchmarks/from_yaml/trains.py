@@ -11,7 +11,6 @@ from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec, Timed
 from accelbench.benchmarks.from_yaml.hardware import Hardware
 from accelbench.benchmarks.from_yaml.readings import Matches, Reading
-from accelbench.benchmarks.training.llama import rates
 from accelbench.benchmarks.training.llama.shape import LLAMA31_8B, MINI, Shape
 from accelbench.config.options import Option
 from accelbench.config.tree import Node
@@ -76,6 +75,9 @@ class Trains(NamedTuple):
     def samples(
         self, spec: BenchmarkSpec[Any], speeds: Matches, values: Mapping[str, str], devices: int
     ) -> list[Sample]:
+        # Only here, or every YAML benchmark would start later for it.
+        from accelbench.benchmarks.training.llama import rates
+
         if (used := self._value("devices", values)) not in (None, devices):
             raise errors.Benchmarks.RunError(
                 f"{spec.name} trained on {used} of the run's {devices} devices together."

@@ -331,6 +331,12 @@ def test_refusals(site, words, cause):
     assert not site.out.exists()
 
 
+def test_a_shipped_yaml_benchmark_brings_its_own_files(site):
+    site.suite(["torchtitan"], cloud="GCP", project="lab-project", deadline_minutes=100)
+    site.schedule("github", *HOSTED)
+    assert any(site.out.iterdir())
+
+
 def test_a_yaml_benchmarks_files_must_travel_to_a_hosted_runner(site):
     job = {"name": "job", "command": "ls", "metrics": {"a": {"json": "a"}}}
     site.suite(["job"], cloud="GCP", project="lab-project", deadline_minutes=100)

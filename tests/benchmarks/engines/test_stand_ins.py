@@ -116,3 +116,11 @@ def test_torchtitan_on_a_hosts_gpus_in_fp8(pkb, host):
     expected = {"ACCELBENCH_SCALE": "short", "LLAMA_SEQUENCE_LENGTH": "8192", "precision": "fp8"}
     expected |= {"ACCELBENCH_DEVICE_KIND": "gpu", "ACCELBENCH_DEVICE_MEMORY_GIB": "79.6"}
     assert [call["env"].items() >= expected.items() for call in calls] == [True] * 4
+
+
+@pytest.mark.slow
+def test_a_later_stage_knows_the_devices_and_the_scale(pkb):
+    pkb("--benchmarks=maxtext", *here(pkb, 1500), "--run_uri=a", "--run_stage=provision,prepare")
+    pkb("--run_uri=a", "--run_stage=run,cleanup,teardown")
+    [speed] = pkb.samples("tokens_per_second")
+    assert (round(speed["value"]), speed["labels"]["scale"]) == (1500, "mini")
