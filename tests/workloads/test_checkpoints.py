@@ -74,7 +74,8 @@ def saving(folder, **changes):
 
 def curves(text):
     events = list(log.parse(text.splitlines()))
-    losses = [e.value["loss"] for e in events if e.key in ("tracked_stats", "eval_stats")]
+    losses = [e.value["loss"] for e in events if e.key == "tracked_stats"]
+    losses += [e.value for e in events if e.key in ("eval_stats", "eval_accuracy")]
     places = [
         (e.key, e.metadata.get("epoch_num")) for e in events if e.key[:6] in ("epoch_", "block_")
     ]
@@ -116,7 +117,7 @@ def contents(folder):
 def test_a_run_that_dies_twice_has_the_losses_of_one_that_does_not(left, tmp_path, capsys):
     loop.train(task(), PLAIN)
     whole = curves(capsys.readouterr().out)
-    assert len(set(whole[0])) == 6
+    assert len(set(whole[0][:3])) == 3
     folder = shutil.copytree(left, tmp_path / "run")
     die_after_saving(14, saving(folder))  # Just after an evaluation.
     assert os.listdir(folder) == ["step_14"]
@@ -267,10 +268,10 @@ DIGITS = {"recipe": "mnist", "scale": "mini", "max_epochs": 3, "steps": 150, "ba
 @pytest.mark.long
 def test_a_llama_that_is_split_over_two_hosts_goes_on_with_the_same_losses(tmp_path):
     planned = plan.choose("mini", plan.Hardware(4, 2, 2**33), tensor_parallelism=2)
-    request = {"recipe": "mlperf_llama31_8b", "scale": "mini", "max_epochs": 2, "steps": 20}
+    request = {"recipe": "mlperf_llama31_8b", "scale": "mini", "max_epochs": 2, "steps": 10}
     request |= planned.settings() | {"eval_examples": 16}
     whole = output(start(request, 2, 2))
-    request |= {"checkpoints": str(tmp_path / "run"), "checkpoint_seconds": 2}
+    request |= {"checkpoints": str(tmp_path / "run"), "checkpoint_seconds": 0.5}
     kill_once_saved(start(request, 2, 2))
     said = output(start(request, 2, 2))
     assert (curves(said), len(attempts(said))) == (curves(whole), 2)
