@@ -1,12 +1,8 @@
 """The loop, the loader and the recipes."""
 
-import json
-import os
-import socket
-import subprocess
-import sys
 import time
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import flax.linen as nn
@@ -31,6 +27,7 @@ from accelbench.workloads.training.sliding_window import SlidingWindow
 from accelbench.workloads.training.task import Schedule, Task
 from accelbench.workloads.training.trainer import Trainer
 from tests.datasets import made
+from tests.workloads import ranks
 
 pytestmark = pytest.mark.slow
 
@@ -260,25 +257,8 @@ def test_the_step_lowers_for_tpu_and_cuda(recipe):
     "recipe", ["mlperf_resnet", pytest.param("mlperf_unet3d", marks=pytest.mark.long)]
 )
 def test_one_device_eight_devices_and_two_hosts_agree(recipe):
-    def results(hosts, devices):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            coordinator = f"127.0.0.1:{free.getsockname()[1]}"
-        request = {"recipe": recipe, "scale": "mini", "max_epochs": 1, "steps": 4, "batch_size": 8}
-        request |= {"hosts": hosts, "coordinator": coordinator, "eval_batch_size": 200}
-        ranks = [
-            subprocess.Popen(
-                [sys.executable, "-m", session.__package__, json.dumps(request | {"rank": rank})],
-                env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for rank in range(hosts)
-        ]
-        said = [rank.communicate()[0] for rank in ranks]
-        found = {event.key: event.value for event in log.parse(said[0].splitlines())}
-        assert found["environment"]["device_count"] == str(hosts * devices)
-        return found["tracked_stats"]["loss"], found["eval_accuracy"]
-
+    request = {"recipe": recipe, "scale": "mini", "max_epochs": 1, "steps": 4, "batch_size": 8}
+    results = partial(ranks.results, request | {"eval_batch_size": 200})
     alone = results(1, 1)
     assert results(1, 8) == pytest.approx(alone, abs=2e-3)
     assert results(2, 1) == pytest.approx(alone, abs=2e-3)

@@ -11,6 +11,8 @@ from accelbench.benchmarks.training.llama.shape import LLAMA31_8B, MINI, Shape
 
 MEMORY_SHARE = 0.9
 """Of a device's memory, what JAX is given. The driver and the collectives need the rest."""
+EASY_SHARE = 0.75
+"""Beyond it, XLA's compiler for GPUs starts to recompute parts of the step as it sees fit."""
 KEPT = ("products", "attention", "context", "inputs")
 """What each layer may keep for the backward pass, fastest first. The rest is computed again."""
 
@@ -59,11 +61,11 @@ class Plan:
         state = 4 * copies * shape.parameters // (self.shards * split)
         tokens = self.micro_batch_size * shape.sequence_length // split
         kept = 2 * tokens * shape.layers * _numbers_kept(shape, self.keeps)
-        # The output layer is whole on each device, with its gradient and one chunk's logits.
-        loss = shape.vocabulary * (6 * shape.width + 4 * _LOSS_CHUNK)
-        layer = 4 * shape.matrix_weights_per_layer // split
-        layer += 5 * tokens * _numbers_kept(shape, KEPT[0])
-        return state + kept + max(loss, layer)
+        layer = 2 * shape.matrix_weights_per_layer + 4 * tokens * _numbers_kept(shape, KEPT[0])
+        logits = 4 * _LOSS_CHUNK * shape.vocabulary
+        # The output layer is gathered in bfloat16, and its whole gradient summed in float32.
+        head = 6 * shape.vocabulary * shape.width if self.shards * split > 1 else 0
+        return state + kept + layer + logits + head
 
     def settings(self) -> dict[str, Any]:
         """The fields of the workload's `Request`."""
@@ -110,6 +112,9 @@ def choose(
         return plans[0]
     if scale == "short" and hardware.devices == 1:
         plans += _with_fewer_layers(shape, batch_size or _BATCH_OF_FEWER_LAYERS)
+    easy = hardware.memory_bytes * EASY_SHARE
+    # Where no layout is easy, the smallest is the safest.
+    plans.sort(key=lambda p: (p.shape != shape, p.tensor_parallelism, max(p.device_bytes, easy)))
     usable = hardware.memory_bytes * MEMORY_SHARE
     if fitting := next((plan for plan in plans if plan.device_bytes <= usable), None):
         return fitting
@@ -138,7 +143,7 @@ def _tensor_splits(shape: Shape, hardware: Hardware, asked: int | None) -> list[
 def _layouts(
     scale: str, shape: Shape, devices: int, splits: list[int], batch_size: int | None
 ) -> Iterator[Plan]:
-    """Best first: the least tensor parallelism, then recomputation, then accumulation."""
+    """For each split, best first: the least recomputation, and then the least accumulation."""
     batches = {split: batch_size or _batch(scale, devices // split) for split in splits}
     even = {n: size for n, size in batches.items() if size and size % (devices // n) == 0}
     if not even and batch_size:
