@@ -59,10 +59,11 @@ $(LAB_PARTS): lab-%: environment
 # Both use micromamba's own cache.
 lab-actionlint: lab-dlio
 
-# PyTorch, TensorFlow, MLCube and published weights, which slow tests hold our code against.
+# Other frameworks, published weights and XLA's GPU compiler, which slow tests hold our code against.
 peers: environment
 	$(BIN)/python -m tests.lab.peers
 	$(BIN)/python -m tests.lab.inference
+	$(BIN)/python -m tests.lab.cuda_compiler
 
 perf: environment
 	$(BIN)/python -m tests.perf

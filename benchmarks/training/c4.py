@@ -20,7 +20,8 @@ _MD5S = {
     f"{_VALIDATION}.idx": "32d3afd6f81d320ca88c6675c27cf26f",
 }
 # Documents and tokens, as others who have the files report them. MLCommons gives only a total size.
-_COUNTS = {_TRAINING: (45_608_611, 20_994_193_570), _VALIDATION: (91_205, 41_642_091)}
+# Reports of the validation tokens disagree, so there the md5 alone decides.
+_COUNTS = {_TRAINING: (45_608_611, 20_994_193_570), _VALIDATION: (91_205, None)}
 _VOCABULARY = 128_256
 
 # workloads/data/megatron.py describes the format.
@@ -51,7 +52,7 @@ class _C4(DataSet):
             _require_match(source, index, documents, tokens)
             md5s = {file: f"md5:{_MD5S[file.name]}" for file in (index, tokens)}
             if documents == all_documents:
-                if tokens.size != 4 * all_tokens:
+                if all_tokens and tokens.size != 4 * all_tokens:
                     raise Incomplete(
                         f"has another tokenizer's {tokens.name}: expected {all_tokens:,} tokens "
                         f"in its {documents:,} documents, got {tokens.size // 4:,}"

@@ -130,8 +130,8 @@ def test_files_of_the_official_sizes_are_the_whole_and_are_held_to_the_published
     assert {file.name: file.checksum for file in found.layout.files} == published
     assert (len(dataset.train_keys), len(dataset.eval_keys)) == (2_562_767, 1024)
     assert not dataset.load(dataset.train_keys[-1], 1)[1].any()
-    hollow(VALIDATION, 91_205, 47_186_855)
-    with pytest.raises(errors.Config.InvalidValue, match=f"another tokenizer's {VALIDATION}.bin"):
+    hollow(TRAINING, 45_608_611, 23_000_000_000)
+    with pytest.raises(errors.Config.InvalidValue, match=f"another tokenizer's {TRAINING}.bin"):
         take(folder)
     shutil.rmtree(folder)
 

@@ -8,12 +8,14 @@ import sys
 import sysconfig
 import tarfile
 import zipfile
+from dataclasses import replace
 from importlib import metadata
 
 import jax
 import numpy as np
 import pytest
 
+from accelbench.benchmarks.training.llama.shape import MINI
 from accelbench.workloads.training import recipes, trainer
 from accelbench.workloads.training.request import Request
 from tests.driver import ROOT
@@ -97,8 +99,9 @@ def test_the_baselines_have_our_inputs_weights_products_losses_and_layout():
     assert list(map(json.loads, said.splitlines())) == expected
 
 
-@pytest.mark.slow
-def test_a_pair_is_reported_after_another_model_has_failed(pkb, smi, monkeypatch):
+@pytest.fixture
+def bare_python(pkb, smi, monkeypatch):
+    """It has JAX and PyTorch, and its controller only what is listed."""
     peers.need()
     listed = {*wheels.SMALL, "accelbench"}
     others = [
@@ -112,6 +115,21 @@ def test_a_pair_is_reported_after_another_model_has_failed(pkb, smi, monkeypatch
         "PYTHONPATH", f"{pkb.folder}/hook:{sysconfig.get_path('purelib')}:{with_torch}"
     )
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # Compiling for a CPU takes minutes.
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_llama_is_reported_beside_transformers_at_our_shape(pkb, bare_python):
+    flags = ["--benchmarks=mlperf", "--mlperf_benchmark=llama31_8b", "--scale=mini"]
+    models = {"llama": Model(flags, "llama", shape=replace(MINI, layers=1))}
+    assert compare(models, "cpu", 1000, pkb.folder, pkb.folder / "scratch")
+    report = (pkb.folder / "report.txt").read_text()
+    assert re.search(r"PyTorch +32 .* [\d.]+ x +goal of 1.1", report)
+    assert "Llama had 2 layers" in report
+
+
+@pytest.mark.slow
+def test_a_pair_is_reported_after_another_model_has_failed(pkb, bare_python):
     models = {"bad": Model(["--benchmarks=mlperf", "--mlperf_benchmark=absent"], TINY.baseline)}
     models["tiny"] = TINY
     results = pkb.folder / "results"

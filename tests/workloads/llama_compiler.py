@@ -1,4 +1,4 @@
-"""`python -m tests.workloads.llama_compiler PLATFORM PRECISION < PLAN` builds the full model's step.
+"""`python -m tests.workloads.llama_compiler PLATFORM PRECISION < PLAN` builds Llama's step.
 
 JAX's devices are fixed when it starts, so this is a process of its own. It prints what it found.
 """

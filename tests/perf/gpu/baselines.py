@@ -23,6 +23,14 @@ class Baseline(NamedTuple):
     loss: Callable
     optimizer: Callable
     """From the weights. The rates are fixed and small, as a schedule changes no step's cost."""
+    clip_norm: float | None = None
+
+
+def as_autocast(embedded):
+    """Autocast would leave it, and so every sum after it, in float32. Ours does not."""
+    device = embedded.device.type
+    is_mixed = device != "meta" and torch.is_autocast_enabled(device)
+    return embedded.to(torch.get_autocast_dtype(device)) if is_mixed else embedded
 
 
 def _unit(inputs, outputs, size, stride=1):
@@ -190,11 +198,8 @@ class Transformer(nn.Module):
         self.register_buffer("positions", torch.hstack([angles.sin(), angles.cos()]))
 
     def _embed(self, tokens):
-        """Autocast would leave this, and so every sum after it, in float32. Ours does not."""
-        x, device = self.embedding(tokens), tokens.device.type
-        x = x * x.shape[-1] ** 0.5 + self.positions
-        is_mixed = device != "meta" and torch.is_autocast_enabled(device)
-        return self.drop(x.to(torch.get_autocast_dtype(device)) if is_mixed else x)
+        x = self.embedding(tokens)
+        return self.drop(as_autocast(x * x.shape[-1] ** 0.5 + self.positions))
 
     def forward(self, pairs):
         source, target = pairs.unbind(1)
@@ -219,7 +224,14 @@ def _transformer(sizes, batch):
     return Baseline(Transformer(*sizes), pairs, labels, _token_loss, optimizer)
 
 
+def _llama(batch, shape):
+    from tests.perf.gpu import llama  # Only it needs transformers.
+
+    return llama.baseline(batch, shape)
+
+
 BASELINES = {
+    "llama": _llama,
     "resnet50": resnet50,
     "unet3d": unet3d,
     "transformer_base": partial(_transformer, (6, 512, 2048, 8)),

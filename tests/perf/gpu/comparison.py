@@ -8,14 +8,18 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
+from accelbench.benchmarks.training.llama.shape import LLAMA31_8B, Shape
 from accelbench.cli.reports import table
 from accelbench.results.records import from_labels
 from tests.driver import ROOT, read_json_lines
 from tests.perf.gpu.smi_log import SmiLog
 
 GOAL = 1.1
+H100_UTILIZATION_GOAL = 50
+"""Of Llama, in percent."""
 
 
 class Model(NamedTuple):
@@ -24,11 +28,16 @@ class Model(NamedTuple):
     """Its name in baselines.py."""
     least_batch: int = 1
     """For PyTorch, if our side gave none."""
+    shape: Shape | None = None
+    """A Llama's. Our side says how many layers fit."""
 
 
 # 40 steps, of which both sides time the last 30. The Transformer's are too quick to need cutting.
 _MLPERF = ["--benchmarks=mlperf", "--mlperf_steps=10", "--mlperf_max_epochs=4"]
 MODELS = {
+    "llama": Model(
+        [*_MLPERF, "--mlperf_benchmark=llama31_8b"], "llama", 2, replace(LLAMA31_8B, layers=2)
+    ),
     "resnet": Model([*_MLPERF, "--mlperf_benchmark=resnet"], "resnet50", 128),
     "unet3d": Model([*_MLPERF, "--mlperf_benchmark=unet3d"], "unet3d", 2),
     "tensor2tensor": Model(["--benchmarks=tensor2tensor"], "transformer_base", 64),
@@ -82,6 +91,9 @@ def _measure(runner, name, model, platform, report):
     with report.noting_failure(name):
         ours, labels = _ours(runner, name, model, platform)
         report.rows.append(_row(name, "JAX", ours))
+        if model.shape:
+            model = model._replace(shape=replace(model.shape, layers=int(labels["layers"])))
+            report.notes.append(_about_llama(ours, labels))
     with report.noting_failure(name):
         if not ours:
             alone = _theirs(runner, name, model, model.least_batch, "bfloat16", platform)
@@ -98,6 +110,14 @@ def _measure(runner, name, model, platform, report):
             f"On {labels['device_kind']} in {labels['precision']}, with JAX "
             f"{labels['jax_version']} and PyTorch {theirs['version']}."
         )
+
+
+def _about_llama(figures, labels):
+    note = f"Llama had {labels['layers']} layers, at {figures['tokens_per_second']:,.0f} tokens/s."
+    if "H100" not in labels["device_kind"]:
+        return note
+    verdict = "met" if figures["model_flop_utilization"] >= H100_UTILIZATION_GOAL else "MISSED"
+    return f"{note} The goal of {H100_UTILIZATION_GOAL}% on an H100 was {verdict}."
 
 
 def _variables(scratch, smi):
@@ -128,6 +148,8 @@ def _ours(runner, name, model, platform):
 def _theirs(runner, name, model, batch, precision, platform):
     path = runner.results / f"{name}-pytorch.json"
     arguments = [model.baseline, batch, precision, "cuda" if platform == "gpu" else "cpu", path]
+    if model.shape:
+        arguments.append(json.dumps(asdict(model.shape)))
     runner.run(f"{name}-pytorch", "tests.perf.gpu.pytorch_run", *arguments)
     return json.loads(path.read_text())
 

@@ -1,4 +1,4 @@
-"""`python -m tests.perf.gpu.pytorch_run BASELINE BATCH PRECISION DEVICE FILE` times a baseline.
+"""`python -m tests.perf.gpu.pytorch_run BASELINE BATCH PRECISION DEVICE FILE [SHAPE]` times one.
 
 As in our workload, one batch stays on the device, the weights are float32, and the mean is taken
 over the steps after the first ten.
@@ -18,11 +18,11 @@ _STEPS = {"cuda": (10, 30), "cpu": (1, 2)}
 """To warm up, and to time."""
 
 
-def measure(name, batch, precision, device):
+def measure(name, batch, precision, device, *shape):
     torch.backends.cudnn.benchmark = True  # XLA, too, tries each convolution's algorithms.
     torch.set_float32_matmul_precision("high")  # JAX's default.
     with torch.device(device):
-        model, inputs, labels, loss_of, make_optimizer = BASELINES[name](batch)
+        model, inputs, labels, loss_of, make_optimizer, clip_norm = BASELINES[name](batch, *shape)
     optimizer = make_optimizer(model.parameters())
 
     @torch.compile
@@ -36,6 +36,8 @@ def measure(name, batch, precision, device):
         for _ in range(steps):
             optimizer.zero_grad()
             (loss := forward(inputs, labels)).backward()
+            if clip_norm:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm)
             optimizer.step()
         last = loss.item()  # It waits for all that is queued on the device.
         if not math.isfinite(last):
@@ -58,5 +60,6 @@ def measure(name, batch, precision, device):
 
 
 if __name__ == "__main__":
-    name, batch, precision, device, path = sys.argv[1:]
-    Path(path).write_text(json.dumps(measure(name, int(batch), precision, device)))
+    name, batch, precision, device, path, *shape = sys.argv[1:]
+    figures = measure(name, int(batch), precision, device, *map(json.loads, shape))
+    Path(path).write_text(json.dumps(figures))

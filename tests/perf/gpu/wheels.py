@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 _LISTED = Path(__file__).with_name("requirements.in").read_text().splitlines()
-SMALL = [line for line in _LISTED if not line.startswith("#")]
+SMALL = [line.partition("==")[0] for line in _LISTED if not line.startswith("#")]
 
 
 def supply(wheels, folder):
@@ -35,7 +35,7 @@ def _has(name):
 
 
 def _wheel(folder, name):
-    """One that is pure Python, or else was built for this version of it."""
-    tags = ("py3-none-any", "cp{}{}-*".format(*sys.version_info))
+    """One that is pure Python, or else was built for any version of it, or for this one."""
+    tags = ("py3-none-any", "abi3-*", "cp{}{}-*".format(*sys.version_info))
     paths = (path for tag in tags for path in folder.glob(f"{name.replace('-', '_')}-*{tag}.whl"))
     return next(paths, None)
