@@ -19,6 +19,7 @@ KEYS = frozenset(
         *("submission_benchmark", "submission_division", "global_batch_size", "seed"),
         *("init_start", "run_start", "run_stop", "eval_result", "eval_target", "environment"),
         *("performance", "cache_clear", "samples_per_epoch", "train_samples", *_QUALITY_KEYS),
+        "attempt_start",
     }
 )
 """The events that a verdict or a report depends on."""
@@ -117,6 +118,8 @@ class TrainingRun:
         """Why the run earns no time, or None if it converged."""
         if self._has_other_runs:
             return "its log holds several runs, as after a restart; give each a file of its own"
+        if self.first("attempt_start") and not self.first("run_start"):
+            return "it was resumed from a checkpoint"
         if self.seconds is None:
             missing = "run_stop" if self.first("run_start") else "run_start"
             return f"its log has no {missing}, so it was killed or the log is cut short"

@@ -135,6 +135,8 @@ class Job:
     def _needs(self, config: RunSpec, scale: str, platform: str, vm: Vm | None) -> set[str]:
         has_data = self._takes_data(config, scale)
         names = needs.of(self.recipe, scale, platform, has_data=has_data)
+        if config.options.checkpoint_places:
+            names |= needs.FOR_CHECKPOINTS
         return names | to_stage(config, self.dataset, vm) if has_data else names
 
     def _needs_here(self, config: RunSpec, has_gpu: bool) -> set[str]:

@@ -2,6 +2,7 @@
 
 _ALWAYS = {"numpy", "jax", "flax", "optax"}
 _FOR_PLATFORM = {"gpu": {"jax_cuda"}, "tpu": {"libtpu"}}
+FOR_CHECKPOINTS = {"orbax"}
 _IMAGES = {"mini": {"mlxtend"}, "full": {"opencv", "crc32c"}}
 _FOR_SCALE: dict[str, dict[str, set[str]]] = {
     "mlperf_resnet": _IMAGES,

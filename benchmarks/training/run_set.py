@@ -90,6 +90,9 @@ class RunSet:
             scaling = paths[0].with_name(training_set.SCALING_FILE)
             scaling.write_text(json.dumps({"scaling_factor": factor}))
             verdict = training_set.score(paths, self._round)
+        if not verdict.valid and (resumed := sum(bool(Report(p).attempts) for p in paths)):
+            _log.warning("There is no score: %d of the runs were resumed.", resumed)
+            return
         if not verdict.valid:
             raise errors.Benchmarks.RunError(f"No score: {verdict.problems[0]}")
         labels = {

@@ -11,10 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelbench.benchmarks import mnist
 from accelbench.benchmarks.training import checkpoints
 from accelbench.benchmarks.training.report import Report
 from accelbench.mlperf import log
+from accelbench.runtimes.python_packages import PACKAGES
 from tests.datasets import made
+from tests.lab.replay import planned
 from tests.lab.waiting import wait_until
 from tests.mlperf.logs import line, save
 
@@ -68,7 +71,8 @@ def test_a_run_that_is_killed_goes_on_to_the_losses_of_one_that_is_not(pkb):
     assert resumed["value"] > last["run_stop"].time - last["attempt_start"].time + 0.29
     assert (by_run(pkb, "Time", 1), pkb.values("compliant")) == ([], [0, 1])
     verdict = json.loads(pkb("score", path, "--format=json", status=1).stdout)
-    assert verdict["runs"][0]["minutes"] is None
+    [run] = verdict["runs"]
+    assert (run["minutes"], run["problems"][0]) == (None, "it was resumed from a checkpoint")
 
 
 @pytest.mark.slow
@@ -113,6 +117,34 @@ def test_a_folder_that_cannot_be_made_fails_before_training(pkb):
     assert re.search(
         "prepare failed: --checkpoint_dir: .*Not a directory", done.stderr, re.S | re.I
     )
+
+
+@pytest.mark.parametrize(("resumed", "scores"), [(1, 1), (2, 0)])
+def test_a_set_can_drop_only_one_resumed_run(replay, monkeypatch, caplog, resumed, scores):
+    real, turns = replay._training_log, iter(range(5))
+
+    def training_log(*request):
+        turn = next(turns)
+        start = line(1, "attempt_start", step=1, clock=9, is_given=False)
+        lines = [
+            start if "run_start" in each and turn < resumed else each for each in real(*request)
+        ]
+        return [line(0, "seed", turn), *(each.replace("0.9601", f"0.96{turn}") for each in lines)]
+
+    monkeypatch.setattr(replay, "_training_log", training_log)
+    [(run, benchmark)] = planned(*LOCAL, "--mlperf_runs=5")
+    names = [s.metric for samples, _ in replay.measure(run, benchmark).calls for s in samples]
+    assert (names.count("time_to_train"), names.count("score")) == (5, scores)
+    assert ("2 of the runs were resumed" in caplog.text) == (not scores)
+
+
+def test_a_users_python_needs_orbax_only_for_checkpoints():
+    def needed(*flags):
+        [(run, _)] = planned("--benchmarks=mnist", "--cloud=Local", *flags)
+        return mnist._JOB._needs_here(run, False)
+
+    [extra] = needed("--checkpoint_dir=/saved") - needed()
+    assert PACKAGES[extra].distribution == "orbax-checkpoint"
 
 
 def test_the_time_of_a_resumed_run_is_that_of_the_work_that_was_kept(tmp_path):
