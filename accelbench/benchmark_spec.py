@@ -66,8 +66,8 @@ class BenchmarkSpec(Generic[_Options]):
         """Which of each machine's are checked and watched, by position or UUID. None is all."""
         self.timed: Timed | None = None
         """Run may set it, so that telemetry leaves out start-up and the like."""
-        self.hourly_usd = None if config.rents_machines else config.unrented_hourly_usd
-        """The price of all its machines, if known. The runner sets that of rented ones."""
+        self.hourly_usd: float | None = None
+        """The price of all its machines, if that is known."""
         self.has_unpriced_work = False
         """Run sets it if its result rests on another command's work, whose cost is not known."""
         self.run_number = 0

@@ -61,7 +61,7 @@ class Attempt:
         # A run that has machines before it provisions was handed them.
         if Stage.PROVISION in self._stages and not self._state.machines:
             self._state = self._fresh_state(self._state, is_retry)
-        self._state.unrented_hourly_usd = costs.unrented_hourly(run)
+        self._state.unrented_hourly_usd = run.unrented_hourly_usd
         renter = self._state.rented_by or {"uid": run.uid, "uuid": self._state.uuid}
         names = list(self._state.machines) or context.machine_names[run.uid]
         keys, seconds = context.folder.path / renter["uid"], self._allowance.held_seconds
@@ -282,6 +282,7 @@ class Attempt:
         tpus = {name: Tpu(tpu, groups[name]) for name, tpu in self._run.tpu_groups.items()}
         self._spec = BenchmarkSpec(self._run, self._state.uuid, groups, tpus, self._folder)
         self._spec.progress = self._state.progress
+        self._spec.hourly_usd = costs.hourly(self._state)
         self._reporter.spec = self._spec
         self._engine_attributes = set(vars(self._spec)) - {"run_labels", "accelerators_used"}
         for vm in self._spec.vms:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from accelbench.config.specs import RunSpec
 from accelbench.config.stages import Stage
 from accelbench.runner.run_folder import RunState
 from accelbench.sample import Sample
@@ -38,10 +37,13 @@ def most_of_all_attempts(state: RunState) -> float | None:
     return _sum(cost_of(state, "most_hourly"), state.most_earlier_cost)
 
 
-def unrented_hourly(run: RunSpec) -> float | None:
-    count = sum(not machine.abilities.is_rented for machine in run.machines)
-    price = run.reporting.hourly_price_usd
-    return price * count if price and count else None
+def hourly(state: RunState) -> float | None:
+    """Of all the run's machines. None if a rented one has no price, or if none has one."""
+    # After a failover, a slot's last bill counts.
+    kept = {bill["slot"]: bill["hourly"] for bill in state.bills.values()}
+    if None in kept.values() or not (kept or state.unrented_hourly_usd):
+        return None
+    return math.fsum([*kept.values(), state.unrented_hourly_usd or 0])
 
 
 def _seconds_in_use(state: RunState) -> float:
@@ -67,13 +69,7 @@ def samples(state: RunState) -> Iterator[Sample]:
         return
     labels = {key: value for bill in bills for key, value in bill.get("price_labels", {}).items()}
     yield Sample("cost", cost, "USD", labels)
-    kept = {bill["slot"]: bill["hourly"] for bill in bills}  # After a failover, the last.
-    yield Sample(
-        "hourly_price",
-        math.fsum([*kept.values(), state.unrented_hourly_usd or 0]),
-        "USD/hour",
-        labels,
-    )
+    yield Sample("hourly_price", hourly(state), "USD/hour", labels)
     if state.converged_results and (total := cost_of_all_attempts(state)) is not None:
         each = total / state.converged_results
         yield Sample("cost_per_converged_result", each, "USD", labels)

@@ -10,7 +10,7 @@ from accelbench.config.prices import Entry, Price, Prices
 from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
 from accelbench.providers.base import Charge
-from accelbench.runner import costs, orders
+from accelbench.runner import orders
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Rate(NamedTuple):
 def load_prices(user_file: str | None, runs: Sequence[RunSpec]) -> Prices:
     """Refuses a line of the user's that names nothing, as the shipped price would stand in."""
     if any(run.reporting.hourly_price_usd for run in runs) and not any(
-        map(costs.unrented_hourly, runs)
+        run.unrented_hourly_usd for run in runs
     ):
         _log.warning("--hourly_price_usd has no effect on rented machines. Give --price_file.")
     prices = Prices(user_file)

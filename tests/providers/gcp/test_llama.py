@@ -37,6 +37,9 @@ def test_the_example_ranks_three_machines_with_prices_and_projections(pkb, gcp):
         assert row["cost_usd"] == pytest.approx(row["hourly_usd"] / (8 * speed * 0.0036))
         prices = [row["hourly_usd"] * each / 3600 for each in row["projected_seconds"]]
         assert row["projected_cost_usd"] == pytest.approx(prices)
+    stored = pkb.values("cost_per_million_tokens") + pkb.values("projected_cost_to_train_high")
+    ranked = [usd for row in rows for usd in (row["cost_usd"], row["projected_cost_usd"][1])]
+    assert sorted(stored) == pytest.approx(sorted(ranked))
 
     title, headings, first, *_ = pkb("compare", "llm1").stdout.splitlines()
     assert title == "llama31_8b (short), layers=32, a million tokens"
