@@ -33,11 +33,14 @@ class Devices:
         runtime = runtimes.choose(vm, "training", pins, builds_image=found.kind == "gpu")
         return cls(platform, count, runtime)
 
-    def variables(self) -> dict[str, str]:
+    def variables(self, memory_share: float | None = None) -> dict[str, str]:
         """With a platform named, JAX fails where it would otherwise fall back to the CPU."""
         variables = {"JAX_PLATFORMS": _JAX_NAMES[self.platform]}
         if self.count and self.platform == "cpu":
             variables["JAX_NUM_CPU_DEVICES"] = str(self.count)
+        if memory_share and self.platform == "gpu":
+            variables["XLA_CLIENT_MEM_FRACTION"] = str(memory_share)
+            variables["XLA_PYTHON_CLIENT_MEM_FRACTION"] = ""  # The older name. JAX refuses both.
         return variables
 
     def set_up_machine(self) -> None:

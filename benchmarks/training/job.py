@@ -46,6 +46,8 @@ class Job:
     mini_takes_data: bool = False
     full_batch: int | None = None
     """The recipe's default at full scale, if that does not follow the number of devices."""
+    memory_share: float | None = None
+    """Of a GPU's memory, what JAX takes, if not its usual three quarters."""
 
     def check(self, config: RunSpec) -> None:
         if not config.machines or len(config.tpu_groups) > 1:
@@ -102,7 +104,7 @@ class Job:
         """`scratch_folder` is one more that the workload may write to."""
         vms, config = trainers(spec), spec.config
         found = dict(zip(vms, in_parallel(Devices.of, vms), strict=True))
-        scale = config.software.scale or _default_scale(config, bool(found[vms[0]].count))
+        scale = config.software.scale or default_scale(config, bool(found[vms[0]].count))
         runtimes.install(
             spec,
             [each.runtime for each in found.values()],
@@ -140,7 +142,7 @@ class Job:
         return names | to_stage(config, self.dataset, vm) if has_data else names
 
     def _needs_here(self, config: RunSpec, has_gpu: bool) -> set[str]:
-        scale = config.software.scale or _default_scale(config, has_gpu)
+        scale = config.software.scale or default_scale(config, has_gpu)
         platform = "gpu" if has_gpu and not config.software.cpu_stand_in else "cpu"
         return self._needs(config, scale, platform, None)
 
@@ -187,7 +189,7 @@ class Job:
             given = {name: value for name, value in request.items() if value is not None}
             return devices.runtime.python(
                 *(*runtimes.module("training"), json.dumps(given)),
-                env=devices.variables(),
+                env=devices.variables(self.memory_share),
                 reads=[*filter(None, [data]), *saved.reads],
                 writes=[*_written(vm, settings.get("decoded_cache")), *saved.writes],
             )
@@ -209,7 +211,7 @@ class Job:
         in_parallel(lambda runtime: runtime.clean_up(), used)
 
 
-def _default_scale(config: RunSpec, has_accelerator: bool) -> str:
+def default_scale(config: RunSpec, has_accelerator: bool) -> str:
     if not has_accelerator:
         return "mini"
     return "full" if config.datasets else "short"

@@ -40,6 +40,9 @@ gpu_device_info {
 
 
 def need():
+    require(
+        sys.version_info < (3, 12), "needs the JAX of Python 3.11: later ones want a GPU for cuDNN"
+    )
     require((FOLDER / "ready").exists(), "needs XLA's compiler for GPUs: run `make peers`")
 
 

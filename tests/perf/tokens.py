@@ -86,7 +86,7 @@ def token_memory(lab, folder):
     sizes = (f"{peak:.0f} MiB" for peak in figures)
     yield Row(name, *sizes, f"{large / small:.2f} x", "1.1 x", large <= 1.1 * small)
     resumed, fresh = medians(5, _ours(whole, 1_199_999, 1), _ours(whole, 0, 1))
-    yield ratio("  a start at the last step, beside the first", resumed, fresh, at_most=1.5)
+    yield ratio("  a start at the last step, beside the first", resumed, fresh, at_most=1.2)
     for each in (tenth, whole):
         (each / f"{TRAINING}.idx").unlink()
 

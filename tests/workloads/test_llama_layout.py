@@ -111,7 +111,7 @@ def test_any_plan_fits_divides_and_is_the_references_at_full_scale():
                 "24 H100s": planned(24, 80),
                 "32 of 16 GiB": planned(32, 16),
                 "split by 4": planned(8, 80, tensor_parallelism=4),
-                "split by 8": planned(8, 27),
+                "split by 8": planned(8, 28),
             }.items()
         ),
     ],
@@ -119,7 +119,7 @@ def test_any_plan_fits_divides_and_is_the_references_at_full_scale():
 def test_xlas_program_for_h100s_takes_the_predicted_memory(chosen, precision):
     facts = built("cuda", chosen, precision)
     print(f"predicted / XLA: {chosen.device_bytes / facts['bytes']:.3f}")
-    assert 0.98 <= chosen.device_bytes / facts["bytes"] <= 1.12
+    assert 1 <= chosen.device_bytes / facts["bytes"] <= 1.15
     assert facts["parameters"] == chosen.shape.parameters
     share = 12 * chosen.shape.parameters / (chosen.shards * chosen.tensor_parallelism)
     assert facts["state_bytes"] == pytest.approx(share, rel=0.002)

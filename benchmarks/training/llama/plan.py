@@ -63,8 +63,8 @@ class Plan:
         kept = 2 * tokens * shape.layers * _numbers_kept(shape, self.keeps)
         layer = 2 * shape.matrix_weights_per_layer + 4 * tokens * _numbers_kept(shape, KEPT[0])
         logits = 4 * _LOSS_CHUNK * shape.vocabulary
-        # The output layer is gathered in bfloat16, and its whole gradient summed in float32.
-        head = 6 * shape.vocabulary * shape.width if self.shards * split > 1 else 0
+        # The whole output layer in bfloat16, and its gradient in that and in float32.
+        head = 8 * shape.vocabulary * shape.width if self.shards * split > 1 else 0
         return state + kept + layer + logits + head
 
     def settings(self) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from accelbench.benchmarks.common.comparability import not_comparable
 from accelbench.benchmarks.training import estimates, ordered, performance
 from accelbench.benchmarks.training.devices import Devices
 from accelbench.benchmarks.training.implementation import trainers
-from accelbench.benchmarks.training.job import Job, Scale, _default_scale
+from accelbench.benchmarks.training.job import Job, Scale, default_scale
 from accelbench.benchmarks.training.llama import fit, projection, rates, reference
+from accelbench.benchmarks.training.llama.plan import MEMORY_SHARE
 from accelbench.benchmarks.training.llama.shape import LLAMA31_8B, Shape
 from accelbench.benchmarks.training.ours import Ours
 from accelbench.benchmarks.training.report import Report
@@ -63,11 +64,12 @@ _JOB = _Job(
     },
     full_minutes=2000,
     batch_option="llama_batch_size",
+    memory_share=MEMORY_SHARE,
 )
 
 
 def _ordered_scale(config: RunSpec) -> str:
-    return config.software.scale or _default_scale(config, not ordered.is_cpu_only(config))
+    return config.software.scale or default_scale(config, not ordered.is_cpu_only(config))
 
 
 def _slow_flops(config: RunSpec) -> float:
@@ -92,7 +94,7 @@ class Llama(Ours):
         """The plan comes first, so that nothing is built or staged for what cannot fit."""
         vms, config = trainers(spec), spec.config
         found = in_parallel(Devices.of, vms)
-        scale = config.software.scale or _default_scale(config, bool(found[0].count))
+        scale = config.software.scale or default_scale(config, bool(found[0].count))
         plan = fit.as_found(vms, found).plan(config, scale)
         spec.llama_shape, spec.llama_settings = asdict(plan.shape), plan.settings()
         spec.run_labels["layers"] = layers = plan.shape.layers
