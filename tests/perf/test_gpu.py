@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import tarfile
 import zipfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import metadata
 
 import jax
@@ -61,6 +61,18 @@ assert seen == {True, torch.bfloat16}, seen
 volumes = torch.randn(2, 3, 4, 4, 4)
 torch.testing.assert_close(baselines.InstanceNorm(3)(volumes), torch.nn.InstanceNorm3d(3)(volumes))
 """
+_COMPILED_ATTENTION = """
+import json, sys, torch
+sys.path.append(sys.argv[1])
+from tests.perf.gpu.baselines import BASELINES
+def show(graph, _):
+    for node in graph.graph.nodes:
+        if node.target is torch.nn.functional.scaled_dot_product_attention:
+            print(node.kwargs["attn_mask"], node.kwargs["is_causal"])
+    return graph
+llama = BASELINES["llama"](2, json.loads(sys.argv[2]))
+torch.compile(llama.model, backend=show, fullgraph=True)(llama.inputs)
+"""
 # In the real controller, nothing can be imported but the standard library and what is listed.
 _ONLY_WHAT_IS_LISTED = """
 import sys
@@ -97,6 +109,12 @@ def test_the_baselines_have_our_inputs_weights_products_losses_and_layout():
         expected.append([list(example.shape), weights, trainer._flops(jaxpr.jaxpr), loss])
     said = peers.run(_COUNT + _LAYOUT_AND_PRECISION, ROOT, json.dumps(given))
     assert list(map(json.loads, said.splitlines())) == expected
+
+
+@pytest.mark.slow
+def test_transformers_attention_can_take_the_flash_kernel_when_compiled():
+    said = peers.run(_COMPILED_ATTENTION, ROOT, json.dumps(asdict(MINI)))
+    assert said.splitlines() == ["None True"] * MINI.layers
 
 
 @pytest.fixture

@@ -6,8 +6,14 @@ import torch
 import transformers
 from torch import nn
 from torch.nn import functional
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from tests.perf.gpu.baselines import Baseline, as_autocast
+
+# Under torch.compile, "sdpa" is given a whole mask, which rules out the flash kernel and doubles
+# attention's work. Under a name that has no mask, the same function is told that it is causal.
+_ATTENTION = "causal_without_mask"
+transformers.AttentionInterface.register(_ATTENTION, sdpa_attention_forward)
 
 
 class Llama(nn.Module):
@@ -24,7 +30,7 @@ class Llama(nn.Module):
             use_cache=False,
         )
         self.inner = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation="sdpa"
+            config, attn_implementation=_ATTENTION
         )
 
     def forward(self, tokens):
