@@ -74,6 +74,8 @@ class Table(NamedTuple):
     metrics: tuple[Metric, ...]
     varying: tuple[str, ...] = ()
     """Labels of these samples that differ between runs of one set-up, and so name no series."""
+    naming: tuple[str, ...] = ()
+    """Labels of the run that are no options, and yet name each of its series."""
     trial: tuple[str, ...] = ()
     """A series with all of these labels is a search's trial, which a night may do without."""
 

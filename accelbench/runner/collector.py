@@ -47,7 +47,8 @@ class Collector:
         }
         set_up, keys = setup_labels.of(run, options.keys())
         self._labels |= set_up
-        self._series_keys = {*_SET_APART, *options, *keys}
+        naming = (key for table in benchmark.declared.tables for key in table.naming)
+        self._series_keys = {*_SET_APART, *options, *keys, *naming}
         if ranking := benchmark.own_ranking:
             self._labels[metrics.RANKING_LABEL] = metrics.ranking_label(ranking)
         if run.label != run.name:

@@ -139,6 +139,7 @@ TOKENS = Table(
         ),
         Metric("projected_cost_to_train{_low||_high}", "USD", LOWER, "The price of those times"),
     ),
+    naming=("layers",),
 )
 _SCALING = Table(
     "Scaling",

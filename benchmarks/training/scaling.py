@@ -16,7 +16,7 @@ def samples(run: Finished, others: Sequence[Finished]) -> Iterator[Sample]:
     strong = [other for other in smaller if _settings(other, 1) == _settings(run, 1)]
     weak = [o for o in smaller if _settings(o, _size(o)) == _settings(run, _size(run))]
     for metric, exponent in _EXPONENTS.items():
-        measured = [other for other in strong or weak if _of(other, metric)]
+        measured = [o for o in strong or weak if _layers(o, metric) == _layers(run, metric)]
         if not (measured and _of(run, metric)):
             continue
         base = min(map(_size, measured))
@@ -42,6 +42,11 @@ def _settings(run: Finished, divisor: int) -> dict[str, Any]:
 
 def _of(run: Finished, metric: str) -> list[Sample]:
     return [sample for sample in run.samples if sample.metric == metric and sample.value > 0]
+
+
+def _layers(run: Finished, metric: str) -> set[object]:
+    """One device may hold only a part of the model. Empty for a run without that metric."""
+    return {sample.metadata.get("layers") for sample in _of(run, metric)}
 
 
 def _median(samples: Sequence[Sample]) -> float:

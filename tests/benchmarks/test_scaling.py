@@ -9,9 +9,9 @@ from accelbench.providers import abilities_of
 from accelbench.sample import Sample
 
 
-def run(size, *values, metric="speed", **flags):
+def run(size, *values, metric="speed", labels=None, **flags):
     config = SimpleNamespace(machines=[None] * size, flags={"num_vms": size, **flags}, label="a")
-    return Finished(config, [Sample(metric, value, "") for value in values])
+    return Finished(config, [Sample(metric, value, "", labels or {}) for value in values])
 
 
 def results(subject, *others):
@@ -27,6 +27,13 @@ def test_runs_that_differ_in_anything_else_are_not_compared():
     assert not results(run(2, 150, gpu_type="l4"), run(1, 100, gpu_type="t4"))
     assert not results(run(1, 100), run(2, 150))
     assert not results(run(2, 150), run(1))
+
+
+def test_the_layers_that_fit_one_device_are_no_baseline_for_the_whole_model():
+    part, whole = {"layers": 8}, {"layers": 32}
+    one, four = run(1, 300, labels=part), run(4, 400, labels=whole)
+    assert not results(four, one)
+    assert results(run(8, 720, labels=whole), one, four)["scaling_efficiency"] == 90
 
 
 def test_a_batch_may_grow_with_the_machines():
