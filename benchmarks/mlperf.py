@@ -73,7 +73,7 @@ class Options(ours.Options, vendors.Options):
 def _implementation(config: RunSpec) -> Implementation:
     if config.options.implementation != vendors.OURS:
         return Vendor(config)
-    is_llama = rules.canonical(config.options.benchmark) == pretraining.MODEL
+    is_llama = config.options.benchmark == pretraining.MODEL  # Each spelling has its own history.
     return pretraining.Llama(config) if is_llama else ours.Ours(config)
 
 
@@ -173,4 +173,6 @@ def _train(spec: BenchmarkSpec[Options], *, rejoins: bool) -> Iterator[Sample]:
         run_set.count(spec, size)
         return
     system = system_description.describe(trainers(spec), report.run)
-    yield from run_set.RunSet(spec, size, rule, implementation.round_name).add(report, system)
+    runs = run_set.RunSet(spec, size, rule, implementation.round_name)
+    is_checked = spec.run_labels["scale"] not in implementation.unchecked_scales
+    yield from runs.add(report, system, is_checked=is_checked)

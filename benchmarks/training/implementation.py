@@ -22,6 +22,8 @@ class Implementation(ABC):
 
     round_name: str
     """The round whose rules its logs are held to."""
+    unchecked_scales: tuple[str, ...] = ()
+    """Those at which the official checker could only ever object."""
 
     def __init__(self, config: RunSpec) -> None:
         self.config = config

@@ -118,9 +118,10 @@ class Ours(Implementation):
 
     @property
     def _job(self) -> Job:
-        if (name := self.config.options.benchmark.lower()) not in _JOBS:
+        given = self.config.options.benchmark
+        if (name := given.lower()) not in _JOBS:
             raise errors.Config.InvalidValue(
-                f"--mlperf_benchmark: '{name}' is not allowed."
+                f"--mlperf_benchmark: '{given}' is not allowed."
                 + f"{suggest(name, advice.OUR_MODELS)} "
                 + advice.way_out(self.config)
             )

@@ -37,7 +37,9 @@ class RunSet:
         self._rule = rule
         self._round = round_name
 
-    def add(self, report: Report, system: Mapping[str, str]) -> Iterator[Sample]:
+    def add(
+        self, report: Report, system: Mapping[str, str], *, is_checked: bool
+    ) -> Iterator[Sample]:
         """Files a run that has ended. Raises once the set cannot succeed any more."""
         number = position(self._spec)
         path = self._folder(system) / f"result_{number}.txt"
@@ -52,7 +54,7 @@ class RunSet:
             raise errors.Benchmarks.RunError(f"{subject}: {report.problem}. See {report.path}")
         if report.problem:
             _log.warning("Run %d of %d has no time: %s.", number + 1, self._size, report.problem)
-        else:
+        elif is_checked:
             yield from self._compliance(path)
         if 1 < len(converged) == self._size < self._rule.runs:
             _log.info("There is no score: that takes %d runs.", self._rule.runs)

@@ -19,6 +19,8 @@ from accelbench.remote.vm import Vm
 _GIB, _MIB = 1 << 30, 1 << 20
 _LEAST_CAPABILITY = {"bfloat16": 8.0, "fp8": 8.9}
 _CPU = "a CPU"
+_BEFORE_SPLASH = ("TPU v2", "TPU v3")
+"""JAX's own tests of that kernel skip them as not supported."""
 
 
 class Device(NamedTuple):
@@ -43,6 +45,11 @@ class Cluster(NamedTuple):
                 f"--mlperf_precision=fp8: {device.name} has no FP8 units. GPUs have them since "
                 "the L4 and H100, and TPUs since 7x. Leave the flag out."
             )
+        if options.precision and not device.precisions and device.name != _CPU:
+            raise errors.Config.InvalidValue(
+                f"--mlperf_precision=bfloat16: {device.name} has no bfloat16 units. "
+                "Leave the flag out."
+            )
         if scale != "mini" and (problem := _why_only_mini(device)):
             raise errors.Config.InvalidValue(
                 f"Llama 3.1 8B cannot train at --scale={scale} on {device.name}: {problem}. "
@@ -55,6 +62,8 @@ class Cluster(NamedTuple):
 def _why_only_mini(device: Device) -> str | None:
     if device.name == _CPU:
         return "that would take days"
+    if device.name in _BEFORE_SPLASH:
+        return "fused attention needs a TPU since v4"
     if "bfloat16" not in device.precisions:
         return "it has no bfloat16 units, which fused attention needs"
     return None if device.memory_bytes else "the size of its memory cannot be read"

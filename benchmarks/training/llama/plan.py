@@ -172,5 +172,6 @@ def _batch(scale: str, data_parallelism: int) -> int | None:
 
 def _with_fewer_layers(shape: Shape, batch_size: int) -> Iterator[Plan]:
     """They recompute no product, so that the figure is the device's best."""
+    parts = batch_size // math.gcd(batch_size, _BATCH_OF_FEWER_LAYERS)
     for layers in range(shape.layers - 1, 0, -1):
-        yield Plan(replace(shape, layers=layers), 1, batch_size)
+        yield Plan(replace(shape, layers=layers), 1, batch_size, accumulation=parts)

@@ -20,7 +20,8 @@ from accelbench.parallel import in_parallel
 from accelbench.sample import Sample
 
 MODEL = "llama31_8b"
-_SHORT_STEPS, _SHORT_BLOCKS = 5, 5
+_SHORT_STEPS, _SHORT_BLOCKS, _MOST_BLOCKS = 5, 5, 48
+"""The recipe's."""
 _SLOW_UTILIZATION = 0.25
 """For deadlines and budgets. Published figures in bfloat16 are from 30% to 40%."""
 _ASSUMED_TFLOPS, _ASSUMED_DEVICES = 312, 8
@@ -46,11 +47,9 @@ class _Job(Job):
         options, step = config.options, batch_size * shape.sequence_length / rate
         if scale == "short":
             seconds = step * (options.steps or _SHORT_STEPS) * (options.max_epochs or _SHORT_BLOCKS)
-        elif options.max_epochs:
-            block = projection.block_seconds(rate, batch_size, options.steps)
-            seconds = min(options.max_epochs * block, projection.to_target(rate, batch_size).high)
         else:
-            seconds = projection.to_target(rate, batch_size).high
+            blocks = options.max_epochs or _MOST_BLOCKS
+            seconds = projection.at_most(rate, batch_size, options.steps, blocks)
         return setup, estimates.COMPILING_MINUTES + seconds / 60
 
 
@@ -82,6 +81,7 @@ def _slow_flops(config: RunSpec) -> float:
 
 class Llama(Ours):
     round_name = reference.ROUND
+    unchecked_scales = ("mini",)  # The open division's rule is a placeholder: a loss below 1.
     foreign_options = (
         *("resnet_batch_size", "unet3d_batch_size", "unet3d_patch_size", "decoded_cache"),
     )

@@ -36,9 +36,11 @@ def to_target(tokens_per_second: float, batch_size: int) -> Seconds:
     return Seconds(min(times), statistics.fmean(times), max(times))
 
 
-def block_seconds(tokens_per_second: float, batch_size: int, steps: int | None) -> float:
-    """With the evaluation that ends it."""
-    return _seconds(tokens_per_second, (steps or _steps_in_a_block(batch_size)) * batch_size, 1)
+def at_most(tokens_per_second: float, batch_size: int, steps: int | None, blocks: int) -> float:
+    """The seconds of so many blocks, or of as many as the reference's slowest run would need."""
+    block = (steps or _steps_in_a_block(batch_size)) * batch_size
+    blocks = min(blocks, math.ceil(max(reference.nearest(batch_size).samples_to_converge) / block))
+    return _seconds(tokens_per_second, blocks * block, blocks)
 
 
 def _steps_in_a_block(batch_size: int) -> int:

@@ -15,6 +15,7 @@ from tests.lab.replay import planned
 
 LLAMA = ["--benchmarks=mlperf", "--mlperf_benchmark=llama31_8b", "--project=lab"]
 H100S, FP8 = "--machine_type=a3-highgpu-8g", "--mlperf_precision=fp8"
+V100S_AT_MINI = ["--cloud=AWS", "--machine_type=p3dn.24xlarge", "--scale=mini"]
 GIB = 1 << 30
 
 
@@ -34,6 +35,8 @@ def checked(*flags):
         (["--machine_type=n2-standard-8", "--scale=short"], "on a CPU: that would take days"),
         (["--cpu_stand_in"], "on a CPU: that would take days"),
         (["--cloud=AWS", "--machine_type=p3dn.24xlarge"], "the V100: it has no bfloat16"),
+        (["--tpu_type=v3-32"], "on TPU v3: fused attention needs a TPU since v4"),
+        ([*V100S_AT_MINI, "--mlperf_precision=bfloat16"], "the V100 has no bfloat16 units"),
         ([FP8], "the A100 has no FP8 units"),
         ([FP8, "--tpu_type=v6e-8"], "TPU v6e has no FP8 units"),
         ([FP8, "--machine_type=n2-standard-8"], "a CPU has no FP8 units"),
@@ -44,6 +47,7 @@ def checked(*flags):
         (["--mlperf_benchmark=resnet", FP8], "--mlperf_precision does not apply"),
         (["--mlperf_implementation=nvidia", "--mlperf_training_version=v5.1", FP8], "not apply"),
         (["--mlperf_benchmark=llama3_8b"], "Did you mean 'llama31_8b'"),
+        (["--mlperf_benchmark=Llama31-8B"], "'Llama31-8B' is not allowed.*=llama31_8b"),
     ],
 )
 def test_refusals(flags, message):
@@ -66,7 +70,7 @@ def test_a_dry_run_refuses_what_cannot_fit(pkb):
         (["--cloud=AWS", "--machine_type=p4de.24xlarge"], 8, 8, 80),
         ([H100S, FP8, "--benchmarks=mlperf_multiworkers", "--num_vms=2"], 16, 8, 79.6),
         ([H100S, "--mlperf_llama_batch_size=4"], 8, 8, 79.6),  # Two devices share a sequence.
-        (["--tpu_type=v3-32"], 32, 8, 16),
+        (["--tpu_type=v3-32", "--scale=mini"], 32, 8, 16),
         (["--tpu_type=v4-32"], 16, 4, 32),
         (["--tpu_type=v6e-8"], 8, 8, 32),
         (["--tpu_type=tpu7x-8", FP8], 8, 8, 96),
@@ -81,6 +85,14 @@ def test_what_is_ordered(flags, devices, per_host, gib):
 @pytest.mark.parametrize("flags", [["--cloud=Local"], ["--scale=mini", "--tpu_type=v6e-8"]])
 def test_cpus_may_stand_in_at_mini(flags):
     assert fit.as_ordered(checked("--cpu_stand_in", *flags)[0]) is None
+
+
+@pytest.mark.parametrize("batch", [3, 16, 64])
+def test_a_larger_batch_on_one_device_is_accumulated_and_costs_few_layers(batch):
+    run, _ = checked("--machine_type=a3-highgpu-1g", f"--mlperf_llama_batch_size={batch}")
+    plan = fit.as_ordered(run).plan(run, "short")
+    assert plan.micro_batch_size * plan.accumulation == batch
+    assert plan.shape.layers >= 6  # The default batch has 8.
 
 
 def test_every_chip_that_a_provider_offers_is_known():
@@ -131,6 +143,8 @@ def test_the_expected_time_is_above_what_published_speeds_take_and_follows_the_w
     assert hours(full, H100S, "--mlperf_llama_batch_size=128") > 1.5 * hours(full, H100S)
     assert hours(full, H100S, "--mlperf_runs=official") > 9 * hours(full, H100S)
     assert hours(full, H100S, "--mlperf_max_epochs=1") < 1.5
+    assert hours(full, H100S, "--mlperf_steps=10") < 2
+    assert hours(full, H100S, "--mlperf_steps=100000") > 60  # It first evaluates after all those.
     assert hours(H100S) < 0.5 < hours(H100S, "--mlperf_steps=100")
 
 

@@ -14,7 +14,8 @@ LLAMA = "--mlperf_benchmark=llama31_8b"
 
 
 def test_mini_learns_real_text_and_is_ranked_and_reported(pkb):
-    pkb("--benchmarks=mlperf", LLAMA, "--cloud=Local", "--hourly_price_usd=3.6", "--run_uri=one")
+    flags = "--cloud=Local", "--hourly_price_usd=3.6", "--run_uri=one"
+    assert "checker rejects" not in pkb("--benchmarks=mlperf", LLAMA, *flags).stderr
     losses, [target] = pkb.values("eval_accuracy"), pkb.values("eval_target")
     assert losses[0] > target >= losses[-1]
     [rate] = pkb.samples("tokens_per_second")
@@ -25,8 +26,7 @@ def test_mini_learns_real_text_and_is_ranked_and_reported(pkb):
     assert rate["labels"].items() >= expected.items()
     assert pkb.values("cost_per_million_tokens") == [pytest.approx(1000 / rate["value"])]
     assert not pkb.samples("model_flop_utilization") + pkb.samples("projected_time_to_train")
-    [compliant] = pkb.samples("compliant")
-    assert compliant["labels"]["ruleset"] == "6.1.0"
+    assert not pkb.samples("compliant")
 
     [row] = json.loads(pkb("compare", "one", "--metric=eval_accuracy", "--format=json").stdout)[
         "ranking"
@@ -57,6 +57,8 @@ def test_one_gpu_trains_the_layers_that_fit_and_says_so(pkb, host, one_gpu):
     flops = 6 * (layers * 218_103_808 + 525_336_576) + 6 * layers * 4096 * 8192
     assert use["value"] == pytest.approx(100 * 30_000 * flops / 1979e12)
     assert pkb.values("joules_per_token") == [pytest.approx(400 / 30_000)]
+    for metric in ("speed", "step_time_p50", "joules_per_token"):
+        assert "layers" in pkb.samples(metric)[0]["labels"]["series_keys"].split(",")
     assert not pkb.samples("projected_time_to_train") + pkb.samples("cost_per_million_tokens")
 
 
