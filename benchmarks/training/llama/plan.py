@@ -121,9 +121,12 @@ def choose(
     least = min(plans, key=lambda plan: plan.device_bytes)
     subject = "Llama 3.1 8B" if least.shape == shape else "Even one layer of Llama 3.1 8B"
     where = "the one device" if hardware.devices == 1 else f"each of {hardware.devices} devices"
+    advice = "Choose a machine with more or larger devices."
+    if hardware.devices.bit_count() > 1:
+        advice = "Only a power of two of them can share the weights, so use such a number."
     raise errors.Config.InvalidValue(
         f"{subject} needs {least.device_bytes / 2**30:.1f} GiB on {where}, which has "
-        f"{usable / 2**30:.1f} GiB to give. Choose a machine with more or larger devices."
+        f"{usable / 2**30:.1f} GiB to give. {advice}"
     )
 
 

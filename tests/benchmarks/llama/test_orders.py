@@ -16,6 +16,7 @@ from tests.lab.replay import planned
 LLAMA = ["--benchmarks=mlperf", "--mlperf_benchmark=llama31_8b", "--project=lab"]
 H100S, FP8 = "--machine_type=a3-highgpu-8g", "--mlperf_precision=fp8"
 V100S_AT_MINI = ["--cloud=AWS", "--machine_type=p3dn.24xlarge", "--scale=mini"]
+SEVEN_HOSTS = ["--benchmarks=mlperf_multiworkers", "--num_vms=7"]
 GIB = 1 << 30
 
 
@@ -30,6 +31,7 @@ def checked(*flags):
     [
         (["--machine_type=a2-highgpu-2g"], "on each of 2 devices, which has 36.0 GiB"),
         (["--machine_type=a2-ultragpu-1g", "--scale=full"], "the one device, which has 72.0 GiB"),
+        ([*SEVEN_HOSTS, "--machine_type=a3-highgpu-1g"], "Only a power of two of them"),
         (["--tpu_type=v5litepod-4"], "on each of 4 devices"),
         (["--machine_type=g4-standard-6", "--image=vgpu"], "Even one layer"),
         (["--machine_type=n2-standard-8", "--scale=short"], "on a CPU: that would take days"),
