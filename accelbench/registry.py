@@ -44,11 +44,15 @@ class EntryPoint(NamedTuple):
     def is_shipped(self) -> bool:
         return self.distribution == _OURS
 
+    @property
+    def is_yaml(self) -> bool:
+        return self.attribute.endswith((".yaml", ".yml"))
+
     def load(self) -> Any:
         """`PACKAGE:NAME.yaml` gives the path of that file in the package."""
         with self.blamed():
             module = importlib.import_module(self.module)
-            if self.attribute.endswith((".yaml", ".yml")):
+            if self.is_yaml:
                 return Path(next(iter(module.__path__)), self.attribute)
             return getattr(module, self.attribute) if self.attribute else module
 

@@ -72,9 +72,9 @@ def read(argv: Sequence[str]) -> Request:
     bridge = AbslBridge()
     catalog = Catalog(bridge.scope, bridge.adopt)
     schema = FlagSchema()
-    _defer_flags(schema, catalog, shipped=True)
+    _defer_flags(schema, catalog, shared=True)
     _add_users_benchmarks(invocation.benchmark_modules, catalog, schema, bridge)
-    _defer_flags(schema, catalog, shipped=False)  # Only now, or sharing would import them all.
+    _defer_flags(schema, catalog, shared=False)  # Only now, or sharing would import them all.
     schema.add(compare_flags := FlagGroup.of(CompareFlags))  # Last, so a module keeps its own.
 
     parsed = arguments.parse(argv, schema, INFORMATION_FLAGS)
@@ -161,12 +161,13 @@ def is_secret(name: str, texts: Sequence[str], schema: FlagSchema) -> bool:
     return option is not None and option.secret
 
 
-def _defer_flags(schema: FlagSchema, catalog: Catalog, *, shipped: bool) -> None:
+def _defer_flags(schema: FlagSchema, catalog: Catalog, *, shared: bool) -> None:
+    """`shared` are those that a user's module finds in absl's FLAGS."""
     for entry in registry.entry_points(registry.OPTIONS):
-        if entry.is_shipped == shipped:
+        if entry.is_shipped == shared:
             schema.defer(entry.name, partial(_flags_at, entry))
     for entry in registry.entry_points(registry.BENCHMARKS):
-        if entry.is_shipped == shipped:
+        if (entry.is_shipped and not entry.is_yaml) == shared:
             schema.defer(entry.name, partial(_flags_of, catalog, entry.name))
 
 
