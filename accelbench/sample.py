@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
 PERCENTILES_LIST = (0.1, 1, 5, 10, 50, 90, 95, 99, 99.9)
+PKB_LABELS = (
+    *("cloud", "zone", "machine_type", "image", "os_type", "os_info", "kernel_release"),
+    *("cpu_arch", "num_cpus", "vm_count", "vm_names", "data_disk_count"),
+)
+"""A benchmark may not contradict these labels of its machines. Others give way to its own."""
 
 
 @dataclass(frozen=True, init=False)

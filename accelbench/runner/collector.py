@@ -20,8 +20,7 @@ from accelbench.results.records import Record
 from accelbench.results.status import RunResult
 from accelbench.runner import setup_labels
 from accelbench.runner.catalog import Benchmark
-from accelbench.runner.machine_facts import PKB_LABELS
-from accelbench.sample import Sample
+from accelbench.sample import PKB_LABELS, Sample
 
 _log = logging.getLogger(__name__)
 _SET_APART = ("scale", "synthetic_data", "partial_data", "cpu_stand_in")

@@ -17,13 +17,6 @@ _VERDICTS = {
 }
 
 
-PKB_LABELS = (
-    *("cloud", "zone", "machine_type", "image", "os_type", "os_info", "kernel_release"),
-    *("cpu_arch", "num_cpus", "vm_count", "vm_names", "data_disk_count"),
-)
-"""A benchmark may not contradict these. The others are ours, and give way to its own."""
-
-
 def labels(groups: Mapping[str, Sequence[Vm]], run: RunSpec) -> dict[str, Any]:
     """A group is described by its first machine. Groups but `default` prefix their name.
 

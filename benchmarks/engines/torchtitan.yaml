@@ -26,6 +26,8 @@ command: |
 labels:
   engine_version: 'torchtitan version: (\S+)'
   train_batch_size: 'global batch size (\d+)'
+  parameters: 'size: (\S+) total parameters'
+  sequence_length: 'initialized with .* sequence length (\d+)'
 metrics:
   loss: {pattern: 'step: +\d+ +loss: +(\S+)', better: none, result: last}
 trains:

@@ -17,7 +17,8 @@ from accelbench.benchmarks.from_yaml.hardware import Hardware
 from accelbench.benchmarks.training.metrics import LLAMA_ENGINE
 from accelbench.config.flag_schema import FlagGroup, FlagSchema
 from accelbench.config.specs import RunSpec
-from accelbench.config.tree import Node
+from accelbench.config.tree import Block, Node, merge
+from accelbench.config.user_config import benchmark_defaults
 from accelbench.packages import python_compiler, tpu_tooling
 from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
@@ -56,7 +57,7 @@ class YamlBenchmark(ModuleType):
         self.BENCHMARK_CONFIG = _CONFIG.format(
             name=settings.name,
             description=description,
-            machines=json.dumps(machines) if machines else "*default_dual_core",
+            machines="{}" if machines else "*default_dual_core",
         )
         self.MAIN_METRICS = [each.name for each in defined.readings]
         self.METRICS = [
@@ -82,11 +83,21 @@ class YamlBenchmark(ModuleType):
                 node = self._definition.root.child("options").child(name)
                 raise node.invalid(f"there is a flag --{each.name} already. Choose another name.")
 
+    def GetConfig(self, given: Block) -> Block:
+        """Adds `machines` as it was read, so that a mistake in it is refused with its line."""
+        group = Block()
+        if (machines := self._definition.root.child("machines")).value:
+            group.put("vm_spec", machines.value, machines.origin)
+        defaults = benchmark_defaults(self.BENCHMARK_CONFIG, self.BENCHMARK_NAME)
+        return merge(defaults, {"vm_groups": {"default": group}}, given)
+
     def CheckPrerequisites(self, config: RunSpec) -> None:
         self._definition.check()
         runtimes.check(config, image=self._settings.image)
         if self._definition.heeds_devices:
-            self._check_devices(config, hardware.as_ordered(config))
+            from accelbench.benchmarks.from_yaml import survey  # The others start sooner for it.
+
+            self._check_devices(config, survey.as_ordered(config))
 
     def Prepare(self, spec: _Spec) -> None:
         spec.run_labels["code_version"] = self._definition.digest()
@@ -123,6 +134,7 @@ class YamlBenchmark(ModuleType):
         _require_all(found, [node for n, node in block.entries() if n not in labels], outputs[0])
         if training and (used := _hardware(spec)):
             spec.timed = steps.timed(spec.vms[0]) if steps else None
+            training.check_shape(labels, spec.run_labels["scale"])
             values = options.variables(defined.options, spec.config.flags) | labels
             yield training.samples(spec, found[-1], values, used.devices)
 
@@ -174,14 +186,16 @@ class YamlBenchmark(ModuleType):
         scale = hardware.scale_of(run, defined.scales, found)
         if found:
             hosts = sum(each.gpus.hosts if each.gpus else 1 for each in run.machines)
-            defined.needs.check(run.name, self._in_use(run, found, hosts), scale)
+            defined.needs.check(run, self._in_use(run, found, hosts), scale)
             if defined.requirements and run.software.uses_our_pins:
                 defined.requirements.pins(found.kind)
         if defined.trains:
             defined.trains.check(found, options.variables(defined.options, run.flags))
 
     def _choose_for_devices(self, spec: _Spec) -> None:
-        found = hardware.as_found(spec.vms)
+        from accelbench.benchmarks.from_yaml import survey
+
+        found = survey.as_found(spec.vms)
         self._check_devices(spec.config, found)
         spec.hardware = self._in_use(spec.config, found, len(spec.vms))._asdict()
         if scale := hardware.scale_of(spec.config, self._definition.scales, found):

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from accelbench import launch
-from accelbench.benchmarks.from_yaml import options
+from accelbench.benchmarks.from_yaml import options, trains
 from accelbench.benchmarks.from_yaml.hardware import Needs
 from accelbench.benchmarks.from_yaml.readings import Reading, check_pattern
 from accelbench.benchmarks.from_yaml.requirements import Requirements
@@ -21,13 +21,17 @@ from accelbench.config.options import Option, decode, option
 from accelbench.config.tree import Node, Origin
 from accelbench.config.yaml_reader import YamlReader
 from accelbench.files import user_path
+from accelbench.sample import PKB_LABELS
 
 _SPREADING = ("torchrun", "mpi")
 _BLOCKS = (
     *("files", "mounts", "options", "setup", "command", "metrics", "labels"),
     *("machines", "needs", "requirements", "trains"),
 )
-_OUR_LABELS = ("scale", "comparable", "not_comparable_reason", "code_version", "launcher")
+_OUR_LABELS = (
+    *("scale", "comparable", "not_comparable_reason", "code_version", "launcher"),
+    *PKB_LABELS,
+)
 _LARGEST_SOURCE = 1 << 20
 
 
@@ -106,7 +110,7 @@ class Definition:
 def read(path: Path) -> Definition:
     root = Node(YamlReader().read(text_files.read(path), str(path)), "", Origin(str(path), 1))
     settings = decode(Settings, root, _BLOCKS)
-    for key in ("command", "metrics"):
+    for key in ("command",) if root.child("trains").value else ("command", "metrics"):
         if not root.child(key).value:
             raise root.child(key).missing("this key is required, and must not be empty.")
     declared = options.read(root.child("options"), prefix=f"{settings.name}_")
@@ -140,6 +144,11 @@ def _labels(block: Node, declared: Mapping[str, Option]) -> dict[str, str]:
             raise node.invalid("use only letters, digits and _.")
         if name in (*_OUR_LABELS, *declared):
             raise node.invalid("an option or a label of ours has this name. Choose another.")
+        if isinstance(node.value, str) and "(" not in node.value:
+            raise node.invalid(
+                "expected a pattern with one group, as in 'version (\\S+)'. "
+                "A label with a fixed value goes in --metadata."
+            )
     pattern = Option(name="", is_optional=False, check=check_pattern)
     return {name: pattern.read(node) for name, node in block.entries()}
 
@@ -160,6 +169,12 @@ def _trains(root: Node, names: list[str]) -> Trains | None:
     for name, node in root.child("metrics").entries():
         if any(name in each.names for each in TOKENS.metrics):
             raise node.invalid("`trains` gives a metric of this name. Choose another.")
+    for name, node in root.child("labels").entries():
+        if name in ("engine", "chips"):
+            raise node.invalid("`trains` gives a label of this name. Choose another.")
+    for name, node in root.child("options").entries():
+        if name in trains.variables(None):
+            raise node.invalid("`trains` sets this variable. Choose another name.")
     return Trains.read(root.child("trains"), names)
 
 

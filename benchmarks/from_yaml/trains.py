@@ -1,5 +1,6 @@
 """The key `trains`: a trainer's speed in tokens gives the samples that our own Llama's does."""
 
+import logging
 import math
 import statistics
 import time
@@ -17,6 +18,8 @@ from accelbench.config.tree import Node
 from accelbench.remote.vm import Vm
 from accelbench.sample import Sample
 
+_log = logging.getLogger(__name__)
+
 _TOTAL, _PER_DEVICE = "tokens_per_second", "tokens_per_second_per_device"
 _MODEL = Option(name="", is_optional=False, choices=("llama31_8b",))
 _COUNT = Option(name="", is_optional=False, kind=int, minimum=1)
@@ -26,6 +29,10 @@ _VALUES = {
     "devices": _COUNT,
 }
 """Each is written out, or is `$NAME` for an option or a label."""
+_SPEED_KEYS = ("pattern", "json", "thousands", "skip")
+"""A metric's others, such as `unit`, would have no effect."""
+_SHAPE_LABELS = ("layers", "parameters", "sequence_length")
+_LEAST_SHARE_OF_MEDIAN = 0.9
 _SHORTEST_WINDOW_SECONDS = 2
 """Lines that come closer together were held back by a buffer."""
 
@@ -59,6 +66,7 @@ class Trains(NamedTuple):
         given = [key for key in (_TOTAL, _PER_DEVICE) if node.child(key).value]
         if len(given) != 1:
             raise node.invalid(f"give either `{_TOTAL}` or `{_PER_DEVICE}`.")
+        node.child(given[0]).allow_keys(_SPEED_KEYS)
         return cls(node, Reading.read(given[0], node.child(given[0])), given == [_PER_DEVICE])
 
     def check(self, hardware: Hardware | None, options: Mapping[str, str]) -> None:
@@ -71,6 +79,17 @@ class Trains(NamedTuple):
                 f"The {hardware.model} has no {precision} units. Choose another precision or "
                 "other machines."
             )
+
+    @staticmethod
+    def check_shape(labels: Mapping[str, str], scale: str) -> None:
+        """A smaller model or a shorter sequence would win a ranking that it is no part of."""
+        for name in _SHAPE_LABELS:
+            expected = str(getattr(shape_at(scale), name))
+            if (found := labels.get(name, expected)).replace(",", "") != expected:
+                raise errors.Benchmarks.RunError(
+                    f"The trainer's {name} is {found}, and `trains` ranks only runs with "
+                    f"{expected}. Without `trains`, read its speed as one of the `metrics`."
+                )
 
     def samples(
         self, spec: BenchmarkSpec[Any], speeds: Matches, values: Mapping[str, str], devices: int
@@ -87,6 +106,12 @@ class Trains(NamedTuple):
             raise errors.Benchmarks.RunError(self.speed.node.locate(f"{bad[0]} is no speed."))
         # Each match is of as many tokens, so this is all the tokens over all the time.
         speed = statistics.harmonic_mean(found)
+        if speed < _LEAST_SHARE_OF_MEDIAN * (median := statistics.median(found)):
+            _log.warning(
+                "Slow steps bring the speed %.0f%% below that of the median step. If they are "
+                "warm-up, raise `skip`, which counts the lines of all ranks on a machine.",
+                100 * (1 - speed / median),
+            )
         return rates.samples(
             spec,
             speed * devices if self.is_per_device else speed,
@@ -106,7 +131,8 @@ class Trains(NamedTuple):
 
 
 def _name_in(node: Node) -> str | None:
-    return node.value[1:] if isinstance(node.value, str) and node.value[:1] == "$" else None
+    is_name = isinstance(node.value, str) and node.value[:1] == "$"
+    return node.value[1:].strip("{}") if is_name else None
 
 
 class StepTimes:

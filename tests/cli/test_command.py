@@ -54,12 +54,16 @@ def test_a_dry_run_starts_nothing(pkb):
             ["--dry_run", "--gce_preemptible_vms"],
             {"paramiko", "google.auth", "google.cloud.compute_v1"},
         ),
+        (["--dry_run", "--benchmark_modules=a.py"], {"accelbench.benchmarks.from_yaml"}),
+        (["--cloud=Local", "--benchmark_modules=a.yaml"], {"accelbench.benchmarks.training.chips"}),
     ],
 )
 def test_only_what_is_chosen_is_imported(pkb, flags, unwanted):
+    pkb.write("a.yaml", {"name": "a", "command": "echo 1", "metrics": {"n": {"pattern": "(1)"}}})
+    flags = [pkb.module()[0] if each.endswith("a.py") else each for each in flags]
     program = "import sys; from accelbench.cli.main import main; main(); print(*sys.modules)"
     command = [sys.executable, "-c", program, *flags, f"--temp_dir={pkb.temp_dir}"]
-    imported = set(subprocess.check_output(command, text=True).split())
+    imported = set(subprocess.check_output(command, text=True, cwd=pkb.folder).split())
     assert "accelbench.cli.arguments" in imported
     assert not imported & unwanted
 

@@ -1,12 +1,14 @@
 """torchtitan and MaxText from the command to the ranking, with a stand-in for each engine."""
 
 import json
+import re
+import subprocess
 
 import pytest
 
 from accelbench import errors
 from accelbench.benchmarks.training.llama.shape import MINI
-from tests.driver import read_json_lines
+from tests.driver import ROOT, read_json_lines
 from tests.lab import engine_python, gpu_machine, replay
 
 
@@ -38,6 +40,7 @@ def planned(*flags):
         ("maxtext --tpu_type=v6e-4", "42 GiB on each of 4 x v6e, which has 32"),
         ("torchtitan --machine_type=a2-highgpu-8g --torchtitan_precision=fp8", "a100 has no fp8"),
         ("maxtext --maxtext_precision=fp8", "v6e has no fp8"),
+        ("maxtext --num_vms=2", "one TPU slice, and the chips of 2 separate machines"),
         ("maxtext --scale=full", "no --scale=full. Give mini or short"),
         ("maxtext --maxtext_steps=5", "at least 10"),
         ("torchtitan --torchtitan_batch=two", "a whole number"),
@@ -78,6 +81,8 @@ def test_both_toys_rank_together_without_their_warm_up(pkb):
     for sample, values in zip(pkb.samples("tokens_per_second"), own, strict=True):
         expected = dict(zip(("engine", "engine_version", "train_batch_size"), values, strict=True))
         assert sample["labels"].items() >= (common | expected).items()
+    [output] = pkb.run_folder.glob("maxtext0/*-host0.stdout")  # Where telemetry looks for steps.
+    assert output.read_text().count("Tokens/s/device") == 30
     assert not pkb.samples("model_flop_utilization") + pkb.samples("projected_time_to_train")
 
 
@@ -93,6 +98,18 @@ def test_both_toys_rank_together_without_their_warm_up(pkb):
 def test_a_run_that_went_wrong_has_no_speed(pkb, name, engine, cause):
     assert cause in pkb(f"--benchmarks={name}", *here(pkb, 1500, **engine), status=1).stderr
     assert not pkb.samples("tokens_per_second")
+
+
+@pytest.mark.slow
+def test_a_copy_as_the_manual_makes_it_ranks_only_at_the_same_length(pkb):
+    [command] = re.findall(r"^(sed .*) >", (ROOT / "docs/llm-engines.md").read_text(), re.MULTILINE)
+    text = subprocess.check_output(["bash", "-c", command], cwd=ROOT, text=True)
+    flags = ["--benchmark_modules=copy.yaml", *here(pkb, 1500)]
+    pkb.write("copy.yaml", text.replace("-m titan", "-m titan --training.seq_len=32"))
+    assert "sequence_length is 32, and `trains` ranks only" in pkb(*flags, status=1).stderr
+    assert not pkb.samples("tokens_per_second")
+    pkb.write("copy.yaml", text)
+    assert "my_titan0  SUCCEEDED" in pkb(*flags).stdout
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from accelbench.benchmarks.training.metrics import BY_TOKENS
 from tests.benchmarks.from_yaml.test_definition import read
 from tests.benchmarks.from_yaml.test_runs import LOCAL, benchmark
 from tests.driver import ROOT
+from tests.lab import replay
 
 TRAINS = {"model": "llama31_8b", "precision": "bfloat16", "batch_size": 16}
 SPEED = {"pattern": r"speed (\S+)", "skip": 1}
@@ -33,7 +34,12 @@ def trains(**keys):
         ({"trains": {"model": "llama31_8b"}}, "precision: this key is required"),
         ({"trains": TRAINS}, "either `tokens_per_second` or"),
         ({"trains": trains(), "metrics": "{tokens_per_second: {json: a}}"}, "`trains` gives"),
-        ({"labels": "{version: 'v1'}"}, "it has 0 groups"),
+        ({"trains": trains(tokens_per_second={"json": "a", "unit": "k"})}, "unknown key 'unit'"),
+        ({"trains": trains(), "labels": "{engine: '(a)'}"}, "`trains` gives a label"),
+        ({"trains": trains(), "options": "{LLAMA_LAYERS: 4}"}, "`trains` sets this variable"),
+        ({"labels": "{team: ml}"}, "fixed value goes in --metadata"),
+        ({"labels": "{version: '(a)(b)'}"}, "it has 2 groups"),
+        ({"labels": "{machine_type: '(a)'}"}, "has this name"),
         ({"labels": "{scale: '(a)'}"}, "has this name"),
         ({"scales": "[tiny]"}, "'tiny' is not allowed"),
         ({"needs": "{accelerator: npu}"}, "'npu' is not allowed"),
@@ -50,6 +56,20 @@ def trains(**keys):
 def test_a_mistake_is_refused_with_its_line(tmp_path, keys, cause):
     with pytest.raises(errors.BadInput, match=rf"job.yaml:\d.*{cause}"):
         read(tmp_path, **keys)
+
+
+@pytest.mark.parametrize(
+    ("machines", "line", "cause"),
+    [
+        ("GCP: {machine: g2-standard-8}", 2, "Did you mean 'machine_type'"),
+        ("machine_type: g2-standard-8", 2, "'machine_type' is not allowed"),
+        ("AWS: {machine_type: g6.xlarge}", 1, "no entry for GCP"),
+    ],
+)
+def test_a_mistake_in_the_machines_is_refused_with_its_line(tmp_path, machines, line, cause):
+    read(tmp_path, machines=f"\n  {machines}")
+    with pytest.raises(errors.BadInput, match=rf"job.yaml:{line}: .*{cause}"):
+        replay.planned("--project=p", f"--benchmark_modules={tmp_path}/job.yaml")
 
 
 def test_pins_as_uv_and_pip_write_them():
@@ -105,6 +125,16 @@ def test_a_users_trainer_gets_our_samples(pkb):
     assert speed["labels"].items() >= expected.items()
     assert pkb.values("projected_time_to_train")
     assert metrics.ranking_of("probe", speed["labels"]) == [[BY_TOKENS]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("skip", [1, 2])
+def test_a_speed_alone_will_do_and_warm_up_in_it_is_pointed_out(pkb, skip):
+    speed = {"tokens_per_second": SPEED | {"skip": skip}, "batch_size": "${batch}"}
+    keys = {"trains": TRAINS | speed, "options": {"batch": 32}, "metrics": None}
+    said = pkb(benchmark(pkb, "printf 'speed %s\\n' 1 1 90 100 110", **keys), LOCAL).stderr
+    assert ("96% below that of the median" in said) == ("raise `skip`" in said) == (skip == 1)
+    assert pkb.samples("tokens_per_second")[0]["labels"]["train_batch_size"] == "32"
 
 
 @pytest.mark.slow
