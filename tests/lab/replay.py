@@ -7,6 +7,8 @@ import copy
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +18,7 @@ from accelbench.accelerators import gpus
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks import mlcube, nccl, pnetcdf_mnist
 from accelbench.benchmarks.cubes.engine import Finished
+from accelbench.benchmarks.from_yaml import trains
 from accelbench.benchmarks.gpu_tools import cuda_sample, nccl_build
 from accelbench.benchmarks.inference.ours import Ours as OurInference
 from accelbench.benchmarks.storage.job import Job as DlioJob
@@ -28,13 +31,20 @@ from accelbench.cli.run import resolve
 from accelbench.config.invocation import Invocation
 from accelbench.datasets import staging
 from accelbench.mlperf import compliance
-from accelbench.packages import nvidia_driver, pnetcdf, python_environment
+from accelbench.packages import (
+    nvidia_driver,
+    pnetcdf,
+    python_compiler,
+    python_environment,
+    tpu_tooling,
+)
 from accelbench.remote import ranks
 from accelbench.remote.vm import Accelerators
 from accelbench.results.publisher import Publisher
 from accelbench.results.status import RunResult, Status
 from accelbench.runner.collector import Collector
 from tests.benchmarks.gpu_tools import outputs
+from tests.lab import engine_python
 from tests.mlperf import logs
 
 _GPU = {"name": "Pretend GPU", "compute_cap": "8.0", "memory.total": "81920"}
@@ -72,6 +82,8 @@ class Replay:
             (os, "fsync", lambda _: None),  # Waiting for the disk would take most of the time.
             (sqlite3, "connect", _connect_unsynced),
             (python_environment, "ensure", lambda *_: "/environment"),
+            (python_compiler, "ensure", lambda *_: None),
+            (tpu_tooling, "tune", lambda *_: None),
             (gpus, "ours", lambda *_: _GPUS),
             (nvidia_driver, "ensure", lambda *_: None),
             (staging, "stage", lambda vms, *_: staging.Staged(["/data"] * len(vms), False, ())),
@@ -106,14 +118,16 @@ class Replay:
         vm.software, vm.pending_samples, vm.bootable_time = run.software, [], 60 / pace
         vm.create_start_time, vm.accelerators = 0, None
         if count := ordered.tpu_devices_in_all(run) or ordered.gpus_in_all(run):
-            vm.accelerators = Accelerators("gpu", "Pretend GPU", count)
+            chip = ("tpu", "v6e") if run.name == "maxtext" else ("gpu", "Pretend GPU")
+            vm.accelerators = Accelerators(*chip, count)
         groups = {"default": [vm] * max(len(run.machines), 1)}
         self._spec = spec = BenchmarkSpec(run, folder.name, groups, {}, folder)
         module, calls = benchmark.module, []
         module.Prepare(spec)
         while not calls or (hasattr(module, "HasMoreRuns") and module.HasMoreRuns(spec)):
             spec.run_number = len(calls)
-            calls.append((list(module.Run(spec)), dict(spec.run_labels)))
+            batches = [each if isinstance(each, list) else [each] for each in module.Run(spec)]
+            calls.append(([each for batch in batches for each in batch], dict(spec.run_labels)))
         return Measured(run, benchmark, calls)
 
     def record(self, measured, run_uri, machine, when):
@@ -131,8 +145,32 @@ class Replay:
     def _ranks(self, vms, command, *, name, stdout_path, **_):
         program = {"train": self._training, "nccl": self._nccl, "pnetcdf_mnist": self._pnetcdf}
         host = ranks.Host(0, vms[0], len(vms), "127.0.0.1")
+        if name.startswith("command"):
+            return self._yaml_engine(stdout_path(host))
         lines = program[name.partition("-")[0]](lambda: json.loads(command(host)[-1]))
         return logs.save(stdout_path, lines).read_text()
+
+    def _yaml_engine(self, stdout_path):
+        spec, scale = self._spec, self._spec.run_labels["scale"]
+        env = trains.variables(scale) | {"ACCELBENCH_SCALE": scale, "LOCAL_RANK": "0"}
+        devices = spec.hardware["devices"]
+        arguments = ["titan", "--training.steps=15"]
+        if spec.name == "maxtext":
+            arguments = ["maxtext.trainers.pre_train.train", "steps=10", "per_device_batch_size=3"]
+            arguments += [f"max_target_length={env['LLAMA_SEQUENCE_LENGTH']}"]
+            arguments += [f"base_num_decoder_layers={env['LLAMA_LAYERS']}"]
+        program = engine_python.text(round(7000 * self._pace), devices, calls=os.devnull)
+        logs.save(stdout_path, ["MaxText version: 0.2.5"] if spec.name == "maxtext" else [])
+        with stdout_path.with_suffix(".stderr").open("w") as output:
+            subprocess.run(
+                [sys.executable, "-c", program, "-m", *arguments],
+                env=env | {"WORLD_SIZE": str(devices)},
+                cwd=Path(spec.vms[0].transport.folder, "work"),
+                stdout=output,
+                stderr=output,
+                check=True,
+            )
+        return ""
 
     def _training(self, read_request):
         asked = read_request()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tests.results.history.made import DAY
 from tests.results.report.test_report import section
 
 SCALES = {"mini", "short", "full"}
+OTHER_SCALES = {"maxtext": SCALES - {"full"}, "torchtitan": SCALES - {"full"}}
 PACES = (1, 1.01, 1, 1.01, 1, 0.5, 0.5, 0.5)
 """Of each night. The drop takes three to be confirmed."""
 OTHER_RESULTS = {
@@ -27,6 +29,7 @@ OTHER_RESULTS = {
     "mlperf_inference": ["--mlperf_inference_mode=accuracy", "--scale=mini"],
 }
 """Flags with which a benchmark is ranked by another metric."""
+ENGINE = re.compile(" · (accelbench|maxtext|torchtitan) ")
 
 
 class Case(NamedTuple):
@@ -57,7 +60,7 @@ def record_cases(replay, cube):
     for name in Catalog(contextlib.nullcontext):
         flags = [f"--benchmarks={name}", *([cube] if name == "mlcube" else [])]
         if default := follow(*flags):
-            for scale in sorted(SCALES - {default}):
+            for scale in sorted(OTHER_SCALES.get(name, SCALES) - {default}):
                 assert follow(*flags, f"--scale={scale}") == scale
         if name in OTHER_RESULTS:
             follow(*flags, *OTHER_RESULTS[name])
@@ -89,7 +92,7 @@ def test_every_result_is_tracked_ranked_alerted_on_and_reported(replay, tmp_path
         assert None not in {each["higher_is_better"] for each in tracked}, case
         assert ranked["ranking"], case
         for first, second in zip(ranked["ranking"][::2], ranked["ranking"][1::2], strict=True):
-            machines = [each["machine"].partition(" · accelbench ")[0] for each in (first, second)]
+            machines = [ENGINE.split(each["machine"])[0] for each in (first, second)]
             assert machines == [f"rival of {name}", name], case
             assert first["task"] == second["task"], case
             its_own = second["metric"], second["flags"]
