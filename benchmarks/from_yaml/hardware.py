@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from accelbench import errors
+from accelbench.benchmarks.training import ordered
 from accelbench.config.options import option
 from accelbench.config.specs import RunSpec
 
@@ -53,12 +54,8 @@ class Needs:
 
     def check(self, run: RunSpec, hardware: Hardware, scale: str | None) -> None:
         name = run.name
-        slices = sum(bool(each.gpus and each.gpus.tpu_devices) for each in run.machines)
-        if self.one_slice and slices > 1:
-            raise errors.Config.InvalidValue(
-                f"{name} needs one TPU slice, and the chips of {slices} separate machines are not "
-                "linked. For more chips, name a larger slice with --tpu_type."
-            )
+        if self.one_slice:
+            ordered.refuse_several_slices(run)
         is_mini, has = scale == "mini", f"{hardware.devices} x {hardware.model}"
         allowed = (self.accelerator, "cpu") if is_mini else (self.accelerator,)
         if self.accelerator and hardware.kind not in allowed:

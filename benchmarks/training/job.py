@@ -53,6 +53,7 @@ class Job:
         if not config.machines or len(config.tpu_groups) > 1:
             raise errors.Config.InvalidValue(f"{config.name} needs machines, or one TPU slice.")
         ordered.refuse_other_accelerators(config)
+        ordered.refuse_several_slices(config)
         runtimes.check(config, partial(self._needs_here, config))
         self.check_batch(config)
         checkpoints.check(config)

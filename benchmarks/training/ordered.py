@@ -33,3 +33,12 @@ def refuse_other_accelerators(run: RunSpec) -> None:
                 f"{machine.vm_spec.machine_type} has {machine.gpus.other}, and {run.name} drives "
                 "only NVIDIA's GPUs and Google's TPUs. Choose another --machine_type."
             )
+
+
+def refuse_several_slices(run: RunSpec) -> None:
+    slices = sum(bool(each.gpus and each.gpus.tpu_devices) for each in run.machines)
+    if slices > 1:
+        raise errors.Config.InvalidValue(
+            f"{run.name} needs one TPU slice, and the chips of {slices} separate machines are not "
+            "linked. For more chips, name a larger slice with --tpu_type."
+        )

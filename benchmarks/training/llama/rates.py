@@ -56,6 +56,11 @@ def samples(
     facts = [f"{per_chip:,.0f} tokens/sec a chip"]
     if chip and (peak := chip.peak_tflops(precision)):
         percent = 100 * per_chip * shape.flops_per_token / (peak * 1e12)
+        if percent > 100:
+            raise errors.Benchmarks.RunError(
+                f"{engine} gave {per_chip:,.0f} tokens/s a chip, which would be {percent:,.0f}% of "
+                f"the {chip.name}'s peak. Is that the speed of all chips, or of a smaller model?"
+            )
         basis = {"flop_formula": FLOP_FORMULA, "peak_tflops": peak}
         found.append(Sample("model_flop_utilization", percent, "%", basis))
         facts.append(f"{percent:.1f}% of its {precision} peak")

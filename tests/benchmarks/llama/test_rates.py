@@ -64,6 +64,11 @@ def test_one_formula_on_every_chip(measure, hosts, chips, precision, per_chip, p
     assert not use or use.metadata["flop_formula"] == "causal: 6N + 6LdS"
 
 
+def test_a_speed_beyond_the_chips_peak_gives_no_number(measure):
+    with pytest.raises(errors.Benchmarks.RunError, match="would be 278% of the h100's peak"):
+        measure(8 * 8 * 6667)
+
+
 def test_the_projection_is_the_references_range_with_evaluation(measure):
     found = measure(8192 * 10, hourly_usd=36)  # Ten sequences and a cent in a second.
     runs = reference.points()[16].samples_to_converge
@@ -106,7 +111,7 @@ def test_engines_rank_in_one_table_and_fewer_layers_in_another(replay, measure):
     labels = {"machine_type": "eight", "scale": "short", "series_keys": "scale", "main_metric": 1}
     labels["ranking"] = metrics.ranking_label(LLAMA_ENGINE.ranking)
     with History(Path(replay.flags.history_db)) as history:
-        for each in measure(1e7, engine="rival", precision="fp8").values():
+        for each in measure(1e5, engine="rival", precision="fp8").values():
             names = {"test": "rival", "run_uri": "race1-r", "sample_uri": each.metric}
             history.add([each.asdict() | names | {"labels": to_labels(each.metadata | labels)}])
     rows = json.loads(compare(["race1"], replay.flags)[0])["ranking"]

@@ -256,6 +256,7 @@ def test_users_text_makes_legal_labels(body):
         ("--tpu_type=v3-32 --mlperf_resnet_batch_size=48", "among 32 TPU devices"),
         ("--tpu_type=v4-32 --mlperf_resnet_batch_size=24", "among 16 TPU devices"),
         ("--machine_type=ct6e-standard-4t --mlperf_resnet_batch_size=6", "among 4 TPU devices"),
+        ("--machine_type=ct6e-standard-4t --num_vms=2", "2 separate machines are not linked"),
         ("--benchmarks=mnist --scale=full --tpu_type=v4-48", "1024 does not divide among 24"),
         ("--zone=us-central1", "not a GCP zone"),
         ("--gce_subnet_name=x", "also give --gce_network_name"),
