@@ -10,6 +10,7 @@ import sys
 import threading
 import urllib.parse
 from http.server import ThreadingHTTPServer
+from pathlib import Path
 
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
@@ -21,6 +22,7 @@ from tests.lab.waiting import wait_until
 
 DROP, FLIP = "drop the connection halfway", "flip a byte"
 _PAGE_SIZE = 3
+_EMULATOR = Path(__file__).with_name("gcs_emulator.py")
 
 
 def _answers(port):
@@ -35,9 +37,7 @@ class Emulator:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         options = ["--host=127.0.0.1", f"--port={self.port}", "--in-memory", "--quiet"]
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "gcp_storage_emulator", "start", *options]
-        )
+        self._process = subprocess.Popen([sys.executable, "-P", _EMULATOR, "start", *options])
         wait_until(lambda: _answers(self.port), 60)
         self.endpoint = f"http://127.0.0.1:{self.port}"
         options = {"api_endpoint": self.endpoint}
