@@ -71,7 +71,8 @@ def _prepare_ready(vm: Vm, found: Inventory, folder: str, *, is_cache: bool) -> 
 
 
 def _prepare_into_bucket(vm: Vm, found: Inventory, dest: str) -> Facts:
-    storage.at(dest).files()  # A wrong bucket should not wait for hours of converting.
+    # A wrong bucket, or a file too large for it, should not wait for hours of fetching.
+    _bucket(dest).require_sendable([] if found.layout.action else found.layout.files)
     if found.layout.action or not isinstance(found.source, Folder):
         found = inventory.take(found.dataset, Folder(prepare(vm, found, None)["dest"]))
     counted = _require_sound(vm, found)
@@ -137,14 +138,19 @@ def upload(vm: Vm, found: Inventory, dest: str | None) -> Facts:
         raise errors.Config.InvalidValue(
             "upload takes --source=FOLDER and --dest=gs://BUCKET/PATH or s3://BUCKET/PATH."
         )
-    storage.at(dest).files()  # A wrong bucket should not wait for the reading.
+    _bucket(dest).require_sendable(found.layout.files)  # Before the reading.
     _require_sound(vm, found)
     return _send(found, dest)
 
 
-def _send(found: Inventory, dest: str) -> Facts:
+def _bucket(dest: str) -> Bucket:
     bucket = storage.at(dest)
     assert isinstance(bucket, Bucket)
+    return bucket
+
+
+def _send(found: Inventory, dest: str) -> Facts:
+    bucket = _bucket(dest)
     if found.manifest and (theirs := bucket.file(MANIFEST)):
         start = bucket.read(theirs, 0, 200)
         if b'"dataset": "%s"' % found.manifest["dataset"].encode() not in start:

@@ -61,16 +61,20 @@ class Bucket(Source):
     def _key(self, file: File) -> str:
         return file.address.removeprefix(self._root)
 
-    def upload(self, files: Sequence[File]) -> list[File]:
-        """Returns those of the controller's files that it sent. It replaces only the manifest."""
+    def require_sendable(self, files: Sequence[File]) -> list[File]:
+        """Raises if one is too large and is not there yet. Returns those that are there."""
         names = {file.name for file in files}
-        listed = self.with_checksums([file for file in self.files() if file.name in names])
-        there = {file.name: file for file in listed}
+        there = {file.name: file for file in self.files() if file.name in names}
         if large := [f.name for f in files if f.size > self.largest_upload and f.name not in there]:
             raise Refused(
                 f"We send files of {self.largest_upload / 2**30:g} GiB at most to {self}. Copy "
                 f"{some(large)} with the cloud's own tool."
             )
+        return list(there.values())
+
+    def upload(self, files: Sequence[File]) -> list[File]:
+        """Returns those of the controller's files that it sent. It replaces only the manifest."""
+        there = {file.name: file for file in self.with_checksums(self.require_sendable(files))}
         total, done, sent = sum(file.size for file in files), list[int](), list[File]()
         failures: list[Exception] = []
 

@@ -13,7 +13,8 @@ import pytest
 
 from accelbench import errors, storage
 from accelbench.benchmarks.training import c4
-from accelbench.datasets import inventory
+from accelbench.datasets import inventory, tasks
+from accelbench.storage.s3 import S3Bucket
 from accelbench.workloads.data.reporting import DataError
 from accelbench.workloads.training.inputs.tokens import TRAINING, VALIDATION, Tokens
 from tests.datasets import made_tokens
@@ -139,6 +140,16 @@ def test_files_of_the_official_sizes_are_the_whole_and_are_held_to_the_published
 def test_a_server_of_other_files_than_the_official_ones_is_refused_before_the_download(address):
     with pytest.raises(errors.Config.InvalidValue, match="and MLPerf's has 45,608,611"):
         take(address)
+
+
+@pytest.mark.parametrize("task", [tasks.prepare, tasks.upload])
+def test_what_is_too_large_for_s3_is_refused_before_it_is_fetched_or_read(
+    task, folder, monkeypatch
+):
+    monkeypatch.setattr(S3Bucket, "files", lambda _: [])
+    monkeypatch.setattr(S3Bucket, "largest_upload", 10_000)
+    with pytest.raises(errors.Error, match=f"Copy {TRAINING}.bin with the cloud's own tool"):
+        task(None, take(folder), "s3://data/c4")  # With no machine, it can do neither.
 
 
 @pytest.mark.slow
