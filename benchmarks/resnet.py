@@ -47,7 +47,7 @@ class Options(fixed_length.Options):
     mode: str = option(
         "train_and_eval",
         "`train` keeps its last checkpoint, if there is a --checkpoint_dir. `eval` "
-        " only evaluates --from_checkpoint.",
+        "only evaluates --from_checkpoint.",
         choices=("train_and_eval", "train", "eval"),
     )
     train_epochs: int | None = option(None, "Default: 90 at full scale.", minimum=1)

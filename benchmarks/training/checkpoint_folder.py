@@ -16,26 +16,42 @@ from accelbench.parallel import in_parallel
 
 _log = logging.getLogger(__name__)
 
-_OPEN = "checkpoints"
-"""In `spec.progress`: the folder's name, for as long as its training has not ended."""
+_NO_DEVICES = {"JAX_PLATFORMS": "cpu"}
+"""Orbax starts JAX, which on a TPU slice would wait for the other hosts."""
 _PROBE_SECONDS = 300
 _STEP_LABEL = "resumed_from_step"
 
 
 def prove(spec: BenchmarkSpec[Any], used: Sequence[runtimes.Runtime]) -> None:
-    """That every machine can write there and sees the same, before any data is staged."""
+    """That every machine can use the places that were given, before any data is staged."""
     options: Options = spec.options
-    for folder in _folders(options.from_checkpoint):
-        for vm in (each.vm for each in used):
-            if not vm.TryRemoteCommand(["test", "-d", folder]):
-                raise _refusal("from_checkpoint", f"{vm.name} has no folder {folder}.")
-    if not (place := options.checkpoint_dir):
-        return
-    trial = f"{place.rstrip('/')}/accelbench-{spec.uuid}-trial"
+    if options.from_checkpoint:
+        _prove_readable(options.from_checkpoint, used)
+    if options.checkpoint_dir:
+        _prove_shared(options.checkpoint_dir, f"accelbench-{spec.uuid}-trial", used)
+
+
+def _prove_readable(place: str, used: Sequence[runtimes.Runtime]) -> None:
+    def probe(runtime: runtimes.Runtime) -> None:
+        if not (is_bucket(place) or runtime.vm.TryRemoteCommand(["test", "-d", place])):
+            raise _refusal("from_checkpoint", f"{runtime.vm.name} has no folder {place}.")
+        program = runtime.python(*_probe(place), env=_NO_DEVICES, reads=_folders(place))
+        try:
+            runtime.vm.RobustRemoteCommand(
+                runtime.command(program), _PROBE_SECONDS, shown_as="a look for the checkpoint"
+            )
+        except errors.VirtualMachine.RemoteCommandError as error:
+            raise _refusal("from_checkpoint", str(error)) from None
+
+    in_parallel(probe, used)
+
+
+def _prove_shared(place: str, name: str, used: Sequence[runtimes.Runtime]) -> None:
+    trial = f"{place.rstrip('/')}/{name}"
 
     def probe(host: int) -> str:
-        runtime, arguments = used[host], runtimes.module("training.checkpoint_probe")
-        program = runtime.python(*arguments, trial, str(host), writes=_folders(place))
+        runtime = used[host]
+        program = runtime.python(*_probe(trial), str(host), env=_NO_DEVICES, writes=_folders(place))
         try:
             for folder in _folders(place):
                 runtime.vm.RemoteCommand(["mkdir", "-p", folder])
@@ -59,6 +75,10 @@ def prove(spec: BenchmarkSpec[Any], used: Sequence[runtimes.Runtime]) -> None:
         )
 
 
+def _probe(folder: str) -> list[str]:
+    return [*runtimes.module("training.checkpoint_probe"), folder]
+
+
 def _refusal(flag: str, problem: str) -> errors.Error:
     return errors.Setup.InvalidConfigurationError(f"--{flag}: {problem}")
 
@@ -71,11 +91,14 @@ def _folders(place: str | None) -> list[str]:
 class OfRun:
     """Its name is new for each run, and only a repeat of a run that did not end gets it again."""
 
-    def __init__(self, spec: BenchmarkSpec[Any]) -> None:
+    def __init__(self, spec: BenchmarkSpec[Any], seed: int | None) -> None:
         options: Options = spec.options
         self._spec, self._keeps = spec, options.keeps_checkpoint
-        self._is_repeat = _OPEN in spec.progress
-        self._name = spec.progress.get(_OPEN, f"accelbench-{spec.uuid}-{spec.run_number}")
+        self._key = f"checkpoints_{seed}"
+        """In `spec.progress`: the folder's name, for as long as its training has not ended. A set
+        goes on to the next seed after a run has diverged, whatever that left."""
+        self._is_repeat = self._key in spec.progress
+        self._name = spec.progress.get(self._key, f"accelbench-{spec.uuid}-{spec.run_number}")
         place = options.checkpoint_dir
         self._folder = place and f"{place.rstrip('/')}/{self._name}"
         self._attempt: log.Event | None = None
@@ -122,13 +145,13 @@ class OfRun:
         if not self._folder:
             yield
             return
-        spec.progress[_OPEN] = self._name
+        spec.progress[self._key] = self._name
         _log.info("Checkpoints go to %s", self._folder)
         try:
             yield
         except BaseException:
             if self._is_removed:
-                del spec.progress[_OPEN]
+                del spec.progress[self._key]
             else:
                 _log.warning(
                     "Checkpoints may remain in %s. Unless a retry goes on from them, give that "
@@ -136,7 +159,7 @@ class OfRun:
                     self._folder,
                 )
             raise
-        del spec.progress[_OPEN]
+        del spec.progress[self._key]
         if self._is_kept:
             _log.info("The last checkpoint is kept in %s until you delete it.", self._folder)
         elif not self._is_removed:

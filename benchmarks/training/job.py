@@ -162,7 +162,7 @@ class Job:
         caches_cleared = not is_running and all(in_parallel(page_cache.clear, vms))
 
         found = in_parallel(Devices.of, vms)
-        saved, shown = checkpoint_folder.OfRun(spec), Progress()
+        saved, shown = checkpoint_folder.OfRun(spec, settings.get("seed")), Progress()
 
         def read(line: str) -> None:
             shown.read(line)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelbench.benchmarks import mnist
-from accelbench.benchmarks.training import checkpoints
+from accelbench.benchmarks.training import checkpoint_folder, checkpoints
 from accelbench.benchmarks.training.report import Report
 from accelbench.mlperf import log
 from accelbench.runtimes.python_packages import PACKAGES
@@ -117,6 +118,29 @@ def test_a_folder_that_cannot_be_made_fails_before_training(pkb):
     assert re.search(
         "prepare failed: --checkpoint_dir: .*Not a directory", done.stderr, re.S | re.I
     )
+
+
+@pytest.mark.slow
+def test_a_folder_without_a_checkpoint_fails_before_any_data_is_staged(pkb):
+    pkb.write("saved/step_5.orbax-checkpoint-tmp/notes/metadata", "{}")
+    done = pkb(*LOCAL, f"--from_checkpoint={pkb.folder}/saved", status=1)
+    assert re.search(
+        "prepare failed: --from_checkpoint: .*no whole checkpoint", done.stderr, re.S | re.I
+    )
+
+
+def test_the_next_run_of_a_set_does_not_take_over_what_a_diverged_one_left():
+    options = checkpoints.Options(checkpoint_dir="/saved")
+    spec = SimpleNamespace(options=options, progress={}, run_labels={}, uuid="u", run_number=0)
+
+    def fail(seed):
+        saved = checkpoint_folder.OfRun(spec, seed)
+        with pytest.raises(RuntimeError), saved.in_use():
+            raise RuntimeError
+        spec.run_number += 1
+        return saved.settings["checkpoints"]
+
+    assert fail(seed=1) == fail(seed=1) != fail(seed=2)
 
 
 @pytest.mark.parametrize(("resumed", "scores"), [(1, 1), (2, 0)])

@@ -16,6 +16,7 @@ import optax
 import pytest
 
 from accelbench.benchmarks.training.llama import plan
+from accelbench.benchmarks.training.llama.shape import LLAMA31_8B
 from accelbench.mlperf import log
 from accelbench.workloads.training import loop, session
 from accelbench.workloads.training.checkpoint_store import Store
@@ -183,6 +184,16 @@ def test_a_disk_without_room_fails_before_training(tmp_path, monkeypatch, capsys
     assert "run_start" not in capsys.readouterr().out
 
 
+def test_a_gpu_may_pin_enough_memory_for_the_whole_of_llama(tmp_path, monkeypatch):
+    """XLA reads its limit as it starts, which is when the devices are first looked at."""
+    name = "XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB"
+    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if k != name})
+    monkeypatch.setattr(session.devices, "prove", lambda *_: sys.exit(os.environ.get(name, "64")))
+    with pytest.raises(SystemExit) as limit:
+        session.train(saving(tmp_path, platform="gpu"))
+    assert int(limit.value.code) * 2**30 > 12 * LLAMA31_8B.parameters
+
+
 def test_a_run_that_diverges_leaves_nothing(tmp_path):
     with pytest.raises(Diverged):
         loop.train(task(dataset=Noisy(fill=np.nan)), saving(tmp_path / "run"))
@@ -291,18 +302,21 @@ def test_in_a_bucket(lab):
             "TENSORSTORE_GCS_BACKEND": "gcs",
         }
 
-        def probe(folder):
-            command = [sys.executable, "-m", f"{session.__package__}.checkpoint_probe", folder, "0"]
+        def probe(*arguments):
+            command = [sys.executable, "-m", f"{session.__package__}.checkpoint_probe", *arguments]
             env = os.environ | variables
             return subprocess.run(command, env=env, capture_output=True, text=True)
 
         emulator.put("saved/theirs", b"kept")
-        assert probe("gs://data/saved/trial").stdout == "[0]\n"
-        assert "Cannot write to gs://absent" in probe("gs://absent/trial").stderr
+        assert probe("gs://data/saved/trial", "0").stdout == "[0]\n"
+        assert "Cannot write to gs://absent" in probe("gs://absent/trial", "0").stderr
         whole = output(start(DIGITS))
         request = DIGITS | {"checkpoints": "gs://data/saved/run", "checkpoint_seconds": 0.01}
         kill_once_saved(start(request, **variables))
-        emulator.put("saved/run/step_449/notes/metadata", b"{")  # It lacks the mark of a whole one.
+        assert "no whole checkpoint in gs://data/saved." in probe("gs://data/saved").stderr
+        step = int(probe("gs://data/saved/run").stdout)
+        for torn in (step + 1, 449):  # These lack the mark, and the next save is of the first.
+            emulator.put(f"saved/run/step_{torn}/state/ocdbt.process_0/manifest.ocdbt", b"cut")
         said = output(start(request, **variables))
         assert (curves(said), len(attempts(said))) == (curves(whole), 2)
         assert emulator.names() == ["saved/theirs"]

@@ -1,7 +1,8 @@
-"""`python -m workloads.training.checkpoint_probe FOLDER HOST`: can checkpoints be kept there?
+"""`python -m workloads.training.checkpoint_probe FOLDER [HOST]`: will a run's checkpoints work?
 
-Each host leaves a mark in the folder, which is new. The first does so last. It then prints the
-hosts whose marks it sees, and removes the folder.
+With HOST, each host leaves a mark in the folder, which is new. The first does so last. It then
+prints the hosts whose marks it sees, and removes the folder. Without, it prints the step of the
+checkpoint that is there.
 """
 
 import json
@@ -9,7 +10,7 @@ import sys
 
 from etils import epath  # type: ignore[import-untyped]
 
-from .checkpoint_store import explained, remove
+from .checkpoint_store import Store, explained, remove
 
 
 def probe(folder: str, host: int) -> list[int]:
@@ -27,4 +28,5 @@ def probe(folder: str, host: int) -> list[int]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(probe(sys.argv[1], int(sys.argv[2]))))
+    place, *rank = sys.argv[1:]
+    print(json.dumps(probe(place, int(rank[0])) if rank else Store(place, writes=False).step))

@@ -30,7 +30,8 @@ def explained(action: str, folder: str) -> Iterator[None]:
 
 class Store:
     def __init__(self, folder: str, *, writes: bool) -> None:
-        """Only a folder that was made for this run may be opened with `writes`."""
+        """Only a folder that was made for this run may be opened with `writes`. Any other must
+        hold a checkpoint."""
         self.folder = folder
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1 if writes else None,
@@ -44,6 +45,11 @@ class Store:
             self._manager = ocp.CheckpointManager(folder, options=options)
             self.step: int | None = self._manager.latest_step()
             """Of the newest whole checkpoint, or of the one that is being written."""
+        if self.step is None and not writes:
+            raise SystemExit(
+                f"There is no whole checkpoint in {folder}. Give the folder of one run, whose name "
+                "starts with accelbench-, and which that run printed."
+            )
 
     def notes(self) -> dict[str, Any]:
         return dict(self._read("notes", ocp.args.JsonRestore()))

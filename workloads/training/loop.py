@@ -100,21 +100,15 @@ def _run_epochs(
                 raise watcher.failure
             epoch, steps_over = divmod(step + 1, schedule.steps_per_epoch)
             if task.evaluation and not steps_over and schedule.evaluates_after(epoch):
-                _catch_up(watcher)
+                watcher.catch_up()
                 accuracy = _evaluate(task, trainer, loader, epoch, step + 1)
                 if task.is_met_by(accuracy):
                     return True
                 watcher.resume()
-        _catch_up(watcher)
+        watcher.catch_up()
         return task.target is None
     finally:
         tracer.close()
-
-
-def _catch_up(watcher: Watcher) -> None:
-    watcher.catch_up()
-    if watcher.failure:
-        raise watcher.failure
 
 
 def _evaluate(task: Task, trainer: Trainer, loader: Loader, epoch: int, step: int) -> float:

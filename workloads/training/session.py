@@ -1,5 +1,6 @@
 """One run from start to end: the devices, the log's header, and failures in plain words."""
 
+import os
 import platform
 
 import flax
@@ -11,6 +12,8 @@ from . import devices, loop, mllog, recipes
 from .request import Request
 from .task import Task
 
+_PINNED_GIB = 4096  # Only a limit: the memory is taken as it is needed.
+
 
 def train(request: Request) -> bool:
     """Returns whether the run did what it set out to."""
@@ -18,6 +21,9 @@ def train(request: Request) -> bool:
     if request.cache and request.hosts == 1:
         jax.config.update("jax_compilation_cache_dir", f"{request.cache}/compiled")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
+    if request.checkpoints:
+        # Orbax copies a GPU's state to pinned memory, of which XLA would allow only 64 GiB.
+        os.environ.setdefault("XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB", str(_PINNED_GIB))
     if request.hosts > 1:
         jax.distributed.initialize(
             request.coordinator, request.hosts, request.rank, cluster_detection_method="deactivate"

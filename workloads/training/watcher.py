@@ -53,7 +53,10 @@ class Watcher:
         self._steps.put((loss, input_ready, is_disturbed))
 
     def catch_up(self) -> None:
+        """Waits for the steps under way, and raises if one has failed."""
         self._steps.join()
+        if self.failure:
+            raise self.failure
 
     def _follow(self) -> None:
         while True:
