@@ -2,32 +2,26 @@
 
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from accelbench import errors, launch, metrics, runtimes
+from accelbench import launch, metrics, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
-from accelbench.benchmarks.common import comparability
-from accelbench.benchmarks.from_yaml import definition, hardware, options, readings, trains
-from accelbench.benchmarks.from_yaml.hardware import Hardware
+from accelbench.benchmarks.from_yaml import definition, devices, failures, options, readings, trains
 from accelbench.benchmarks.training.metrics import LLAMA_ENGINE
 from accelbench.config.flag_schema import FlagGroup, FlagSchema
 from accelbench.config.specs import RunSpec
-from accelbench.config.tree import Block, Node, merge
+from accelbench.config.tree import Block, merge
 from accelbench.config.user_config import benchmark_defaults
-from accelbench.packages import python_compiler, tpu_tooling
 from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
 from accelbench.registry import EntryPoint
-from accelbench.remote.commands import last_lines
 from accelbench.remote.ranks import Host
 from accelbench.remote.vm import Vm
 from accelbench.runtimes import Program, Runtime
-from accelbench.runtimes.environment import Environment
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
@@ -39,7 +33,6 @@ _CONFIG = """
   vm_groups:
     default: {{vm_spec: {machines}, vm_count: null}}
 """
-_TAIL_BYTES = 1 << 16
 
 
 class YamlBenchmark(ModuleType):
@@ -95,19 +88,17 @@ class YamlBenchmark(ModuleType):
         self._definition.check()
         runtimes.check(config, image=self._settings.image)
         if self._definition.heeds_devices:
-            from accelbench.benchmarks.from_yaml import survey  # The others start sooner for it.
-
-            self._check_devices(config, survey.as_ordered(config))
+            devices.check_ordered(self._definition, config)
 
     def Prepare(self, spec: _Spec) -> None:
         spec.run_labels["code_version"] = self._definition.digest()
         if self._definition.heeds_devices:
-            self._choose_for_devices(spec)
+            devices.choose(self._definition, spec)
         chosen = self._runtimes(spec)
         in_parallel(self._equip, spec.vms)
         runtimes.install(spec, chosen)
-        if found := _hardware(spec):
-            in_parallel(partial(self._ready_devices, found), chosen)
+        if found := devices.chosen(spec):
+            in_parallel(partial(devices.set_up, self._definition, found), chosen)
         if setup := self._definition.setup:
             launch.set_up(chosen, partial(self._program, spec, setup.argv), shown_as=setup.text)
 
@@ -131,8 +122,10 @@ class YamlBenchmark(ModuleType):
         spec.run_labels |= labels
         yield list(self._samples(found[: len(defined.readings)], has_hosts=len(outputs) > 1))
         block = defined.root.child("labels")
-        _require_all(found, [node for n, node in block.entries() if n not in labels], outputs[0])
-        if training and (used := _hardware(spec)):
+        failures.require_all(
+            found, [node for n, node in block.entries() if n not in labels], outputs[0]
+        )
+        if training and (used := devices.chosen(spec)):
             spec.timed = steps.timed(spec.vms[0]) if steps else None
             training.check_shape(labels, spec.run_labels["scale"])
             values = options.variables(defined.options, spec.config.flags) | labels
@@ -147,8 +140,8 @@ class YamlBenchmark(ModuleType):
         paths = [spec.output_folder / f"{stem}-host{index}.stdout" for index in range(len(chosen))]
         launcher = launch.LAUNCHERS[self._settings.launcher]
         argv = command.rank_argv if options.RANKS in self._definition.options else command.argv
-        count = (self._ranks_per_host(spec.config) or 0) * len(chosen)
-        if self._definition.trains and (used := _hardware(spec)):
+        count = (devices.ranks_per_host(self._definition, spec.config) or 0) * len(chosen)
+        if self._definition.trains and (used := devices.chosen(spec)):
             count = used.devices  # The speed of one is multiplied by this.
         if count and options.RANKS in self._definition.options:
             launcher = partial(launcher, count=count)  # type: ignore[call-arg]
@@ -162,54 +155,8 @@ class YamlBenchmark(ModuleType):
         )
         return [(path, path.with_suffix(".stderr")) for path in paths if path.exists()]
 
-    def _ranks_per_host(self, run: RunSpec) -> int | None:
-        ranks = options.variables(self._definition.options, run.flags).get(options.RANKS)
-        return int(ranks) if ranks else None
-
-    def _in_use(self, run: RunSpec, found: Hardware, hosts: int) -> Hardware:
-        """Without the devices that the launcher leaves idle. On a CPU, each rank counts as one."""
-        if self._settings.launcher == "once":
-            return found._replace(devices=found.devices // hosts)
-        if not (ranks := self._ranks_per_host(run)):
-            return found
-        if found.kind != "cpu" and ranks * hosts > found.devices:
-            if not self._definition.trains:
-                return found
-            raise errors.Config.InvalidValue(
-                f"{run.name} takes a device for each of its {ranks * hosts} ranks, and the run "
-                f"has {found.devices}. Lower --{run.name}_{options.RANKS}."
-            )
-        return found._replace(devices=ranks * hosts)
-
-    def _check_devices(self, run: RunSpec, found: Hardware | None) -> None:
-        defined = self._definition
-        scale = hardware.scale_of(run, defined.scales, found)
-        if found:
-            hosts = sum(each.gpus.hosts if each.gpus else 1 for each in run.machines)
-            defined.needs.check(run, self._in_use(run, found, hosts), scale)
-            if defined.requirements and run.software.uses_our_pins:
-                defined.requirements.pins(found.kind)
-        if defined.trains:
-            defined.trains.check(found, options.variables(defined.options, run.flags))
-
-    def _choose_for_devices(self, spec: _Spec) -> None:
-        from accelbench.benchmarks.from_yaml import survey
-
-        found = survey.as_found(spec.vms)
-        self._check_devices(spec.config, found)
-        spec.hardware = self._in_use(spec.config, found, len(spec.vms))._asdict()
-        if scale := hardware.scale_of(spec.config, self._definition.scales, found):
-            comparability.set_scale(spec, scale, "it is not timed by MLPerf's rules")
-
-    def _ready_devices(self, found: Hardware, runtime: Runtime) -> None:
-        if found.kind == "tpu" and not runtime.image:
-            tpu_tooling.tune(runtime.vm)
-        is_ours = isinstance(runtime, Environment)
-        if found.kind != "cpu" and self._definition.needs.compiler and is_ours:
-            python_compiler.ensure(runtime.vm, runtime.interpreter())
-
     def _runtimes(self, spec: _Spec) -> list[Runtime]:
-        requirements, found = self._definition.requirements, _hardware(spec)
+        requirements, found = self._definition.requirements, devices.chosen(spec)
         if requirements and found and spec.config.software.uses_our_pins:
             pins = requirements.pins(found.kind)
             return [runtimes.choose(vm, spec.name, found.kind, own_pins=pins) for vm in spec.vms]
@@ -229,7 +176,7 @@ class YamlBenchmark(ModuleType):
 
     def _variables(self, spec: _Spec) -> dict[str, str]:
         variables = options.variables(self._definition.options, spec.config.flags)
-        if found := _hardware(spec):
+        if found := devices.chosen(spec):
             variables |= found.variables()
         if scale := spec.run_labels.get("scale"):
             variables["ACCELBENCH_SCALE"] = scale
@@ -263,37 +210,5 @@ class YamlBenchmark(ModuleType):
                 yield Sample(reading.name, match.value, reading.unit, labels)
 
 
-def _hardware(spec: _Spec) -> Hardware | None:
-    """What Prepare found, if the benchmark heeds its devices."""
-    return Hardware(**kept) if (kept := getattr(spec, "hardware", None)) else None
-
-
 def _working_folder(vm: Vm) -> Path:
     return Path(vm.transport.folder, "work")
-
-
-def _require_all(
-    found: Sequence[readings.Matches], missing_labels: Sequence[Node], output: tuple[Path, Path]
-) -> None:
-    problems = [node.locate("not found in the output.") for node in missing_labels]
-    for each in found:
-        if each.fault:
-            problems.append(str(each.fault))
-        elif each.skipped and not each.count:
-            problems.append(each.reading.node.locate("no match is left after those to skip."))
-        elif not each.count:
-            problems.append(each.reading.node.locate("not found in the output."))
-        elif not each.has_result:
-            problems.append(each.reading.node.locate("the last value is NaN or infinite."))
-    if not problems:
-        return
-    error = errors.Benchmarks.RunError("\n".join(problems))
-    endings = [f"{path} ends with:\n{text}" for path in output if (text := _ending(path))]
-    error.add_note("\n".join(endings) or "The command printed nothing.")
-    raise error
-
-
-def _ending(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-        return last_lines(file.read().decode(errors="replace").rstrip())
