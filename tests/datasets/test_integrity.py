@@ -25,7 +25,7 @@ from accelbench.remote.transport import Timeouts
 from accelbench.runner import data_checks, this_machine
 from accelbench.storage.folder import Folder
 from accelbench.workloads.data import checking, checksums, mnist
-from tests.datasets import made
+from tests.datasets import made, made_tokens
 
 SHARDS = made.shards()
 FIRST = "train-00000-of-00003"
@@ -156,7 +156,13 @@ def ready_netcdf(folder):
     return {"digits": (folder / "nc" / NETCDF_FILE).read_bytes()}
 
 
+def ready_tokens(folder):
+    written = made_tokens.write(folder / "tokens", 8193, 8193, 100)
+    return {path.name: path.read_bytes() for path in written.iterdir()}
+
+
 READY = {
+    "c4": ready_tokens,
     "kits19": ARRAYS,
     "imagenet": {f"{name[:3]}/{name}": content for name, content in SHARDS.items()},
     "imagenet_val": SHARDS,

@@ -116,7 +116,7 @@ def test_imagenet_needs_ones_own_copy(pkb):
     assert "Did you mean 'kits19'?" in pkb.refusal("data", "fetch", "kits")
     listed = json.loads(pkb("data", "list", "--format=json").stdout)["datasets"]
     assert [each["name"] for each in listed] == [
-        *("coco", "imagenet", "imagenet_val", "kits19", "mnist", "mnist_netcdf", "wmt")
+        *("c4", "coco", "imagenet", "imagenet_val", "kits19", "mnist", "mnist_netcdf", "wmt")
     ]
     assert "recorded at first fetch" in pkb("data", "list").stdout
 
