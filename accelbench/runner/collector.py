@@ -23,7 +23,7 @@ from accelbench.runner.catalog import Benchmark
 from accelbench.sample import PKB_LABELS, Sample
 
 _log = logging.getLogger(__name__)
-_SET_APART = ("scale", "synthetic_data", "partial_data", "cpu_stand_in")
+_SET_APART = ("scale", "synthetic_data", "partial_data", "partial_model", "cpu_stand_in")
 
 
 class Collector:

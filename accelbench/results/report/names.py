@@ -79,7 +79,9 @@ def words(labels: Iterable[tuple[str, str]]) -> str:
 
 
 def caveats(labels: Mapping[str, str]) -> list[str]:
-    return [text for key, text in _CAVEATS.items() if labels.get(key) == "True"]
+    """The label `partial_model` says which part ran, as two parts do not compare either."""
+    flagged = (text for key, text in _CAVEATS.items() if labels.get(key) == "True")
+    return list(filter(None, (*flagged, labels.get("partial_model"))))
 
 
 def at_scale(workload: str, labels: Mapping[str, str]) -> str:

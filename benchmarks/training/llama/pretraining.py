@@ -100,6 +100,7 @@ class Llama(Ours):
         spec.run_labels["layers"] = layers = plan.shape.layers
         spec.run_labels["tensor_parallelism"] = plan.tensor_parallelism
         if scale == "short" and layers < LLAMA31_8B.layers:
+            spec.run_labels["partial_model"] = f"{layers} of {LLAMA31_8B.layers} layers"
             not_comparable(
                 spec,
                 f"only the {layers} of Llama 3.1 8B's {LLAMA31_8B.layers} layers that fit the "

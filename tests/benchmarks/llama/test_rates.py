@@ -119,6 +119,10 @@ def test_engines_rank_in_one_table_and_fewer_layers_in_another(replay, measure):
     whole = "llama31_8b (short), layers=32, a million tokens"
     assert found.pop("eight · rival fp8") == found.pop("eight · accelbench float32") == whole
     assert found.popitem()[1] != whole
+    for metric in ("tokens_per_second", "speed"):
+        rows = json.loads(compare(["race1"], replay.flags, {"metric": metric})[0])["ranking"]
+        [cut] = [row for row in rows if " of 32 layers, " in row["task"]]
+        assert cut["machine"] == "one"
 
 
 @pytest.mark.parametrize(("batch", "reason"), [(32, None), (48, "a batch of 48 has no reference")])
