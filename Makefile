@@ -26,7 +26,7 @@ LAB_PARTS := lab-image lab-dlio lab-pnetcdf lab-actionlint
 .PHONY: $(LAB_PARTS) test test-all test-long campaign lab peers lint format perf perf-gpu perf-gpu-wheels docs pins environment
 
 test: environment
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not long"
 
 test-all: environment
 	$(PYTEST) -m "not long" --durations=20 --junit-xml=build/tests.xml
