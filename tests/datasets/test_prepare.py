@@ -17,6 +17,8 @@ from accelbench.workloads.data import checksums, kits19, published, tfrecord
 from tests.datasets import made
 from tests.lab import peers
 
+pytestmark = pytest.mark.slow
+
 ODD = """it's a "folder" $(of) data"""
 
 
@@ -121,7 +123,6 @@ def test_imagenet_needs_ones_own_copy(pkb):
     assert "recorded at first fetch" in pkb("data", "list").stdout
 
 
-@pytest.mark.slow
 def test_tensorflow_reads_our_shards_and_we_read_its(pkb):
     _, dest = prepare(pkb, "imagenet", made.imagenet_archives())
     program = """
@@ -189,7 +190,6 @@ def test_kits19_is_padded_split_and_marked_partial(pkb):
     assert f"{scan} is corrupt: it is cut short" in prepare(pkb, "kits19", status=1)
 
 
-@pytest.mark.slow
 def test_kits19_agrees_with_pytorch_at_any_size(pkb):
     rng = np.random.default_rng(0)
     for number in range(8):
@@ -236,7 +236,6 @@ def test_coco_and_sentence_pairs(pkb):
     assert (dest / "train.de").read_text() == "Tür auf\nzwei\n"
 
 
-@pytest.mark.slow
 def test_no_file_of_the_users_is_replaced_or_removed(pkb):
     def data(action, name, source, dest, status=0):
         return pkb("data", action, name, f"--source={source}", f"--dest={dest}", status=status)

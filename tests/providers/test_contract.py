@@ -14,6 +14,8 @@ from tests.forked import ForkedPkb
 from tests.lab.aws.ec2 import backend
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 CLOUDS = ["GCP", "AWS"]
 ALLOCATORS = [*CLOUDS, "Slurm"]
 EVERY = ["Local", "Static", *ALLOCATORS]
@@ -67,7 +69,6 @@ def place(request, pkb, tmp_path):
     assert journal.read_all() == ([], [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("place", EVERY, indirect=True)
 def test_from_plan_to_teardown_each_stage_in_a_process_of_its_own(place):
     pkb = place.pkb
@@ -89,7 +90,6 @@ def test_from_plan_to_teardown_each_stage_in_a_process_of_its_own(place):
     assert bool(pkb.samples("billed_time")) >= (place.name in CLOUDS)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("place", ["AWS", "Slurm"], indirect=True)  # GCP has tests of its own.
 def test_runs_take_turns_on_the_machines(place):
     pkb = place.pkb

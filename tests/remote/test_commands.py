@@ -13,6 +13,8 @@ from accelbench.remote import output
 from tests.lab.waiting import is_alive, wait_until
 from tests.machines import open_vm
 
+pytestmark = pytest.mark.slow
+
 
 def test_streams_come_back_apart_and_exact(run):
     assert run("printf 'out\\n\\nend'; printf 'err é' >&2") == ("out\n\nend", "err é")

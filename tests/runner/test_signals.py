@@ -9,6 +9,8 @@ import pytest
 
 from tests.lab.waiting import is_alive, wait_until
 
+pytestmark = pytest.mark.slow
+
 FIRST_FINISHES = """
     def Run(spec):
         if spec.uid != "probe0":
@@ -111,7 +113,6 @@ def test_one_signal_lets_cleanup_go_on_and_a_second_skips_to_teardown(pkb):
     assert not pkb.local_machines()
 
 
-@pytest.mark.slow
 def test_a_signal_ends_the_run_though_the_host_is_gone(pkb, host):
     module = pkb.module(FIRST_FINISHES.format(method="RobustRemoteCommand").replace("probe0", ""))
     hosts = pkb.on_hosts(host.static_vm())
