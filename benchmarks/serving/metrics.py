@@ -1,0 +1,42 @@
+"""The metrics and ranking of serving a language model."""
+
+from accelbench.metrics import HIGHER, LOWER, NEITHER, Declarations, Metric, Table
+
+_LOAD = Table(
+    "LLM serving",
+    "For each concurrency, with the label `concurrency`, or for a scenario of LoadGen's. See "
+    "[Serving a language model](llm-serving.md).",
+    (
+        Metric("valid", "", HIGHER, "1, or 0 for a spoiled measurement, which has no other sample"),
+        Metric("output_throughput", "tokens/sec", HIGHER, "Output tokens of all users"),
+        Metric("input_throughput", "tokens/sec", HIGHER, "Input tokens of all users"),
+        Metric("request_throughput", "requests/sec", HIGHER, "Answers of all users"),
+        Metric("output_throughput_per_user", "tokens/sec", HIGHER, "1 / the median TPOT"),
+        Metric("output_throughput_per_chip", "tokens/sec", HIGHER, "Only on accelerators"),
+        Metric("ttft_{p50|p90|p99}", "ms", LOWER, "From the scheduled send to the first token"),
+        Metric("tpot_{p50|p90|p99}", "ms", LOWER, "Time per output token, after the first"),
+        Metric("latency_{p50|p90|p99}", "ms", LOWER, "From the scheduled send to the last token"),
+        Metric("within_limits", "", NEITHER, "1 if TTFT and TPOT met their limits, or else 0"),
+        Metric("cost_per_million_output_tokens", "USD", LOWER, "The machine's whole price"),
+    ),
+    varying=("llm_serving_concurrency",),
+)
+_RUN = Table(
+    "LLM serving, for the whole run",
+    "The best is the highest output throughput that met the limits on TTFT and TPOT.",
+    (
+        Metric("best_output_throughput", "tokens/sec", HIGHER, "Within the limits"),
+        Metric("best_cost_per_million_output_tokens", "USD", LOWER, "Its price"),
+        Metric("best_output_throughput_per_{user|chip}", "tokens/sec", HIGHER, "At the best"),
+        Metric("best_{ttft|tpot}_p99", "ms", LOWER, "At the best"),
+        Metric("best_concurrency", "", NEITHER, "The concurrency that gave the best"),
+        Metric("best_request_rate", "requests/sec", HIGHER, "The rate that Server sustained"),
+        Metric("known_answers", "%", HIGHER, "Of the questions with known answers"),
+        Metric("{rouge1|rouge2|rougeL|rougeLsum}", "", HIGHER, "In accuracy mode"),
+        Metric("gen_len", "characters", NEITHER, "In accuracy mode: of all summaries"),
+        Metric("time_to_ready", "seconds", LOWER, "From the server's start until it was ready"),
+        Metric("download_model_time", "seconds", LOWER, "With the label `cached`"),
+    ),
+)
+
+SERVING = Declarations((_LOAD, _RUN))
