@@ -28,7 +28,19 @@ _FIELDS = {
     "chat": _COMMON_FIELDS
     | {"messages", "max_completion_tokens", "chat_template_kwargs", "reasoning_effort"},
 }
-_KNOWLEDGE = {"France": "Paris"}
+_KNOWLEDGE = {
+    "France": "Paris",
+    "Japan": "Tokyo",
+    "Germany": "Berlin",
+    "Italy": "Rome",
+    "Romeo and Juliet": "Shakespeare",
+    "relativity": "Einstein",
+    "largest planet": "Jupiter",
+    "largest ocean": "Pacific",
+    "highest mountain": "Everest",
+    "Kenya": "Africa",
+    "Mexico": "Spanish",
+}
 """The answer to a prompt is that of the key that stands last in it."""
 
 
