@@ -21,7 +21,7 @@ from accelbench.results.regressions import causes, comparison, gate
 from accelbench.results.regressions.comparison import Row
 from accelbench.results.regressions.gate import Gate
 from accelbench.results.regressions.nights import date
-from accelbench.results.report import rankings, summaries, wording
+from accelbench.results.report import rankings, summaries, unranked, wording
 
 _log = logging.getLogger(__name__)
 _Side = Sequence[Run]
@@ -43,7 +43,7 @@ def compare(
             sides.insert(0, gate.baseline(history, sides[0]))
         described = summaries.of_sides(history, sides, flags.ignore_labels, asked.metric)
         ranked = rankings.of(described, asked.metric, asked.higher_is_better, price)
-        unranked = list(rankings.unranked(described, ranked, asked.metric))
+        rest = unranked.of(described, ranked, asked.metric)
         for warning in () if asked.better else dict.fromkeys(ranking.direction_warnings(ranked)):
             _log.warning("%s", reports.printable(warning))
         if len(sides) != 2:
@@ -53,8 +53,8 @@ def compare(
                     f"{', '.join(names)}. `pkb history` lists the others."
                 )
             if flags.format == "json":
-                return reports.as_json(ranking.document(ranked, unranked)), 0
-            return reports.printable(ranking.text(ranked, unranked)), 0
+                return reports.as_json(ranking.document(ranked, rest)), 0
+            return reports.printable(ranking.text(ranked, rest)), 0
         a, b = sides
         rows = comparison.compare(
             history, a, b, flags.ignore_labels, asked.metric, asked.higher_is_better
@@ -62,12 +62,12 @@ def compare(
     judged = _judge(a, b, rows, asked)
     status = judged.exit_status if judged else 0
     if flags.format == "json":
-        document = _document(a, b, rows, judged) | ranking.document(ranked, unranked)
+        document = _document(a, b, rows, judged) | ranking.document(ranked, rest)
         return reports.as_json(document), status
     lines = [*_runs("A", a), *_runs("B", b), ""]
     lines += [_table(rows), *_differences(rows)] if rows else ["Neither has a result."]
-    if ranked and (asked.metric or ranking.adds_to_pair(ranked)):
-        lines += ["", ranking.text(ranked, unranked)]
+    if (ranked and asked.metric) or ranking.adds_to_pair(ranked, rest):
+        lines += ["", ranking.text(ranked, rest)]
     if judged:
         lines += ["", *_gate_lines(judged)]
     return reports.printable("\n".join(lines)), status

@@ -5,27 +5,28 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from accelbench.cli import reports
+from accelbench.metrics import rivals_of
 from accelbench.results.regressions import directions
 from accelbench.results.report import wording
-from accelbench.results.report.rankings import Entry, Ranking
-from accelbench.results.report.summaries import RunSummary
+from accelbench.results.report.ranking import Entry, Ranking
+from accelbench.results.report.unranked import Unranked
 
-Unranked = Sequence[tuple[RunSummary, str]]
 _Column = tuple[str, Callable[[Entry], str]]
 _UUID_LENGTH, _SHORT_LENGTH = 36, 8
 
 
-def adds_to_pair(rankings: Sequence[Ranking]) -> bool:
+def adds_to_pair(rankings: Sequence[Ranking], unranked: Sequence[Unranked]) -> bool:
     """Whether they say more than the metrics of two runs side by side do."""
-    return any(
+    return any(each.has_competed for each in unranked) or any(
         ranking.why_apart
+        or ranking.criterion.by_cost
         or len({(each.summary.name.machine, each.series.test) for each in ranking.entries}) > 1
         or sum(each.usd is not None for each in ranking.entries) > 1
         for ranking in rankings
     )
 
 
-def document(rankings: Sequence[Ranking], unranked: Unranked) -> dict[str, Any]:
+def document(rankings: Sequence[Ranking], unranked: Sequence[Unranked]) -> dict[str, Any]:
     rows = [
         {
             "task": ranking.title,
@@ -48,17 +49,21 @@ def document(rankings: Sequence[Ranking], unranked: Unranked) -> dict[str, Any]:
             "hourly_usd": each.hourly_usd,
             "verdict": each.verdict.word,
             "ranked_apart": ranking.why_apart or None,
+            "ordered_by": "cost_usd" if ranking.is_by_cost else "value",
+            "rivals": rivals_of(each.series.test, each.summary.run.labels),
+            "within_limits": each.is_within_limits,
+            "spoiled": [text for summary in each.summaries for text in summary.spoiled],
         }
         for ranking in rankings
         for each in ranking.entries
     ]
-    rest = [{"run": each.run.id, "name": str(each.name), "reason": why} for each, why in unranked]
+    rest = [{"run": e.summary.run.id, "name": e.name, "reason": e.reason} for e in unranked]
     return {"ranking": rows, "unranked": rest}
 
 
-def text(rankings: Sequence[Ranking], unranked: Unranked) -> str:
+def text(rankings: Sequence[Ranking], unranked: Sequence[Unranked]) -> str:
     parts = ["\n".join([each.title, _table(each), *_remarks(each)]) for each in rankings]
-    if rest := [f"  {each.name} ({each.run.id})\n    {why}" for each, why in unranked]:
+    if rest := [f"  {each.name} ({each.summary.run.id})\n    {each.reason}" for each in unranked]:
         parts.append("\n".join(["Not ranked:", *rest]))
     return "\n\n".join(parts)
 
@@ -86,7 +91,7 @@ def _columns(ranking: Ranking) -> Iterator[_Column]:
     if not ranking.is_declared or len({each.setup for each in entries}) < len(entries):
         yield "RUN", _short_id
     yield "MACHINE", lambda each: each.setup
-    if entries[0].seconds is not None:
+    if entries[0].seconds is not None and not criterion.by_cost:
         yield "TIME", lambda each: wording.duration(each.seconds)
     if criterion.cost and is_priced:
         yield "COST", lambda each: wording.dollars(each.usd)
@@ -103,7 +108,8 @@ def _columns(ranking: Ranking) -> Iterator[_Column]:
     if any(len(each.summaries) > 1 for each in entries):
         yield "RUNS", lambda each: str(len(each.summaries))
     if any(map(ranking.interval, entries)):
-        yield "FROM THE FIRST", lambda each: wording.interval(ranking.interval(each))
+        heading = "COST FROM THE FIRST" if ranking.is_by_cost else "FROM THE FIRST"
+        yield heading, lambda each: wording.interval(ranking.interval(each))
     yield "", lambda each: ", ".join(_marks(ranking, each))
 
 
@@ -116,9 +122,8 @@ def _declared_columns(ranking: Ranking) -> Iterator[_Column]:
 
 
 def _declared_column(metric: str, heading: str) -> _Column:
-    return metric if heading == metric else heading.upper(), lambda each: wording.number(
-        each.columns[metric]
-    )
+    shown = heading.upper() if heading != metric and heading.islower() else heading
+    return shown, lambda each: wording.number(each.columns[metric])
 
 
 def _short_id(entry: Entry) -> str:
@@ -133,11 +138,16 @@ def _marks(ranking: Ranking, entry: Entry) -> Iterator[str]:
         yield "within noise"
     if ranking.is_cheapest(entry):
         yield "cheapest"
+    if not entry.is_within_limits:
+        yield "outside the limits"
 
 
 def _remarks(ranking: Ranking) -> Iterator[str]:
     if ranking.why_apart:
         yield ranking.why_apart
+    yield from ranking.notes
+    if ranking.criterion.by_cost and any(each.usd is None for each in ranking.entries):
+        yield "To rank by price, give --hourly_price_usd for the machines that are not rented."
     if any(each.projected_seconds for each in ranking.entries):
         yield "What is projected is an estimate, for one run to the target at this speed."
     verdicts = (each.verdict for each in ranking.entries)

@@ -3,8 +3,9 @@
 import statistics
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from accelbench import errors
 from accelbench.cli import reports
@@ -15,9 +16,10 @@ from accelbench.results.history.model import Series
 from accelbench.results.history.store import History
 from accelbench.results.regressions import alerts, causes, detector, directions
 from accelbench.results.regressions.analysis import analyse_as_asked
-from accelbench.results.regressions.model import Analysis, Step
+from accelbench.results.regressions.model import Analysis, Step, Suspect
 
 _SHOWN = 20
+_Change = TypeVar("_Change", Step, Suspect)
 
 
 def regressions(words: Sequence[str], flags: Invocation) -> tuple[str, int]:
@@ -126,17 +128,17 @@ def _sections(found: Analysis) -> Iterator[str]:
         yield "\n  ".join([heading, *story, " ".join(alert.how_to_accept)])
     yield from _left_out(found.alerts, "more alerts")
     if found.suspects:
-        yield "Suspects, until a rerun or more nights tell:\n" + "\n".join(
-            f"  {alerts.subject(each.series)}: {each.series.metric} {each.change_percent:+.1f}% "
-            f"in run {each.run}"
-            for each in found.suspects[:_SHOWN]
-        )
+        lines = list(map(_suspects, _by_sweep(found.suspects, lambda each: each.run)))
+        heading = "Suspects, until a rerun or more nights tell:"
+        yield "\n  ".join([heading, *lines[:_SHOWN], *_left_out(lines, "more suspects")])
     for notice in found.notices[:_SHOWN]:
         yield "\n  ".join([f"{notice.kind.upper()}  {notice.title}", *_wrapped(notice.detail)])
     yield from _left_out(found.notices, "more notices")
-    if steps := _steps(found):
+    if steps := _by_sweep(
+        _steps(found)[::-1], lambda each: (each.run, each.is_regression, each.is_open)
+    ):
         heading_row = ("FIRST NIGHT", "BENCHMARK", "METRIC", "CHANGE", "VERDICT", "CHANGED")
-        table = reports.table([heading_row, *map(_row, steps[::-1][:_SHOWN])])
+        table = reports.table([heading_row, *map(_row, steps[:_SHOWN])])
         yield "\n".join([table, *_left_out(steps, "older steps")])
     yield "\n".join(_summary(found))
 
@@ -150,13 +152,36 @@ def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(text, 96, break_on_hyphens=False, break_long_words=False)
 
 
-def _row(step: Step) -> tuple[str, ...]:
+def _by_sweep(
+    changes: Sequence[_Change], event: Callable[[_Change], object]
+) -> list[list[_Change]]:
+    """A metric's changes at the points of one sweep share a line, with the largest first."""
+    groups: dict[object, list[_Change]] = defaultdict(list)
+    for each in changes:
+        series = each.series
+        groups[event(each), series.metric, series.without(series.point).key].append(each)
+    return [sorted(group, key=lambda each: -abs(each.change_percent)) for group in groups.values()]
+
+
+def _what(group: Sequence[_Change]) -> str:
+    more = f" and {len(group) - 1} more" if len(group) > 1 else ""
+    return group[0].series.title + more
+
+
+def _suspects(group: Sequence[Suspect]) -> str:
+    worst = group[0]
+    change = f"{_what(group)} {worst.change_percent:+.1f}%"
+    return f"{alerts.subject(worst.series)}: {change} in run {worst.run}"
+
+
+def _row(group: Sequence[Step]) -> tuple[str, ...]:
+    step = group[0]
     if step.is_regression:
         verdict = "open" if step.is_open else "accepted" if step.is_accepted else "closed"
     else:
         is_directed = directions.of(step.series) is not None
         verdict = "better" if is_directed else "changed"
-    what = alerts.subject(step.series), step.series.metric, f"{step.change_percent:+.1f}%"
+    what = alerts.subject(step.series), _what(group), f"{step.change_percent:+.1f}%"
     return step.date, *what, verdict, causes.in_words(step.what_changed, most=1)
 
 

@@ -15,6 +15,9 @@ from accelbench.metrics.model import (
     HOURLY,
     LOWER,
     NEITHER,
+    Apart,
+    Axis,
+    Chart,
     Criterion,
     Declarations,
     Metric,
@@ -22,7 +25,19 @@ from accelbench.metrics.model import (
     Table,
 )
 
-__all__ = ["HIGHER", "HOURLY", "LOWER", "NEITHER", "Criterion", "Declarations", "Metric", "Table"]
+__all__ = [
+    "HIGHER",
+    "HOURLY",
+    "LOWER",
+    "NEITHER",
+    "Apart",
+    "Axis",
+    "Chart",
+    "Criterion",
+    "Declarations",
+    "Metric",
+    "Table",
+]
 
 DIRECTION_LABEL = "metric_direction"
 DIRECTIONS = {"higher": HIGHER, "lower": LOWER, "none": NEITHER}
@@ -52,6 +67,31 @@ def ranking_of(benchmark: str, labels: Mapping[str, str]) -> Ranking:
     """`labels` are those of the run, or of any of its samples."""
     carried = _read_ranking(labels[RANKING_LABEL]) if RANKING_LABEL in labels else None
     return of_benchmark(benchmark).ranking if carried is None else carried
+
+
+def criteria_of(benchmark: str, labels: Mapping[str, str]) -> list[Criterion]:
+    return [criterion for group in ranking_of(benchmark, labels) for criterion in group]
+
+
+def rivals_of(benchmark: str, labels: Mapping[str, str]) -> dict[str, str]:
+    """Those of `labels` that say who competes, such as an engine and its version."""
+    keys = (key for criterion in criteria_of(benchmark, labels) for key in criterion.rivals)
+    return {key: labels[key] for key in keys if labels.get(key)}
+
+
+def swept_keys(benchmark: str, labels: Mapping[str, str]) -> list[str]:
+    return [each.chart.along for each in criteria_of(benchmark, labels) if each.chart]
+
+
+def point_of(benchmark: str, labels: Mapping[str, str]) -> dict[str, str]:
+    """Those of `labels` that say where in its run's sweep a result is."""
+    return {key: labels[key] for key in swept_keys(benchmark, labels) if key in labels}
+
+
+def sweep_options(benchmark: str, labels: Mapping[str, str]) -> dict[str, str]:
+    """The options that list a sweep's points."""
+    keys = (f"{benchmark}_{key}" for key in swept_keys(benchmark, labels))
+    return {key: labels[key] for key in keys if key in labels}
 
 
 def ranking_label(ranking: Ranking) -> str:

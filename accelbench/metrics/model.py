@@ -29,6 +29,39 @@ class Metric(NamedTuple):
         return [] if self.known_by else list(map("".join, itertools.product(*choices)))
 
 
+class Axis(NamedTuple):
+    metric: str
+    title: str
+
+
+class Chart(NamedTuple):
+    """One metric against another, with a curve for each set-up."""
+
+    along: str
+    """The label that a run sweeps. Each of its values gives a point."""
+    x: Axis
+    y: tuple[Axis, ...]
+    """A later one is drawn only if some run has none of those before it."""
+    within_limits: str = ""
+    """A metric that is 0 at the points that missed their limits."""
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(
+            filter(None, (*(axis.metric for axis in (self.x, *self.y)), self.within_limits))
+        )
+
+
+class Apart(NamedTuple):
+    """Results whose label has this value are ranked after the others, whatever the metric."""
+
+    label: str
+    value: str
+    title: str
+    """Ends the heading."""
+    why: str
+
+
 class Criterion(NamedTuple):
     """What runs are ranked by. The metric's own declaration says which way is better."""
 
@@ -54,7 +87,14 @@ class Criterion(NamedTuple):
     workload: str = ""
     """In place of the benchmark's name, so that all which have this criterion rank together."""
     rivals: tuple[str, ...] = ()
-    """Labels whose values each row names."""
+    """Labels whose values each row names. Runs that differ in them are no repeats."""
+    by_cost: bool = False
+    """The cheapest comes first. Those with no price follow, best first."""
+    note: str = ""
+    """Stands under the ranking."""
+    apart: tuple[Apart, ...] = ()
+    chart: Chart | None = None
+    """For the report, of the runs that would be ranked together."""
 
     @classmethod
     def of_rate(cls, metric: str, unit: str, things: str, *conditions: str) -> "Criterion":

@@ -1,6 +1,17 @@
 """The metrics and ranking of serving a language model."""
 
-from accelbench.metrics import HIGHER, LOWER, NEITHER, Declarations, Metric, Table
+from accelbench.metrics import (
+    HIGHER,
+    LOWER,
+    NEITHER,
+    Apart,
+    Axis,
+    Chart,
+    Criterion,
+    Declarations,
+    Metric,
+    Table,
+)
 
 _LOAD = Table(
     "LLM serving",
@@ -20,6 +31,8 @@ _LOAD = Table(
         Metric("cost_per_million_output_tokens", "USD", LOWER, "The machine's whole price"),
     ),
     varying=("llm_serving_concurrency",),
+    # Not the engine's version or the model's revision: a series must show what those change.
+    naming=("engine", "model", "quantization", "input_tokens", "output_tokens", "prompts_digest"),
 )
 _RUN = Table(
     "LLM serving, for the whole run",
@@ -39,4 +52,48 @@ _RUN = Table(
     ),
 )
 
-SERVING = Declarations((_LOAD, _RUN))
+_RIVALS = ("engine", "engine_version", "quantization")
+_UNCHECKED = Apart(
+    "llm_serving_check_answers",
+    "False",
+    "answers not checked",
+    "nothing shows that the server answered sensibly, and a broken model can be fast.",
+)
+_BY_PRICE = Criterion(
+    "best_output_throughput",
+    "tokens/sec",
+    "a million output tokens within the limits",
+    parts=("scenario", "input_tokens", "output_tokens", "ttft_limit_ms", "tpot_limit_ms"),
+    conditions=("model", "prompts_digest", "llm_serving_mix", "llm_serving_api"),
+    cost="best_cost_per_million_output_tokens",
+    is_rate=True,
+    best_word="fastest",
+    columns=(
+        *("best_output_throughput_per_user", "best_ttft_p99", "best_tpot_p99"),
+        *("best_concurrency", "best_request_rate"),
+    ),
+    headings=("per user", "TTFT p99 (ms)", "TPOT p99 (ms)", "concurrency", "requests/sec"),
+    rivals=_RIVALS,
+    by_cost=True,
+    note="Only output tokens are counted, and they bear the machine's whole price.",
+    apart=(_UNCHECKED,),
+    chart=Chart(
+        "concurrency",
+        Axis("output_throughput_per_user", "Output tokens/sec for each user"),
+        (
+            Axis("cost_per_million_output_tokens", "USD per million output tokens"),
+            Axis("output_throughput", "Output tokens/sec of all users"),
+        ),
+        "within_limits",
+    ),
+)
+_BY_ACCURACY = Criterion(
+    "rougeL",
+    "",
+    "ROUGE-L",
+    conditions=("model", "prompts_digest"),
+    columns=("rouge1", "rouge2", "rougeLsum", "gen_len"),
+    rivals=_RIVALS,
+)
+
+SERVING = Declarations((_LOAD, _RUN), [[_BY_ACCURACY], [_BY_PRICE]])

@@ -11,6 +11,8 @@ from functools import lru_cache
 
 SERIES_KEYS = "series_keys"
 MAIN = "main_metric"
+VALID, PROBLEMS = "valid", "problems"
+"""The metric that is 0 for a measurement that does not count, and its label that says why."""
 
 _HARDWARE = re.compile(
     r"(^|_)(cloud|machine_type|vm_count|cpu_arch|gpu_(type|count|name)|num_gpus"

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from accelbench import metrics
+from accelbench.results.history.labels import identity
+
 IMPORTED = "IMPORTED"
 """The status of a run from a results file that does not say that it failed."""
 UNFINISHED = "UNFINISHED"
@@ -37,6 +40,12 @@ class Run:
         return self.id.partition("-")[0]
 
     @property
+    def setup(self) -> dict[str, str]:
+        """The labels that name its series, but for where its first result is in a sweep."""
+        swept = metrics.swept_keys(self.test, self.labels)
+        return {k: v for k, v in identity(self.labels, self.id).items() if k not in swept}
+
+    @property
     def reason(self) -> str:
         """The first line of `detail`."""
         return (self.detail or "").partition("\n")[0]
@@ -60,6 +69,25 @@ class Series:
         if not labels:
             return self
         return replace(self, labels={k: v for k, v in self.labels.items() if k not in labels})
+
+    @cached_property
+    def point(self) -> dict[str, str]:
+        """Where it is in a shipped benchmark's sweep, such as at one concurrency."""
+        return metrics.point_of(self.test, self.labels)
+
+    @property
+    def point_order(self) -> list[tuple[int, str]]:
+        """Sorts those of the whole run first, and 4 before 16."""
+        return [(len(value), value) for value in self.point.values()]
+
+    @property
+    def where(self) -> str:
+        """Such as " at concurrency=4", or nothing."""
+        return "".join(f" at {key}={value}" for key, value in self.point.items())
+
+    @property
+    def title(self) -> str:
+        return self.metric + self.where
 
     @cached_property
     def key(self) -> str:

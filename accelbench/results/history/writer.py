@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from accelbench.metrics import DIRECTION_LABEL
+from accelbench.metrics import DIRECTION_LABEL, sweep_options
 from accelbench.results import records
 from accelbench.results.history import labels as rules
 from accelbench.results.history import relabelling
@@ -106,7 +106,9 @@ class Writer:
         if not (row := self._sql.execute(query, key).fetchone()):
             fields = json.dumps({name: first.get(name) for name in _RUN_FIELDS})
             labels = records.from_labels(first["labels"])
-            texts = json.dumps(labels), json.dumps(rules.context(labels))
+            # The best of a sweep depends on which points it had.
+            context = rules.context(labels) | sweep_options(first["test"], labels)
+            texts = json.dumps(labels), json.dumps(context)
             cursor = self._sql.execute(
                 "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, NULL, ?, ?, ?)",
                 (*key, first["timestamp"], status, fields, *texts),

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
+from accelbench import metrics
 from accelbench.config.spelling import some
 from accelbench.results.history import labels, relabelling
 from accelbench.results.history.model import Point, Run, Series
@@ -37,6 +38,8 @@ class Invalid(NamedTuple):
     run: Run
     """The newest whose result did not count."""
     what_changed: causes.Changes
+    problems: str
+    """What its samples say was wrong, if anything."""
 
 
 _Stopped = TypeVar("_Stopped", Silence, Invalid)
@@ -83,8 +86,9 @@ def _was_one(run: Run, series: Series, point: Point) -> bool:
 
 
 def subject(series: Series) -> str:
-    machine = labels.machine(series.labels)
-    return f"{series.test} on {machine}" if machine else series.test
+    rival = " ".join(metrics.rivals_of(series.test, series.labels).values())
+    who = f"{series.test} ({rival})" if rival else series.test
+    return " on ".join(filter(None, (who, labels.machine(series.labels))))
 
 
 def of_regressions(found: Iterable[Worsening]) -> list[Alert]:
@@ -93,7 +97,8 @@ def of_regressions(found: Iterable[Worsening]) -> list[Alert]:
     for group in _together(found):
         steps = [each.step for each in group if each.step.is_open]
         if steps:
-            steps.sort(key=lambda step: -abs(step.change_percent))
+            # A run's own result tells more than the worst point of its sweep.
+            steps.sort(key=lambda step: (bool(step.series.point), -abs(step.change_percent)))
             first = min(group, key=lambda each: (each.confirmed, each.time, each.step.run)).step
             alert = _regression(_key("regression", first.series.test, first.run), steps)
             ranked.append((abs(steps[0].change_percent), alert))
@@ -117,7 +122,7 @@ def _by_place(found: Iterable[_Stopped]) -> Iterable[list[_Stopped]]:
 
 
 def _together(found: Iterable[Worsening]) -> Iterator[list[Worsening]]:
-    """Steps of one benchmark and hardware, each within a night of the one before."""
+    """Steps of one place, each within a night of the one before."""
     places: dict[object, list[list[Worsening]]] = defaultdict(list)
     for each in sorted(found, key=lambda each: each.time):
         groups = places[place(each.step.series)]
@@ -132,7 +137,7 @@ def _regression(key: str, steps: Sequence[Step]) -> Alert:
     worst, *others = steps
     series = worst.series
     verb = "rose" if worst.change_percent > 0 else "fell"
-    title = f"{subject(series)}: {series.metric} {verb} {abs(worst.change_percent):.1f}%"
+    title = f"{subject(series)}: {series.title} {verb} {abs(worst.change_percent):.1f}%"
     level = f"{worst.after:,.6g} {series.unit}".rstrip()
     sentences = [f"From {worst.before:,.6g} to {level} on {worst.date}, first in run {worst.run}."]
     if others:
@@ -157,14 +162,13 @@ def _regression(key: str, steps: Sequence[Step]) -> Alert:
 
 
 def _invalid(group: Sequence[Invalid]) -> Alert:
-    _, last, run, changes = group[0]
-    reason = "it is labelled as invalid or not converged"
+    series, last, run, changes, problems = group[0]
+    reason = _first_line(problems) or "it is labelled as invalid or not converged"
     if run.detail and not run.is_trusted:
         reason = _reason(run)
     sentences = [
-        f"Run {run.id} on {date(run.time)} did not count: {reason}.",
-        f"The last that counted for {some([each.series.metric for each in group])} was run "
-        f"{last.run} on {date(last.time)}.",
+        f"Run {run.id} on {date(run.time)} did not count{series.where}: {reason}.",
+        f"The last that counted for {_results(group)} was run {last.run} on {date(last.time)}.",
     ]
     if changes:
         sentences.append(f"Changed between them: {causes.in_words(changes)}.")
@@ -172,15 +176,28 @@ def _invalid(group: Sequence[Invalid]) -> Alert:
 
 
 def _reason(run: Run) -> str:
-    return (run.detail or run.status).partition("\n")[0][:200].rstrip(".")
+    return _first_line(run.detail or run.status)
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0][:200].rstrip(".")
+
+
+def _results(group: Sequence[_Stopped]) -> str:
+    """Their metrics, and their points if none is of a whole run."""
+    every = sorted((each.series for each in group), key=lambda series: series.point_order)
+    names = some([each.series.metric for each in group])
+    if not every[0].point:
+        return names
+    return f"{names} at {some([f'{k}={v}' for each in every for k, v in each.point.items()])}"
 
 
 def _silence(group: Sequence[Silence], failed: Sequence[Run], now: float) -> Alert:
     series, last, cadence = group[0]
     days = round(cadence.usual / DAY)
     sentences = [
-        f"No {some([each.series.metric for each in group])} since run {last.run} on "
-        f"{date(last.time)}. It used to come every {f'{days} days' if days > 1 else 'night'}."
+        f"No {_results(group)} since run {last.run} on {date(last.time)}. "
+        f"It used to come every {f'{days} days' if days > 1 else 'night'}."
     ]
     for run in failed:
         is_alike = all(run.labels.get(name, value) == value for name, value in place(series)[1])
@@ -200,7 +217,9 @@ def _stopped(
 
 
 def place(series: Series) -> tuple[str, frozenset[tuple[str, str]]]:
-    return series.test, frozenset(labels.hardware(series.labels).items())
+    """One benchmark, one kind of hardware, and one of the rivals that it ranks."""
+    rival = metrics.rivals_of(series.test, series.labels)
+    return series.test, frozenset((labels.hardware(series.labels) | rival).items())
 
 
 def _key(*parts: str) -> str:

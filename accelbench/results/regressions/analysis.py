@@ -109,7 +109,8 @@ class _Assessor:
             if not any(self._accepted.covers(k, series, [last]) for k in ("invalid", "silence")):
                 changes = causes.differences(self._context(last.run, run.test), run.context)
                 both = {key: pair for key, pair in changes.items() if None not in pair}
-                self.invalid.append(alerts.Invalid(series, last, run, both))
+                problems = self._rejections.problems(run, series)
+                self.invalid.append(alerts.Invalid(series, last, run, both, problems))
             return True
         is_silent = is_judged and is_overdue and not cadence.is_retired(self._now)
         if is_silent and not self._accepted.covers("silence", series, [last]):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from accelbench.metrics import swept_keys
 from accelbench.results.history.model import Run, Series, StoredSample
 from accelbench.results.history.store import History
 from accelbench.results.records import RUN_FAILED
@@ -43,6 +44,13 @@ class _Result(NamedTuple):
     run: Run
     """The newest."""
 
+    @property
+    def kind(self) -> tuple[str | None, ...]:
+        """One point of a sweep says nothing about another."""
+        series = self.series
+        point = map(series.labels.get, swept_keys(series.test, self.run.labels))
+        return series.test, series.metric, series.unit, *filter(None, point)
+
 
 def compare(
     history: History,
@@ -77,7 +85,9 @@ def compare(
         if one and other:
             row = _with_change(row, one, other, comparisons, noise.get(series.key))
         rows.append(row)
-    return sorted(rows, key=lambda row: (row.series.test, row.series.metric))
+    return sorted(
+        rows, key=lambda row: (row.series.test, row.series.metric, row.series.point_order)
+    )
 
 
 def _results(
@@ -121,7 +131,7 @@ def _pairs(
     for side, (own, opposite) in enumerate(((ones, others), (others, ones))):
         for key, each in own.items():
             if key not in opposite:
-                metrics[each.series.test, each.series.metric, each.series.unit][side].append(each)
+                metrics[each.kind][side].append(each)
     for left, right in metrics.values():
         unmatched = list(right)
         for one in left:
@@ -147,7 +157,9 @@ def _names(every: Sequence[Series]) -> Iterator[str]:
         own = set(series.labels.items())
         shared.setdefault((series.test, series.metric), own).intersection_update(own)
     for series in every:
-        apart = sorted(series.labels.items() - shared[series.test, series.metric])
+        apart = sorted(
+            series.labels.items() - shared[series.test, series.metric] | series.point.items()
+        )
         yield " ".join([series.metric, *(f"{key}={value}" for key, value in apart)])
 
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from accelbench.results.history import labels
 from accelbench.results.history.model import Run
 from accelbench.results.history.store import History
 from accelbench.results.regressions.comparison import Row
@@ -32,11 +31,11 @@ def baseline(history: History, runs: Sequence[Run]) -> list[Run]:
     start, own = min(run.time for run in runs), {run.command for run in runs}
     found = []
     for test in dict.fromkeys(run.test for run in runs):
-        setups = [_setup(run) for run in runs if run.test == test]
+        setups = [run.setup for run in runs if run.test == test]
         chosen = None
         for run in history.runs():
             is_earlier = run.test == test and run.time < start and run.command not in own
-            is_alike = is_earlier and _setup(run) in setups
+            is_alike = is_earlier and run.setup in setups
             if (is_alike or (is_earlier and not chosen)) and _has_result(history, run):
                 chosen = run
                 if is_alike:
@@ -118,10 +117,6 @@ def _failures(runs: Iterator[Run]) -> Iterator[str]:
     for run in runs:
         if not run.is_trusted:
             yield f"Run {run.id} of {run.test} is {run.status}. {run.reason}".rstrip()
-
-
-def _setup(run: Run) -> dict[str, str]:
-    return labels.identity(run.labels, run.id)
 
 
 def _has_result(history: History, run: Run) -> bool:

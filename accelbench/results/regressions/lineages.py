@@ -110,7 +110,8 @@ def join(found: Iterable[tuple[Series, Callable[[], list[Point]]]]) -> Iterator[
 def _work(series: Series) -> Labels:
     if metrics.is_trial(series.test, series.labels):
         return without_versions(series.labels)
-    return frozenset(pair for pair in series.labels.items() if labels.names_the_work(pair[0]))
+    work = (pair for pair in series.labels.items() if labels.names_the_work(pair[0]))
+    return frozenset((*work, *series.point.items()))
 
 
 def without_versions(given: Mapping[str, str]) -> Labels:

@@ -4,6 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from accelbench.results.history.labels import PROBLEMS, VALID
 from accelbench.results.history.model import Point, Run, Series
 from accelbench.results.history.store import History
 from accelbench.results.regressions.lineages import Labels, without_versions
@@ -32,6 +33,12 @@ class Rejections:
             if alike and alike & self._set_ups(last.run, series.test, is_loose):
                 return run
         return None
+
+    def problems(self, run: Run, series: Series) -> str:
+        """Why that run gave the series no point, if it says."""
+        verdicts = self._history.stored_samples(run, [VALID])
+        own = (each for each in verdicts if not each.value and each.series.point == series.point)
+        return next((each.labels.get(PROBLEMS, "") for each in own), "")
 
     def _kept(self, labels: Mapping[str, str]) -> dict[str, str]:
         return {key: value for key, value in labels.items() if key not in self._ignoring}

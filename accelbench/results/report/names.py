@@ -11,19 +11,25 @@ from accelbench.results.history.model import Series
 _CAVEATS = {"cpu_stand_in": "CPU stand-in", "partial_data": "partial data"}
 """Such a run must not be taken for, or ranked against, the real thing."""
 _SIZES = ("depth", "hparams_set")
+Labels = tuple[tuple[str, str], ...]
 
 
 class Name(NamedTuple):
     workload: str
     machine: str
-    options: str = ""
+    differences: Labels = ()
+    """The labels that tell it from another."""
+
+    @property
+    def options(self) -> str:
+        return words(self.differences)
 
     @property
     def setup(self) -> str:
         return " · ".join(filter(None, (self.machine, self.options)))
 
     def __str__(self) -> str:
-        return " · ".join(filter(None, self))
+        return " · ".join(filter(None, (self.workload, self.setup)))
 
 
 class Subject(NamedTuple):
@@ -50,7 +56,7 @@ def of(subjects: Sequence[Subject], *, with_options: bool = False) -> list[Name]
             else []
         )
         shown = {key: labels[key] for key in (*needed(name, kind), *own) if key in labels}
-        found.append(name._replace(options=words(shown.items())))
+        found.append(name._replace(differences=_said_once(test, shown)))
     return found
 
 
@@ -69,7 +75,8 @@ def with_all_differences(setups: Sequence[tuple[str, Series]]) -> list[str]:
     has_several = len({series.test for _, series in setups}) > 1
     texts = []
     for name, series in setups:
-        options = words(sorted(pair for pair in series.labels.items() if pair[0] in keys))
+        shown = {key: value for key, value in sorted(series.labels.items()) if key in keys}
+        options = words(_said_once(series.test, shown))
         texts.append(" · ".join(filter(None, (series.test if has_several else "", name, options))))
     return texts
 
@@ -87,6 +94,12 @@ def caveats(labels: Mapping[str, str]) -> list[str]:
 def at_scale(workload: str, labels: Mapping[str, str]) -> str:
     kind = ", ".join(filter(None, (labels.get("scale"), *caveats(labels))))
     return f"{workload} ({kind})" if kind else workload
+
+
+def _said_once(test: str, labels: Mapping[str, str]) -> Labels:
+    """Without the options that another label repeats."""
+    repeated = {(f"{test}_{key}", value) for key, value in labels.items()}
+    return tuple(pair for pair in labels.items() if pair not in repeated)
 
 
 def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:

@@ -14,7 +14,16 @@ from accelbench import errors, files
 from accelbench.results import night
 from accelbench.results.history.store import History
 from accelbench.results.regressions.model import Analysis
-from accelbench.results.report import attention, panels, rankings, summaries, trends, wording
+from accelbench.results.report import (
+    attention,
+    panels,
+    rankings,
+    summaries,
+    sweeps,
+    trends,
+    unranked,
+    wording,
+)
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _NIGHTS_SHOWN = 30
@@ -49,6 +58,7 @@ def _gather(
     judged = sum(each.is_judged for each in analysis.assessments)
     calm = "Nothing needs attention" if judged else "Too few nights to find regressions"
     newest = max((each.run.time for each in runs), default=None)
+    ranked = rankings.of(runs)
     return {
         "now": now,
         "newest": newest,
@@ -62,20 +72,24 @@ def _gather(
         "runs": runs,
         "rankings": [  # A lone result with no cost or caveat says no more than its series.
             ranking
-            for ranking in rankings.of(runs)
+            for ranking in ranked
             if len(ranking.entries) > 1 or ranking.entries[0].usd is not None or ranking.why_apart
         ],
+        "unranked": [each for each in unranked.of(runs, ranked) if each.has_competed],
     }
 
 
 def _html(facts: dict[str, Any]) -> Iterator[str]:
-    runs, curves = facts["runs"], panels.curves(facts["runs"])
+    runs = facts["runs"]
+    curves, swept = panels.curves(runs), sweeps.of(runs)
+    trend = {each.key: each.chart for each in facts["trends"]}
     scripts = []
-    if facts["trends"] or curves:
+    if trend or curves or swept:
         scripts = [_chart_library(), (_TEMPLATES / "page.js").read_text("utf-8")]
     more = {
         "version": accelbench.__version__,
         "curves": curves,
+        "sweeps": swept,
         "telemetry": panels.telemetry(runs),
         "bills": panels.bills(runs),
         "stages": panels.STAGES,
@@ -84,7 +98,7 @@ def _html(facts: dict[str, Any]) -> Iterator[str]:
             "is_cut": len(runs) == summaries.MOST,
             "whole": trends.WHOLE,
         },
-        "data": {"trend": {each.key: each.chart for each in facts["trends"]}, "curve": curves},
+        "data": {"trend": trend, "curve": curves, "sweep": swept},
         "scripts": scripts,
         # The page's policy lets nothing else run, and nothing be fetched.
         "digests": [

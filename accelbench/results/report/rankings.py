@@ -1,126 +1,25 @@
 """Groups runs that did the same work, and ranks each group."""
 
+import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from accelbench.metrics import HOURLY, Criterion, ranking_of
+from accelbench.metrics import HOURLY, Criterion, point_of, ranking_of, rivals_of
 from accelbench.results.history import labels as rules
 from accelbench.results.history.model import Series, StoredSample
-from accelbench.results.regressions import directions, repeats
-from accelbench.results.regressions.repeats import Interval, Repeats
-from accelbench.results.report import names
-from accelbench.results.report.summaries import RunSummary, Verdict, comparability, ranked_metrics
+from accelbench.results.regressions import directions
+from accelbench.results.regressions.repeats import Repeats
+from accelbench.results.report import names, prices
+from accelbench.results.report.ranking import Entry, Ranking
+from accelbench.results.report.summaries import RunSummary, comparability
+from accelbench.results.report.work import Work, contender, is_input_bound
 
-_MILLION = 1e6
-_SECONDS = ("s", "sec", "second", "seconds")
-_RATE = re.compile(rf"(.+?)(?: ?/ ?| per |_per_)(?:{'|'.join(_SECONDS)})", re.IGNORECASE)
-_INPUT_BOUND = (
-    "Ranked apart: the accelerators waited for their input, so this is the speed of the host's "
-    "cores or storage."
-)
-_Labels = tuple[tuple[str, str], ...]
+_RATE = re.compile(rf"(.+?)(?: ?/ ?| per |_per_)(?:{'|'.join(prices.SECONDS)})", re.IGNORECASE)
 _Runs = Sequence[tuple[RunSummary, Sequence[StoredSample]]]
 """Repeats of one set-up, oldest first, each with its samples of one series."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    summaries: Sequence[RunSummary]
-    """Of its repeats, oldest first."""
-    setup: str
-    """The machine, and the options that tell it from the others."""
-    series: Series
-    verdict: Verdict
-    """Of this result, which may differ from that of the run's first."""
-    repeats: Repeats
-    seconds: float | None
-    usd: float | None
-    hourly_usd: float | None
-    speed: float | None
-    """The value of a rate, or else the training speed of the same runs."""
-    columns: Mapping[str, float | None]
-    projected_seconds: Sequence[float]
-    """The ends of the range, or nothing."""
-
-    @property
-    def projected_usd(self) -> Sequence[float]:
-        hourly = self.hourly_usd
-        return [] if hourly is None else [hourly * each / 3600 for each in self.projected_seconds]
-
-    @property
-    def summary(self) -> RunSummary:
-        return self.summaries[-1]
-
-    @property
-    def value(self) -> float:
-        return self.repeats.value
-
-
-class Ranking(NamedTuple):
-    title: str
-    criterion: Criterion
-    higher_is_better: bool | None
-    entries: list[Entry]
-    """Best first. If neither way is better, highest first."""
-    why_apart: str
-    is_declared: bool
-    """By its benchmark. Or else it is by a metric that was asked for, or by a main one."""
-
-    @property
-    def headings(self) -> dict[str, str]:
-        """Of the columns in which any entry has a value."""
-        columns = self.criterion.columns
-        given = dict(zip(columns, self.criterion.headings, strict=False))
-        filled = (c for c in columns if any(each.columns[c] is not None for each in self.entries))
-        return {metric: given.get(metric, metric) for metric in filled}
-
-    def interval(self, entry: Entry) -> Interval | None:
-        """Of the change from the first entry."""
-        first = self.entries[0]
-        return None if entry is first else self._interval(first.repeats, entry.repeats)
-
-    def is_within_noise(self, entry: Entry) -> bool:
-        """Of the first entry, or for that itself, of any other."""
-        others = self.entries[1:] if entry is self.entries[0] else [entry]
-        return any(_is_noise(self.interval(each)) for each in others)
-
-    def is_best(self, entry: Entry) -> bool:
-        first = self.entries[0]
-        is_ordered = len(self.entries) > 1 and self.higher_is_better is not None
-        return is_ordered and entry.value == first.value and not self.is_within_noise(first)
-
-    def is_cheapest(self, entry: Entry) -> bool:
-        others = [each for each in self.entries if each is not entry and each.usd is not None]
-        if entry.usd is None or not others or any((each.usd or 0) < entry.usd for each in others):
-            return False
-        own = self._costs(entry)
-        return not any(_is_noise(self._interval(own, self._costs(each))) for each in others)
-
-    def _costs(self, entry: Entry) -> Repeats:
-        """They vary as its time does."""
-        per_second = (entry.usd or 0) / (entry.seconds or 1)
-        return entry.repeats.converted(lambda v: per_second * (_seconds(self.criterion, v) or 0))
-
-    def _interval(self, a: Repeats, b: Repeats) -> Interval | None:
-        """The first entry was picked after the fact, so every pair counts as a comparison."""
-        count = len(self.entries)
-        return repeats.interval(a, b, count * (count - 1) // 2)
-
-
-class _Work(NamedTuple):
-    """What the entries of one ranking have in common."""
-
-    workload: str
-    criterion: Criterion
-    higher_is_better: bool | None
-    is_declared: bool
-    parts: _Labels
-    is_input_bound: bool
-    conditions: _Labels
 
 
 def of(
@@ -130,10 +29,11 @@ def of(
     hourly_price_usd: float | None = None,
 ) -> list[Ranking]:
     """By `metric`, or else as each benchmark declares. The price is of a machine not rented."""
-    found: dict[_Work, dict[object, list[tuple[RunSummary, list[StoredSample]]]]] = {}
+    found: dict[Work, dict[object, list[tuple[RunSummary, list[StoredSample]]]]] = {}
     for run in runs:
         for (work, series), samples in _results(run, metric, higher_is_better).items():
-            setup = run.side, run.name.setup, series
+            rivals = rivals_of(run.run.test, samples[0].labels)
+            setup = run.side, run.name.setup, series, *rivals.items()
             found.setdefault(work, defaultdict(list))[setup].append((run, samples))
     rankings = []
     for work, setups in found.items():
@@ -141,37 +41,18 @@ def of(
         entries = _named(work, [_entry(priced, each, hourly_price_usd) for each in setups.values()])
         entries.sort(key=lambda each: each.setup)
         entries.sort(key=lambda each: each.value, reverse=work.higher_is_better is not False)
-        why_apart = _INPUT_BOUND if work.is_input_bound else ""
-        title, direction = _title(work, list(found)), work.higher_is_better
+        if work.criterion.by_cost:
+            entries.sort(key=lambda each: math.inf if each.usd is None else each.usd)
+        title, direction = work.title(found, *_ranked_by(work)), work.higher_is_better
         rankings.append(
-            Ranking(title, work.criterion, direction, entries, why_apart, work.is_declared)
+            Ranking(title, work.criterion, direction, entries, work.why_apart, work.is_declared)
         )
     return sorted(rankings, key=lambda ranking: bool(ranking.why_apart))
 
 
-def unranked(
-    runs: Sequence[RunSummary], rankings: Sequence[Ranking], metric: str | None = None
-) -> Iterator[tuple[RunSummary, str]]:
-    """Each with the reason."""
-    ranked = {id(run) for ranking in rankings for each in ranking.entries for run in each.summaries}
-    for each in runs:
-        if id(each) in ranked:
-            continue
-        if each.verdict.tone == "bad":
-            yield each, f"{each.verdict.word}: {' '.join(each.verdict.reason.split())}"
-        elif metric:
-            yield each, f"It has no valid {metric}."
-        else:
-            wanted = " or ".join(ranked_metrics(each.run))
-            lack = (
-                f"It has no {wanted}" if wanted else "It describes a machine and measures nothing"
-            )
-            yield each, f"{lack}. Give --metric, or name two runs to see their metrics."
-
-
 def _results(
     run: RunSummary, metric: str | None, higher_is_better: bool | None
-) -> Mapping[tuple[_Work, str], list[StoredSample]]:
+) -> Mapping[tuple[Work, str], list[StoredSample]]:
     """By ranking and series, as a run may sweep a setting."""
     found = defaultdict(list)
     for criterion, sample, is_declared in _ranked_samples(run, metric):
@@ -180,21 +61,11 @@ def _results(
         is_time = criterion.best_word == "fastest" and not direction
         if sample.value <= 0 and (criterion.is_rate or is_time):
             continue
-        labels = sample.labels
-        parts, conditions = (
-            tuple((key, labels[key]) for key in keys if key in labels and not metric)
-            for keys in (criterion.parts, criterion.conditions)
-        )
-        shared = criterion.workload and names.at_scale(criterion.workload, labels)
-        work = _Work(
-            workload=", ".join(names.caveats(labels)) if metric else shared or run.name.workload,
-            criterion=criterion,
-            higher_is_better=direction,
-            is_declared=is_declared,
-            parts=parts,
-            is_input_bound=_is_input_bound(labels),
-            conditions=conditions,
-        )
+        work = Work.of(run, criterion, sample.labels)
+        work = work._replace(higher_is_better=direction, is_declared=is_declared)
+        if metric:
+            caveats = ", ".join(names.caveats(sample.labels))
+            work = work._replace(workload=caveats, parts=(), conditions=())
         found[work, sample.series.key].append(sample)
     return found
 
@@ -205,9 +76,9 @@ def _ranked_samples(
     """Each with what it is ranked by, and whether its benchmark declares that ranking."""
     groups = ranking_of(run.run.test, run.run.labels)
     if metric:
-        declared = {(each.metric, each.unit): each for group in groups for each in group}
+        declared = {(e.metric, e.unit): e._replace(by_cost=False) for e in run.criteria}
         return [
-            (declared.get((metric, each.series.unit)) or _criterion(each.series), each, False)
+            (declared.get((metric, each.series.unit)) or _criterion(run, each.series), each, False)
             for each in run.results
             if each.series.metric == metric
         ]
@@ -221,109 +92,84 @@ def _ranked_samples(
         if found:
             return found
     main = (each for each in run.results if groups and rules.MAIN in each.labels)
-    return [(_criterion(e.series), e, False) for e in main if directions.of(e.series) is not None]
+    # The best point of a sweep is for its benchmark to choose, and it may have found none.
+    swept = any(each.chart for each in run.criteria)
+    directed = (each for each in main if directions.of(each.series) is not None and not swept)
+    return [(_criterion(run, each.series), each, False) for each in directed]
 
 
-def _criterion(series: Series) -> Criterion:
-    """The unit says what a result costs."""
+def _criterion(run: RunSummary, series: Series) -> Criterion:
+    """The unit says what a result costs, unless its benchmark says which rate bears the price."""
+    if any(each.by_cost for each in run.criteria):
+        return Criterion(series.metric, series.unit)
     if (rate := _RATE.fullmatch(series.unit)) and directions.of(series):
         return Criterion.of_rate(series.metric, series.unit, rate[1])
-    is_time = series.unit in _SECONDS and directions.of(series) is False
+    is_time = series.unit in prices.SECONDS and directions.of(series) is False
     return Criterion(series.metric, series.unit, cost=HOURLY if is_time else "")
 
 
-def _is_input_bound(labels: Mapping[str, str]) -> bool:
-    """A CPU shares its cores with the input, and there is no accelerator to misjudge."""
-    return labels.get("input_bound") == "True" and labels.get("device_platform") != "cpu"
-
-
-def _fairly_priced(work: _Work, setups: Iterable[_Runs]) -> _Work:
+def _fairly_priced(work: Work, setups: Iterable[_Runs]) -> Work:
     """Where runs took turns on machines, the first paid for the set-up of all. So none counts."""
     samples = (each for runs in setups for _, own in runs for each in own)
-    if work.criterion.cost and any("reused_machines" in each.labels for each in samples):
+    is_of_whole_run = work.criterion.cost and not work.criterion.is_rate
+    if is_of_whole_run and any("reused_machines" in each.labels for each in samples):
         return work._replace(criterion=work.criterion._replace(cost=HOURLY))
     return work
 
 
-def _entry(work: _Work, runs: _Runs, price: float | None) -> Entry:
+def _entry(work: Work, runs: _Runs, price: float | None) -> Entry:
     runs = sorted(runs, key=lambda each: each[0].run.time)
     summaries, criterion = [run for run, _ in runs], work.criterion
     newest, series = summaries[-1], runs[-1][1][0].series
     values = Repeats.of([samples for _, samples in runs])
-    seconds = _seconds(criterion, values.value)
+    seconds = prices.seconds_of(criterion, values.value)
     usd = (
         None
         if seconds is None
-        else _median(_cost(run, criterion, seconds, price) for run in summaries)
+        else _median(prices.cost(run, criterion, seconds, price) for run in summaries)
     )
     verdicts = filter(None, (comparability(each.labels) for _, own in runs for each in own))
 
     def beside(metric: str) -> float | None:
-        return _median(_beside(run, metric, series, work) for run in summaries)
+        return _beside(runs, metric)
 
-    rival = " ".join(filter(None, map(runs[-1][1][0].labels.get, criterion.rivals)))
+    is_point = point_of(series.test, runs[-1][1][0].labels)
+    limits = (each.chart.within_limits for each in newest.criteria if each.chart)
     return Entry(
         summaries=summaries,
-        setup=" · ".join(filter(None, (newest.name.machine, rival, newest.name.options))),
+        setup=contender(newest, criterion, runs[-1][1][0].labels),
         series=series,
         verdict=min(verdicts, key=lambda each: each.tone == "good", default=newest.verdict),
         repeats=values,
         seconds=seconds,
         usd=usd,
-        hourly_usd=_median(_hourly_price(run, price) for run in summaries),
+        hourly_usd=_median(prices.hourly_price(run, price) for run in summaries),
         speed=values.value if criterion.is_rate else beside("speed") if work.is_declared else None,
         columns={metric: beside(metric) for metric in criterion.columns},
         projected_seconds=list(filter(None, map(beside, criterion.projection))),
+        is_within_limits=0 not in map(beside, limits if is_point else ()),
     )
 
 
-def _beside(run: RunSummary, metric: str, series: Series, work: _Work) -> float | None:
+def _beside(runs: _Runs, metric: str) -> float | None:
     """Another metric's result under the same settings."""
-    alike = [
-        each
-        for each in run.results
-        if each.series.metric == metric
-        and all(each.series.labels.get(key, value) == value for key, value in series.labels.items())
-        and (
-            "input_bound" not in each.labels or _is_input_bound(each.labels) == work.is_input_bound
-        )
+    found = [
+        alike
+        for run, [own, *_] in runs
+        if (alike := [e for e in run.results if e.series.metric == metric and _is_beside(e, own)])
     ]
-    return Repeats.of([alike]).value if alike else None
+    if not found:
+        return None
+    # Halfway between two settings, such as concurrencies, is one that never ran.
+    is_setting = directions.of(found[0][0].series) is None
+    return (statistics.median_low if is_setting else statistics.median)(Repeats.of(found).runs)
 
 
-def _seconds(criterion: Criterion, value: float) -> float | None:
-    if criterion.is_rate:
-        return _MILLION / value
-    return value if criterion.unit in _SECONDS else None
-
-
-def _is_rented(run: RunSummary) -> bool:
-    """PKB's runs have no bill, and a host of the user's own may be given a machine type."""
-    keys = run.run.labels
-    has_type = any(key.endswith("machine_type") for key in keys)
-    is_static = any(key.endswith("static_hosts") for key in keys)
-    return "billed_time" in run.samples or (has_type and not is_static)
-
-
-def _hourly_price(run: RunSummary, price: float | None) -> float | None:
-    """Of all of its machines."""
-    if price is None or _is_rented(run):
-        return run.median(HOURLY)
-    counts = [v for k, v in run.run.labels.items() if k.endswith("vm_count") and v.isdecimal()]
-    return price * (sum(map(int, counts)) or 1)
-
-
-def _cost(
-    run: RunSummary, criterion: Criterion, seconds: float, price: float | None
-) -> float | None:
-    hourly = _hourly_price(run, price)
-    by_time = None if hourly is None or not criterion.cost else hourly * seconds / 3600
-    if criterion.cost == HOURLY:
-        return by_time
-    recorded, hourly_then = run.median(criterion.cost), run.median(HOURLY)
-    if hourly == hourly_then:
-        return recorded
-    return recorded * hourly / hourly_then if recorded and hourly and hourly_then else by_time
+def _is_beside(sample: StoredSample, ranked: StoredSample) -> bool:
+    labels, settings = sample.labels, sample.series.labels
+    if "input_bound" in labels and is_input_bound(labels) != is_input_bound(ranked.labels):
+        return False
+    return all(settings.get(key, value) == value for key, value in ranked.series.labels.items())
 
 
 def _median(values: Iterable[float | None]) -> float | None:
@@ -331,10 +177,10 @@ def _median(values: Iterable[float | None]) -> float | None:
     return statistics.median(known) if known else None
 
 
-def _named(work: _Work, entries: Sequence[Entry]) -> list[Entry]:
+def _named(work: Work, entries: Sequence[Entry]) -> list[Entry]:
     """Adds what tells the entries apart."""
     if not work.is_declared:
-        subjects = [(each.summary.name.machine, each.series) for each in entries]
+        subjects = [(each.summary.name.machine, _with_rivals(each)) for each in entries]
         texts = names.with_all_differences(subjects)
         return [replace(each, setup=text) for each, text in zip(entries, texts, strict=True)]
     shared: dict[int, set[tuple[str, str]]] = {}
@@ -348,18 +194,14 @@ def _named(work: _Work, entries: Sequence[Entry]) -> list[Entry]:
     ]
 
 
-def _is_noise(interval: Interval | None) -> bool:
-    return interval is not None and interval.includes_zero
+def _with_rivals(entry: Entry) -> Series:
+    run = entry.summary.run
+    return replace(entry.series, labels=rivals_of(run.test, run.labels) | {**entry.series.labels})
 
 
-def _title(work: _Work, every: Sequence[_Work]) -> str:
-    alike = (each for each in every if each._replace(conditions=work.conditions) == work)
-    shared = set.intersection(*(set(each.conditions) for each in alike))
-    labels = [*work.parts, *(pair for pair in work.conditions if pair not in shared)]
+def _ranked_by(work: Work) -> list[str]:
     criterion = work.criterion
-    what = [criterion.title or criterion.metric]
-    if not work.is_declared:
-        way = {True: "higher is better", False: "lower is better", None: "highest first"}
-        what = [f"{criterion.metric} ({way[work.higher_is_better]})", criterion.title]
-    bound = "bound by its input" if work.is_input_bound else ""
-    return ", ".join(filter(None, (work.workload, names.words(labels), *what, bound)))
+    if work.is_declared:
+        return [criterion.title or criterion.metric]
+    way = {True: "higher is better", False: "lower is better", None: "highest first"}
+    return [f"{criterion.metric} ({way[work.higher_is_better]})", criterion.title]

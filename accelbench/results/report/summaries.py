@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from accelbench.metrics import ranking_of
+from accelbench import metrics
 from accelbench.results.history import labels as rules
 from accelbench.results.history.model import IMPORTED, UNFINISHED, Run, StoredSample
 from accelbench.results.history.store import History
@@ -32,6 +32,7 @@ TELEMETRY = {
 ACCURACIES = ("eval_accuracy", "Top 1 Accuracy", "Accuracy")
 _METRICS = (
     *("hourly_price", "cost", "cost_per_converged_result", "billed_time", "eval_target"),
+    rules.VALID,
     *TELEMETRY,
     *ACCURACIES,
 )
@@ -62,6 +63,21 @@ class RunSummary:
         values = [sample["value"] for sample in self.samples.get(metric, ())]
         return statistics.median(values) if values else None
 
+    @property
+    def criteria(self) -> list[metrics.Criterion]:
+        return metrics.criteria_of(self.run.test, self.run.labels)
+
+    @property
+    def spoiled(self) -> list[str]:
+        """A sentence for each point of its sweep that gave no number."""
+        found = []
+        for each in self.results:
+            point = metrics.point_of(self.run.test, each.labels)
+            if point and each.series.metric == rules.VALID and not each.value:
+                why = each.labels.get(rules.PROBLEMS, "")
+                found.append(f"It has no result at {names.words(point.items())}. {why}".strip())
+        return list(dict.fromkeys(found))
+
 
 def collect(history: History, ignoring: Collection[str]) -> list[RunSummary]:
     """The newest run of each set-up, after the failures of the history's last day."""
@@ -78,7 +94,7 @@ def of_sides(
     unique = {(run.id, run.test): (run, n) for n, side in enumerate(sides) for run in side}.values()
     chosen = [run for run, _ in unique]
     named = names.of(
-        [names.Subject(run.test, _setup(run, ignoring) | _batch(run)) for run in chosen],
+        [names.Subject(run.test, _setup(run, ignoring) | _circumstances(run)) for run in chosen],
         with_options=True,
     )
     for index, run in enumerate(chosen):
@@ -134,22 +150,24 @@ def _choose(history: History, ignoring: Collection[str]) -> Sequence[Run]:
     return list(chosen.values())[:MOST]
 
 
-def _batch(run: Run) -> dict[str, str]:
-    return {key: value for key, value in run.labels.items() if key == rules.BATCH}
+def _circumstances(run: Run) -> dict[str, str]:
+    """They name no series, and yet runs that differ in them are no repeats."""
+    batch = {key: value for key, value in run.labels.items() if key == rules.BATCH}
+    return batch | metrics.sweep_options(run.test, run.labels)
 
 
 def _setup(run: Run, ignoring: Collection[str]) -> dict[str, str]:
-    return {k: v for k, v in rules.identity(run.labels, run.id).items() if k not in ignoring}
+    return {k: v for k, v in run.setup.items() if k not in ignoring}
 
 
 def ranked_metrics(run: Run) -> list[str]:
-    groups = ranking_of(run.test, run.labels)
-    return list(dict.fromkeys(each.metric for group in groups for each in group))
+    return list(dict.fromkeys(each.metric for each in metrics.criteria_of(run.test, run.labels)))
 
 
 def _stored(history: History, run: Run, metric: str | None) -> list[StoredSample]:
-    criteria = [each for group in ranking_of(run.test, run.labels) for each in group]
+    criteria = metrics.criteria_of(run.test, run.labels)
     wanted = {n for c in criteria for n in (c.metric, c.cost, *c.columns, *c.projection)}
+    wanted |= {name for each in criteria if each.chart for name in each.chart.metrics}
     if metric:
         wanted.add(metric)
     elif rules.MAIN in run.labels:

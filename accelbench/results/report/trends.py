@@ -47,7 +47,7 @@ def collect(history: History, analysis: Analysis, ignoring: Collection[str]) -> 
     """What needs attention comes first."""
     assessments = {each.series.key: each for each in analysis.assessments}
     found = [each.series for each in assessments.values()]
-    subjects = [names.Subject(s.test, s.labels, (s.metric, s.unit)) for s in found]
+    subjects = [names.Subject(s.test, s.without(s.point).labels, (s.metric, s.unit)) for s in found]
     named = dict(zip(assessments, names.of(subjects), strict=True))
     flagged: dict[str, tuple[str, float | None]] = {
         **{
@@ -104,7 +104,9 @@ def _rank(trend: Trend, newest: float) -> tuple[object, ...]:
     found = trend.assessment
     is_retired = found.latest.time < newest - _RECENT_SECONDS
     is_neutral = found.higher_is_better is None
-    return _ORDER.index(trend.state), is_retired, is_neutral, trend.name, found.series.metric
+    series, state = found.series, _ORDER.index(trend.state)
+    order = trend.name, series.metric, series.point_order
+    return state, is_retired, is_neutral, bool(series.point), *order
 
 
 def _state(

@@ -14,7 +14,7 @@ from accelbench.results.history import migration, relabelling, results_files
 from accelbench.results.history.database import HistoryError
 from accelbench.results.history.store import History
 from accelbench.results.regressions.analysis import analyse
-from accelbench.results.report import rankings, summaries
+from accelbench.results.report import rankings, summaries, unranked
 from tests.results.history import released
 from tests.results.history.made import DAY, START
 
@@ -69,7 +69,7 @@ def test_a_history_file_gains_its_points_and_loses_nothing(path):
     with History(path) as history:
         assert points(history) == POINTS
         runs = summaries.collect(history, ())
-        assert not list(rankings.unranked(runs, rankings.of(runs)))
+        assert not unranked.of(runs, rankings.of(runs))
         assert history.add(released_samples()) == 0
     assert [stored(path, query) for query in kept] == before
     migrated = path.read_bytes()

@@ -5,6 +5,8 @@ const MINUTE = 60_000;
 const DAY = 86_400_000;
 const FIRST_CARDS = 9;
 const MORE_CARDS = 60;
+// The legend in runs.html has the same shapes, which tell curves apart without colour.
+const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down"];
 const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 // Plotly reads a few HTML tags in any text, and would show a number of milliseconds in local time.
@@ -96,6 +98,39 @@ function curveFigure({ lines, target, axis }) {
   return [traces, frame({ title: { text: axis, standoff: 4 } }, { shapes })];
 }
 
+function sweepFigure({ lines, along, x, y }) {
+  const traces = lines.map(({ index, name, points }) => {
+    const color = colour(`c${index % 6}`);
+    const where = ({ at, isOutside }) => [name, at && `${along} ${at}`, isOutside && "outside the limits"];
+    return {
+      x: points.map((point) => point.x), y: points.map((point) => point.y), cliponaxis: false,
+      mode: "lines+markers+text", line: { color, width: 1.6 },
+      text: points.map((point) => asText(point.at)), textposition: "top center", textfont: { color },
+      marker: {
+        symbol: SYMBOLS[index % SYMBOLS.length], size: 9, line: { color, width: 1.5 },
+        color: points.map((point) => (point.isOutside ? colour("card") : color)),
+      },
+      customdata: points.map((point) => where(point).filter(Boolean).map(asText).join("<br>")),
+      meta: [asText(x), asText(y)],
+      hovertemplate: "%{customdata}<br>%{meta[0]}: <b>%{x:,.4~r}</b><br>%{meta[1]}: <b>%{y:,.4~r}</b><extra></extra>",
+    };
+  });
+  const layout = frame({ title: { text: asText(x), standoff: 4 }, rangemode: "tozero", showgrid: true }, { hovermode: "closest" });
+  // On a linear axis, the dearest point would press all that are worth choosing into one line.
+  const values = traces.flatMap((trace) => trace.y);
+  const least = Math.min(...values);
+  const isWide = least > 0 && Math.max(...values) > 10 * least;
+  Object.assign(layout.yaxis, isWide ? { type: "log", dtick: "D2", minorloglabels: "complete", tickformat: ",~r" } : { rangemode: "tozero" });
+  return [traces, layout];
+}
+
+function draw(chart) {
+  const { trend, curve, sweep } = chart.dataset;
+  const [traces, layout] = trend ? trendFigure(DATA.trend[trend])
+    : curve ? curveFigure(DATA.curve[curve]) : sweepFigure(DATA.sweep[sweep]);
+  Plotly.react(chart, traces, { ...layout, width: chart.clientWidth, height: chart.clientHeight }, { displayModeBar: false });
+}
+
 // Only charts near the screen exist, and one is drawn at a time, so that scrolling stays smooth.
 const near = new Set();
 const waiting = new Set();
@@ -111,10 +146,7 @@ function drawNext() {
   const [chart] = waiting;
   waiting.delete(chart);
   drawSoon([]);
-  if (!near.has(chart)) return;
-  const { trend, curve } = chart.dataset;
-  const [traces, layout] = trend ? trendFigure(DATA.trend[trend]) : curveFigure(DATA.curve[curve]);
-  Plotly.react(chart, traces, { ...layout, width: chart.clientWidth, height: chart.clientHeight }, { displayModeBar: false });
+  if (near.has(chart)) draw(chart);
 }
 
 const watcher = new IntersectionObserver((entries) => {
@@ -132,6 +164,11 @@ document.querySelectorAll(".chart").forEach((chart) => watcher.observe(chart));
 const redraw = () => drawSoon(near);
 addEventListener("resize", redraw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+
+// Paper has all charts at once. The media query comes later than the event, and knows the page's width.
+const drawAll = () => [...document.querySelectorAll(".chart")].filter((chart) => chart.clientWidth).forEach(draw);
+addEventListener("beforeprint", drawAll);
+matchMedia("print").addEventListener("change", ({ matches }) => (matches ? drawAll() : redraw()));
 
 if (byId("series")) {
   const words = (card) => ["header", "small"].map((part) => card.querySelector(part).textContent);
