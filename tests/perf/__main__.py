@@ -7,11 +7,11 @@ from pathlib import Path
 
 from accelbench.cli.reports import table
 from tests.lab import hosts
-from tests.perf import data, dlio, engine, gcp, history, inference, score, tokens, training
+from tests.perf import data, dlio, engine, gcp, history, inference, score, serving, tokens, training
 
 MEASUREMENTS = {
     measure.__name__: measure
-    for module in (engine, gcp, score, data, training, tokens, dlio, history, inference)
+    for module in (engine, gcp, score, data, training, tokens, dlio, history, inference, serving)
     for measure in module.MEASUREMENTS
 }
 

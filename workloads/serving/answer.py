@@ -29,8 +29,7 @@ class Answer(msgspec.Struct, array_like=True, gc=False):
     first_share: float = 0
     """Of all characters, those that came together with the first."""
     text: str = ""
-    """Without the reasoning. Both are kept only on request."""
-    reasoning: str = ""
+    """Without the reasoning, and only on request."""
 
     was_sent_again: bool = False
     failure: str | None = None
@@ -132,7 +131,6 @@ class Reader:
             self._characters += len(text) + len(reasoning)
             if self._keeps_text:
                 self._answer.text += text
-                self._answer.reasoning += reasoning
         if reason := choice.finish_reason:
             if reason in ("abort", "error", "cancelled"):
                 raise BadStream(f"the answer ended with the finish_reason {reason}")

@@ -1,11 +1,8 @@
-"""How the server is reached: its key, a proxy, and what its refusals say."""
+"""How the server is reached: its key, and what its refusals say."""
 
-import ipaddress
 import json
 import os
-import urllib.request
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 
@@ -15,8 +12,8 @@ from .request import KEY_VARIABLE
 _LONGEST_MESSAGE = 300
 
 
-def session(url: str, *, keeps_connections: bool = True, **more: Any) -> aiohttp.ClientSession:
-    """With no limit on connections, as a request that waited for one would be sent late."""
+def session(*, keeps_connections: bool = True, **more: Any) -> aiohttp.ClientSession:
+    """Has no limit on connections and uses no proxy, as either would be timed as the server."""
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
     if key := _key():
         headers["Authorization"] = f"Bearer {key}"
@@ -25,25 +22,10 @@ def session(url: str, *, keeps_connections: bool = True, **more: Any) -> aiohttp
             limit=0, ttl_dns_cache=None, force_close=not keeps_connections
         ),
         headers=headers,
-        proxy=proxy_for(url),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None),
         **more,
     )
-
-
-def proxy_for(url: str) -> str | None:
-    """Looked up once. aiohttp would do it for every request, in a thread."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    try:
-        address = ipaddress.ip_address(host)
-        is_here = address.is_loopback or address.is_unspecified
-    except ValueError:
-        is_here = host == "localhost"
-    if is_here or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    return urllib.request.getproxies().get(parts.scheme)
 
 
 async def refusal(response: aiohttp.ClientResponse) -> str:
@@ -66,12 +48,13 @@ def message_in(text: str) -> str:
         if isinstance(found, dict) and found.get(name):
             found = found[name]
     message = str(found).replace(key, "***") if (key := _key()) else str(found)
-    return " ".join(message.split())[:_LONGEST_MESSAGE].rstrip(".")
+    line = " ".join(message.split())[:_LONGEST_MESSAGE].rstrip(".")
+    return "".join(filter(str.isprintable, line))
 
 
 def check_key() -> None:
-    if not _key().isprintable():
-        raise DataError("--llm_serving_api_key has a line break or a control character in it.")
+    if not (_key().isascii() and _key().isprintable()):
+        raise DataError("--llm_serving_api_key holds a line break or is not ASCII.")
 
 
 def _key() -> str:

@@ -74,7 +74,7 @@ async def _exchange(request: Request, path: str, body: dict[str, Any] | None) ->
     seconds = request.stall_seconds if body else min(request.stall_seconds, _SECONDS)
     timeout = aiohttp.ClientTimeout(total=seconds, connect=_SECONDS)
     try:
-        async with connection.session(request.url) as session:
+        async with connection.session() as session:
             response = await session.request(
                 "POST" if body else "GET", url, json=body, timeout=timeout, allow_redirects=False
             )

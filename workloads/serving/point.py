@@ -1,6 +1,5 @@
 """Measures one concurrency: so many users, each of whom asks again as soon as it is answered."""
 
-import importlib
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from ..data.reporting import say
+from . import prompts
 from .answer import Answer
 from .faults import Fault, failure_of
 from .pool import Pool
@@ -20,7 +20,6 @@ _SECONDS_BETWEEN_NOTES = 30
 
 
 def run(request: Request, folder: Path) -> dict[str, Any]:
-    prompts = importlib.import_module(f"{__package__}.prompts")
     return measure(request, prompts.source(request).prompt)
 
 
@@ -38,13 +37,11 @@ def warm_up(pool: Pool, request: Request, prompt_at: Callable[[int], Prompt], us
 
     Only a few prompts have their full length, as a thousand of those would take minutes.
     """
-    prompts = [prompt_at(-1 - each) for each in range(min(users, _WARM_UP_PROMPTS))]
-    prompts = [
-        each._replace(output_tokens=min(each.output_tokens, _WARM_UP_TOKENS)) for each in prompts
-    ]
-    prompts += [Prompt(secrets.token_hex(4), _WARM_UP_TOKENS) for _ in range(users - len(prompts))]
+    full = [prompt_at(-1 - each) for each in range(min(users, _WARM_UP_PROMPTS))]
+    asked = [each._replace(output_tokens=min(each.output_tokens, _WARM_UP_TOKENS)) for each in full]
+    asked += [Prompt(secrets.token_hex(4), _WARM_UP_TOKENS) for _ in range(users - len(full))]
     pool.tally = Tally(request, _failures)
-    pool.keep_busy(enumerate(prompts), users)
+    pool.keep_busy(enumerate(asked), users)
     if pool.tally.is_spoiled:
         return False
     pool.tally = Tally(request)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -63,6 +64,12 @@ class _Pulse:
         return overdue if overdue > self._late else self._late
 
 
+@dataclass
+class _Attempt:
+    answer: Answer
+    reuses_connection: bool = False
+
+
 class Client:
     def __init__(self, request: Request, keeps_text: bool = False) -> None:
         self._request = request
@@ -71,9 +78,10 @@ class Client:
     async def __aenter__(self) -> "Client":
         connection.check_key()
         trace = aiohttp.TraceConfig()
-        trace.on_connection_reuseconn.append(_note_reuse)
-        self._session = connection.session(self._request.url, trace_configs=[trace])
-        self._fresh = connection.session(self._request.url, keeps_connections=False)
+        trace.on_connection_reuseconn.append(self._note_reuse)
+        trace.on_request_chunk_sent.append(self._note_write)
+        self._session = connection.session(trace_configs=[trace])
+        self._fresh = connection.session(keeps_connections=False)
         self._pulse = _Pulse()
         return self
 
@@ -119,17 +127,25 @@ class Client:
         return answer
 
     async def _post(self, body: Body, answer: Answer) -> aiohttp.ClientResponse:
-        url, data, reuses = self._request.url + body.path, bytes(body.json), list[bool]()
+        url, data, attempt = self._request.url + body.path, bytes(body.json), _Attempt(answer)
         try:
             return await self._session.post(
-                url, data=data, allow_redirects=False, trace_request_ctx=reuses
+                url, data=data, allow_redirects=False, trace_request_ctx=attempt
             )
         except (aiohttp.ClientConnectionError, ConnectionError):
-            if not reuses:
+            if not attempt.reuses_connection:
                 raise
         # A server may close an idle connection just as it is used again. The clock runs on.
         answer.was_sent_again = True
         return await self._fresh.post(url, data=data, allow_redirects=False)
+
+    async def _note_reuse(self, _: object, trace: SimpleNamespace, __: object) -> None:
+        trace.trace_request_ctx.reuses_connection = True
+
+    async def _note_write(self, _: object, trace: SimpleNamespace, __: object) -> None:
+        """Waiting for the loop on the way here was our lag. Waiting for the server was not."""
+        answer, now = trace.trace_request_ctx.answer, monotonic()
+        answer.sent = min(now, answer.sent + self._pulse.lag(now))
 
     async def _read(
         self,
@@ -170,13 +186,9 @@ async def _let_end(response: aiohttp.ClientResponse) -> None:
         timer.cancel()
 
 
-async def _note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
-    context.trace_request_ctx.append(True)
-
-
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the connection closed in the middle of the answer"
-    if isinstance(error, aiohttp.ClientResponseError):  # Its own text has the proxy's password.
+    if isinstance(error, aiohttp.ClientResponseError):  # Its own text has the address.
         return connection.message_in(error.message)
     return connection.message_in(str(error)) or type(error).__name__

@@ -1,0 +1,160 @@
+"""The load client against a server that answers at once, beside AIPerf and GuideLLM."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.lab import aiperf, guidellm
+from tests.perf.measure import Program, Row
+
+_SERVER = Path(__file__).with_name("instant_server.py")
+_MODEL = "instant"
+_STREAMS, _MANY_STREAMS = 64, 1024
+_INPUT_TOKENS, _OUTPUT_TOKENS = 128, 256
+_ENDLESS = 100_000
+_SECONDS = 10
+
+
+@contextlib.contextmanager
+def _started(command, **options):
+    """It is killed afterwards, with all that it started."""
+    with subprocess.Popen(list(map(str, command)), start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                for pid in _tree(process.pid):
+                    os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def _server(tpot, wave):
+    """Gives its address, and its further lines."""
+    command = [sys.executable, _SERVER, tpot, wave]
+    with _started(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        yield server.stdout.readline().strip(), server.stdout
+
+
+def _tree(pid):
+    found = [pid]
+    for each in found:
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{each}/task").glob("*/children"):
+                found += map(int, children.read_text().split())
+    return found
+
+
+def _cpu_seconds(pid):
+    """Of a process and all below it, in user and kernel mode, with children that have ended."""
+    stats = (Path(f"/proc/{each}/stat").read_text().rpartition(")")[2] for each in _tree(pid))
+    return sum(sum(map(int, each.split()[11:15])) for each in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def _ours(url, folder, **fields):
+    request = {"step": "point", "url": url, "model": _MODEL, "api": "chat", "processes": 1}
+    request |= {"input_tokens": _INPUT_TOKENS, "output_tokens": _OUTPUT_TOKENS, **fields}
+    return [sys.executable, "-m", "workloads.serving", json.dumps(request), folder]
+
+
+def _aiperf(url, folder):
+    load = ["--endpoint-type=chat", f"--concurrency={_STREAMS}", f"--request-count={_ENDLESS}"]
+    return aiperf.command(
+        url, _MODEL, folder, *load, "--isl", _INPUT_TOKENS, "--osl", _OUTPUT_TOKENS
+    )
+
+
+def _guidellm(url, folder):
+    lengths = {"input_tokens": _INPUT_TOKENS, "output_tokens": _OUTPUT_TOKENS}
+    return guidellm.command(url, _MODEL, folder, streams=_STREAMS, requests=_ENDLESS, **lengths)
+
+
+def _chunks_per_cpu_second(client, folder):
+    """Over whole waves of requests in the middle of a run, so no start or report is charged.
+
+    A user asks again only when it has read its answer, so a wave asked for is a wave read.
+    """
+    with (
+        _server(0, _STREAMS) as (url, waves),
+        _started(client(url, folder), stdout=subprocess.DEVNULL) as process,
+    ):
+
+        def wait_for_wave():
+            while not select.select([waves], [], [], 1)[0]:
+                assert process.poll() is None, f"{process.args[0]} ended early"
+            assert waves.readline(), "the server ended early"
+
+        for _ in range(3):
+            wait_for_wave()
+        before, end, count = _cpu_seconds(process.pid), time.monotonic() + _SECONDS, 0
+        while time.monotonic() < end or count < 3:
+            wait_for_wave()
+            count += 1
+        return count * _STREAMS * _OUTPUT_TOKENS / (_cpu_seconds(process.pid) - before)
+
+
+def _speed(scratch):
+    ours = _chunks_per_cpu_second(
+        lambda *place: _ours(*place, concurrency=_STREAMS, requests=_ENDLESS), scratch
+    )
+    rows = []
+    for name, client in {"AIPerf": _aiperf, "GuideLLM": _guidellm}.items():
+        theirs = _chunks_per_cpu_second(client, scratch)
+        rates, share = (f"{each:,.0f} chunks/s" for each in (ours, theirs)), theirs / ours
+        title = f"Serving client: a core's time for a chunk, beside {name}"
+        rows.append(Row(title, *rates, f"{share:.2f} x", "0.5 x", share <= 0.5))
+    return ours, rows
+
+
+def _at_half_load(rate, scratch):
+    """The server's first token takes no time, so all of TTFT is counted as the client's."""
+    requests = 3 * _MANY_STREAMS
+    with _server(_MANY_STREAMS / (rate / 2), requests) as (url, waves):
+        command = _ours(url, scratch, concurrency=_MANY_STREAMS, requests=requests, shortest=0.8)
+        result = json.loads(Program(*command)().splitlines()[-1])["result"]
+        held = int(waves.readline()) if result["facts"]["chunks"] >= requests else 0
+    for problem in result["problems"]:
+        print(problem, file=sys.stderr)
+    added = result.get("ttft_ms", {}).get("p99")
+    title = f"Serving client: TTFT p99 at {rate / 2:,.0f} chunks/s"
+    figure = "spoiled" if added is None else f"+{added:.2f} ms"
+    lacking = _MANY_STREAMS - held
+    return [
+        Row(
+            "Serving client: of 1,024 streams, not held",
+            f"{held:,}",
+            "",
+            f"{lacking}",
+            "0",
+            not lacking,
+        ),
+        Row(title, "", "", figure, "2 ms", added is not None and added < 2),
+    ]
+
+
+def _memory(scratch):
+    def peak_mib(requests):
+        command = _ours(url, scratch, concurrency=_STREAMS, requests=requests, output_tokens=16)
+        return Program(*command).peak_mib()
+
+    with _server(0, _ENDLESS) as (url, _):
+        few, many = peak_mib(4_000), peak_mib(40_000)
+    title, times = "Serving client: memory at 40,000 requests, beside 4,000", many / few
+    return Row(title, f"{many:.0f} MiB", f"{few:.0f} MiB", f"{times:.2f} x", "1.1 x", times <= 1.1)
+
+
+def serving(lab, scratch):
+    aiperf.need()
+    guidellm.need()
+    rate, rows = _speed(scratch)
+    return [*rows, *_at_half_load(rate, scratch), _memory(scratch)]
+
+
+MEASUREMENTS = [serving]
