@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from accelbench import metrics
 from accelbench.benchmarks.gpu_tools import device_query
-from accelbench.metrics import Criterion, Metric, engine
+from accelbench.metrics import Apart, Axis, Chart, Criterion, Metric, criteria, engine
 from accelbench.results.history.store import History
 from accelbench.results.records import from_labels, to_labels
 from accelbench.results.regressions import directions
@@ -87,7 +87,8 @@ def test_reading_the_declarations_imports_no_benchmark():
     assert not [name for name in ours if re.search(r"\.(config|remote|datasets|mlperf)\b", name)]
 
 
-DECLARING = "from accelbench.metrics import HIGHER, LOWER, NEITHER, Criterion, Metric\n"
+DECLARING = "from accelbench.metrics import *\n"
+_RANKED = "METRICS = [Metric('a', '', LOWER)]; RANKING = [[Criterion('a', '', {})]]".format
 
 
 @pytest.mark.parametrize(
@@ -97,10 +98,13 @@ DECLARING = "from accelbench.metrics import HIGHER, LOWER, NEITHER, Criterion, M
         ("METRICS = [Metric('a', '', 'lower')]", "must be HIGHER, LOWER or NEITHER"),
         ("RANKING = [Criterion('a', '')]", "RANKING must be a list of groups"),
         ("RANKING = [[Criterion('a', 's')]]", "METRICS gives it no direction"),
-        (
-            "METRICS = [Metric('a', '', LOWER)]; RANKING = [[Criterion('a', '', columns='b')]]",
-            "the columns of 'a' must be a list",
-        ),
+        (_RANKED("rivals={'b'}"), "the rivals of 'a' must be a list"),
+        (_RANKED("columns='b'"), "the columns of 'a' must be a list"),
+        (_RANKED("by_cost=True"), "by_cost of 'a' needs cost"),
+        (_RANKED("apart=[Apart('checked', False, '', '')]"), "all of them text"),
+        (_RANKED("chart=Chart('n', 'a', ['a'])"), "the chart of 'a' must be as in Chart("),
+        (_RANKED("chart=Chart('n', Axis('a', ''), Axis('a', ''))"), "must be as in Chart("),
+        (_RANKED("chart=Chart('n', Axis('a', ''), [Axis('b', '')])"), "'b', which is not in"),
     ],
 )
 def test_a_bad_declaration_is_refused(pkb, source, message):
@@ -152,7 +156,12 @@ def test_a_benchmark_says_what_a_finished_result_is(declared, count):
 
 _WORDS = st.lists(st.text(), max_size=2).map(tuple)
 _CRITERIA = st.builds(
-    Criterion, st.text(), st.text(), st.text(), _WORDS, is_rate=st.booleans(), columns=_WORDS
+    Criterion,
+    *(st.text(), st.text(), st.text(), _WORDS),
+    is_rate=st.booleans(),
+    columns=_WORDS,
+    apart=st.lists(st.builds(Apart), max_size=2).map(tuple),
+    chart=st.none() | st.builds(Chart, y=st.tuples(st.builds(Axis)), within_limits=st.text()),
 )
 
 
@@ -161,6 +170,17 @@ _CRITERIA = st.builds(
 def test_a_ranking_comes_back_from_a_results_file(ranking):
     labels = from_labels(to_labels({"ranking": metrics.ranking_label(ranking)}))
     assert metrics.ranking_of("own", labels) == ranking
+
+
+def test_a_ranking_that_an_earlier_release_wrote_is_read():
+    text = '[[{"metric":"a","unit":"s","columns":["b"]}]]'
+    assert metrics.ranking_of("own", {"ranking": text}) == [[Criterion("a", "s", columns=("b",))]]
+
+
+def test_shipped_criteria_would_pass_as_a_users():
+    for declared in metrics.shipped().values():
+        for each in (each for group in declared.ranking for each in group):
+            assert not list(criteria.problems(each, declared.metrics))
 
 
 @pytest.mark.parametrize("text", ["3", "first", "[[{}]]", '[[{"metric":1,"unit":""}]]'])

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from accelbench import errors
+from accelbench.metrics import criteria
 from accelbench.metrics.model import Criterion, Metric, Ranking
 
 _T = TypeVar("_T")
@@ -55,12 +56,9 @@ def _problems(module: ModuleType) -> Iterator[str]:
         yield "RANKING must be a list of groups, as in [[Criterion(...)]]"
     directed = {(n, m.unit) for m in metrics if m.higher_is_better is not None for n in m.names}
     for each in (each for group in ranking(module) for each in group):
+        yield from criteria.problems(each, metrics)
         if (each.metric, each.unit) not in directed:
             yield f"RANKING has '{each.metric}' in '{each.unit}', but METRICS gives it no direction"
-        for field in ("parts", "conditions", "columns"):
-            names = getattr(each, field)
-            if names and not _is_list_of(names, str):
-                yield f"in RANKING, the {field} of '{each.metric}' must be a list of names"
 
 
 def _items(value: object) -> Sequence[Any]:
