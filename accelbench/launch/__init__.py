@@ -72,7 +72,7 @@ def torchrun(
     """`count` ranks in all, by default one for each GPU. The output is the first machine's."""
     runtimes = runtimes[:count]
     counts = ranks.spread(count or _default_count(runtimes), len(runtimes))
-    port = runtimes[0].vm.RemoteCommand(["python3", "-I", "-S", "-c", _FREE_PORT])[0].strip()
+    port = free_port(runtimes[0].vm)
 
     def under_torchrun(host: Host) -> Program:
         own = _for_host(program, host, job["name"])
@@ -134,6 +134,10 @@ def set_up(runtimes: Sequence[Runtime], program: Programs, *, shown_as: str | No
 LAUNCHERS: Mapping[str, Launcher] = {
     each.__name__: each for each in (once, every_host, torchrun, mpi)
 }
+
+
+def free_port(vm: Vm) -> int:
+    return int(vm.RemoteCommand(["python3", "-I", "-S", "-c", _FREE_PORT])[0])
 
 
 def _for_host(program: Programs, host: Host, name: str) -> Program:

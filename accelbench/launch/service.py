@@ -11,15 +11,18 @@ from accelbench.remote.commands import CommandLine
 from accelbench.runtimes import Program, Runtime
 
 _PROBE_SECONDS = 10
-_LONGEST_PAUSE_SECONDS = 1
+_PAUSE_SECONDS = (0.05, 1)
+_PAUSE_SHARE = 0.02
+"""Of the time waited so far, so that a quick start is timed as closely as a slow one."""
 _GET = """
 import sys, urllib.request
-urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1])
+answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1])
+sys.stdout.buffer.write(answer.read())
 """
 
 
 def answers(url: str) -> list[str]:
-    """A readiness check that passes once a GET of the address, from the machine, succeeds."""
+    """A command that GETs the address, prints the body, and fails if the request does."""
     return ["python3", "-I", "-S", "-c", _GET, url]
 
 
@@ -46,15 +49,15 @@ class Service:
             command = self.runtime.command(replace(program, env=marked, name=self.name))
             services.start(vm, self.name, command)
 
-        deadline, pause = time.monotonic() + timeout, 0.05
+        started, (shortest, longest) = time.monotonic(), _PAUSE_SECONDS
         while not self._passes(ready):
             self._require_running("before it was ready")
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - started) > timeout:
                 raise errors.VmUtil.IssueCommandTimeoutError(
                     f"On {vm.name}, {self.name} was not ready after {timeout:g} s.",
                     last_lines=self._end().last_lines,
                 )
-            time.sleep(pause := min(2 * pause, _LONGEST_PAUSE_SECONDS))
+            time.sleep(min(max(shortest, waited * _PAUSE_SHARE), longest))
         return self
 
     def check(self) -> None:
