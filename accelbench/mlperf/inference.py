@@ -25,6 +25,7 @@ _SCENARIO_FOLDERS = {
 }
 _EARLY_SERVER_RUNS = 5
 _SAMPLES_IN_A_QUERY = 8
+_TAIL = 0.99
 _MOST_FAILED = 0.01  # Beyond it, the 99th percentile would be a sample that got no answer.
 
 
@@ -224,6 +225,8 @@ def _judge_runs(
         # LoadGen's verdict decides on the score. The endpoints client has none, so the bounds do.
         (entry.failures if entry.run.is_endpoints else entry.remarks).extend(late)
     _score(verdict, entries, run, round_name, model, submission.scenario)
+    if run.scenario == "Server" and run.counts_tokens and not model:
+        verdict.notes += _token_bounds(run)
 
     scenario, filed_as = verdict.details.get("scenario"), submission.scenario
     if scenario and filed_as and scenario != filed_as:
@@ -242,6 +245,14 @@ def _judge_runs(
             f"Round {round_name} does not have {benchmark.name}. The rules are those of round "
             f"{nearest}."
         )
+
+
+def _token_bounds(run: Run) -> list[str]:
+    """Without a model's rules, only these tell Server from Interactive."""
+    kinds = ("first_token_latency", "time_per_output_token")
+    ttft, tpot = (run.metrics.get(f"target_{kind}_ns", 0) / 1e6 for kind in kinds)
+    note = f"LoadGen's bounds were {ttft:g} ms to the first token, and {tpot:g} ms for each other."
+    return [note] if ttft and tpot else []
 
 
 def _rounds_of_format(run: Run) -> list[str]:
@@ -343,6 +354,9 @@ def _breaches(run: Run, round_name: str, model: Model | None) -> Iterator[str]:
     wants_tokens = model and model.scores.get(run.scenario or "") == TOKENS
     if wants_tokens and run.counts_tokens is False and TOKENS.metric not in run.metrics:
         yield "LoadGen was not set to count tokens, and the rules ask for it"
+    share = run.metrics.get("target_percentile", _TAIL)
+    if run.scenario == "Server" and run.counts_tokens and share < _TAIL:
+        yield f"its bounds were for {share:.0%} of the queries, and the rules ask for {_TAIL:.0%}"
 
 
 def _latency_breaches(

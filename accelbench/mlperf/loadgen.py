@@ -44,6 +44,7 @@ _IN_DETAIL = {
     "result_qps_without_loadgen_overhead": "queries_per_second",
     "effective_min_duration_ms": "min_duration_ms",
     "effective_target_latency_ns": "target_latency_ns",
+    "effective_target_latency_percentile": "target_percentile",
     "requested_server_ttft_latency": "target_first_token_latency_ns",
     "requested_server_tpot_latency": "target_time_per_output_token_ns",
 }
