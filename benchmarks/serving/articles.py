@@ -27,7 +27,12 @@ _START = re.compile(rb'\s*\[\s*\{.*"tok_input"', re.DOTALL)
 _Token = Annotated[int, msgspec.Meta(ge=0, lt=_VOCABULARY)]
 
 
+class _Instruction(msgspec.Struct):
+    llama: str
+
+
 class _Article(msgspec.Struct):
+    instruction: _Instruction
     input: str
     tok_input: Annotated[list[_Token], msgspec.Meta(min_length=1)]
     output: str

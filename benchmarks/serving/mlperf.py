@@ -33,10 +33,13 @@ class ScenarioOptions:
         choices=("performance", "accuracy"),
     )
     qps: float | None = option(
-        None, "Requests a second, in place of the search or the calibration.", minimum=0.001
+        None, "Requests a second for Server, in place of the search.", minimum=0.001
     )
     seconds: float | None = option(
-        None, "The least duration of a scenario. Default: 10, 60 or 600, by scale.", minimum=0.1
+        None,
+        "The least duration of a scenario. Default: 10, 60 or 600, by scale.",
+        minimum=0.1,
+        maximum=86_400,
     )
     dataset: str | None = option(
         None, f"MLPerf's {articles.FILE_NAME}, or the folder or bucket that holds it."
@@ -62,7 +65,8 @@ _SUMMARY_TOKENS = 128
 _MINI_ARTICLES = 64
 _MINI_PATIENCE_SECONDS = 60
 _TRIES = 3
-_ACCURACY_MINUTES = 30
+_MOST_QUERIES = 10_000_000
+_WHOLE_SET_MINUTES = 30
 _OTHER_TOKENIZERS = 1.3
 """Room for one that takes more tokens for an article than Llama 3's."""
 _LLAMA = re.compile(r"llama[-_ ]?3[._-]?1[-_: ]8b", re.IGNORECASE)
@@ -91,6 +95,15 @@ def check(config: RunSpec) -> None:
         )
     if options.mode == "accuracy":
         _check_accuracy(options)
+    if options.qps and step(config) == "Offline":
+        raise errors.Config.InvalidValue(
+            "Offline sends everything at once, so it takes no --llm_serving_qps."
+        )
+    if (options.qps or 0) * _seconds(config, config.software.scale or "full") > _MOST_QUERIES:
+        raise errors.Config.InvalidValue(
+            f"LoadGen makes all its queries first, and the limit is {_MOST_QUERIES:,}. Lower "
+            "--llm_serving_qps or --llm_serving_seconds."
+        )
     articles.extent(config)
 
 
@@ -98,6 +111,11 @@ def _check_accuracy(options: Any) -> None:
     if not options.dataset:
         raise errors.Config.InvalidValue(
             f"Accuracy mode needs MLPerf's {articles.FILE_NAME}. Give it in --llm_serving_dataset."
+        )
+    if options.scenario not in (None, "Offline") or options.seconds:
+        raise errors.Config.InvalidValue(
+            "Accuracy mode sends each article once, as Offline does. Leave out "
+            f"--llm_serving_{'seconds' if options.seconds else 'scenario'}."
         )
     # A server that already runs may call its model anything.
     if not (options.url or _is_llama(options.model)):
@@ -126,8 +144,11 @@ def streams(scale: str) -> int:
 def expected_minutes(config: RunSpec, scale: str) -> float:
     """For the worst case: a search, and a few tries at full length."""
     if config.options.mode == "accuracy":
-        return _ACCURACY_MINUTES
-    return _SCALES[scale].minutes + _TRIES * _seconds(config, scale) / 60
+        return _SCALES[scale].minutes if scale == "mini" else _WHOLE_SET_MINUTES
+    each = _seconds(config, scale) / 60
+    if _sends_whole_sets(config, scale):
+        each = max(each, _WHOLE_SET_MINUTES)
+    return _SCALES[scale].minutes + _TRIES * each
 
 
 def pins(config: RunSpec) -> str:
@@ -167,7 +188,7 @@ def prepare(spec: BenchmarkSpec[Any], workload: Workload) -> dict[str, Any]:
     return settings | {
         "dataset": articles.bring(spec.vms[0], config),
         "most_articles": _MINI_ARTICLES if is_mini else None,
-        "sends_whole_sets": workload.scale == "full",
+        "sends_whole_sets": _sends_whole_sets(config, workload.scale),
         "benchmark": MODEL if _is_llama(options.model) else None,
     }
 
@@ -194,6 +215,11 @@ def why_not_comparable(spec: BenchmarkSpec[Any], workload: Workload) -> str | No
 
 def _seconds(config: RunSpec, scale: str) -> float:
     return float(config.options.seconds or _SCALES[scale].seconds)
+
+
+def _sends_whole_sets(config: RunSpec, scale: str) -> bool:
+    is_long = _seconds(config, scale) >= _SCALES["full"].seconds
+    return bool(config.options.dataset) and scale == "full" and is_long
 
 
 def _is_llama(model: str | None) -> bool:

@@ -40,6 +40,11 @@ def judge(spec: BenchmarkSpec[Any], result: dict[str, Any], folder: Path) -> dic
     metrics = run["metrics"]
     judged = result | {"seconds": result["output_tokens"] / verdict.score}
     if verdict.details["scenario"] == "Offline":
+        if result["is_lower_bound"]:
+            reason = f"the client could keep only {result['streams']:,} streams going"
+            _log.warning("The server may be able to do more: %s.", reason)
+            comparability.not_comparable(spec, "too few streams to fill the server")
+            spec.run_labels["lower_bound"] = True
         return judged | {"rate": metrics["samples_per_second"]}
     spec.run_labels["limit_percentile"] = result["percentile"]
     for name, kind in _LATENCIES.items():

@@ -65,8 +65,8 @@ for name, text in GRAPHS.items():
 
 
 @functools.cache
-def python():
-    pins = python_environment.requirements("inference", "cpu")
+def python(workload="inference", device="cpu"):
+    pins = python_environment.requirements(workload, device)
 
     def install(folder):
         uv = [find_uv_bin(), "--quiet", "--system-certs"]
@@ -75,7 +75,7 @@ def python():
         subprocess.run([*uv, "pip", "sync", "--python", environment, pins], check=True)
 
     key = [pins.read_text(), sys.version]
-    return Cache(_CACHE).folder("inference", key, install) / "environment/bin/python"
+    return Cache(_CACHE).folder(workload, key, install) / "environment/bin/python"
 
 
 def run(program, *arguments):

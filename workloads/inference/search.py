@@ -8,14 +8,20 @@ Passes = Callable[[float], bool]
 _CONFIRMATIONS = 6
 
 
-def highest(passes: Passes, start: float, floor: float, precision: float) -> float | None:
-    """Doubles or halves until it has crossed the edge, and then bisects. None under `floor`."""
+def highest(
+    passes: Passes, start: float, floor: float, precision: float, stride: float = 2
+) -> float | None:
+    """Goes up or down until it has crossed the edge, and then bisects. None under `floor`.
+
+    With a good guess to start from, a small `stride` saves trials. It grows to a factor of two.
+    """
     low, high, rate = 0.0, math.inf, start
     while high > low * (1 + precision):
         if rate < floor:
             return None
         low, high = (rate, high) if passes(rate) else (low, rate)
-        rate = low * 2 if high == math.inf else math.sqrt(low * high) if low else high / 2
+        rate = low * stride if high == math.inf else math.sqrt(low * high) if low else high / stride
+        stride = min(stride**2, 2)
     return low
 
 
