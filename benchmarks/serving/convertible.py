@@ -18,6 +18,13 @@ _ALSO_IN_A_LAYER = {
     "Qwen2ForCausalLM": tuple(f"self_attn.{part}_proj.bias" for part in "qkv"),
     "Qwen3ForCausalLM": ("self_attn.q_norm.weight", "self_attn.k_norm.weight"),
 }
+_OF_EVERY_CONFIG = ("rms_norm_eps", "max_position_embeddings", "intermediate_size")
+_OF_SCALED_ROPE = (
+    "factor",
+    "low_freq_factor",
+    "high_freq_factor",
+    "original_max_position_embeddings",
+)
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -76,8 +83,11 @@ def require_weights(config: Config, tensors: Mapping[str, Tensor]) -> None:
         raise NotConvertible(f"its RoPE scaling is {rope.kind}")
     if config.hidden_act not in (None, "silu") or config.use_sliding_window:
         raise NotConvertible("it has a sliding window, or another activation than SiLU")
-    if not (config.rms_norm_eps and config.max_position_embeddings):
-        raise NotConvertible("its config.json lacks rms_norm_eps or max_position_embeddings")
+    lacking = [name for name in _OF_EVERY_CONFIG if not getattr(config, name)]
+    if rope and rope.kind == "llama3":
+        lacking += [name for name in _OF_SCALED_ROPE if not getattr(rope, name)]
+    if lacking:
+        raise NotConvertible(f"its config.json lacks {lacking[0]}")
     found = {name for name in tensors if not name.endswith(".rotary_emb.inv_freq")}
     parts = (*_IN_EVERY_LAYER, *_ALSO_IN_A_LAYER[architecture])
     layers = range(min(config.num_hidden_layers, len(found)))

@@ -158,7 +158,7 @@ class Deployment:
         else:
             count = fit.tensor_parallelism(model, hardware.devices)
         if self.options.quantization:
-            model = replace(model, weight_bytes=model.loaded_bytes // 2, quantization="fp8")
+            model = replace(model, weight_bytes=model.weight_bytes // 2, quantization="fp8")
         fit.require(model, workload, hardware, count)
         return count
 
@@ -168,6 +168,6 @@ class Deployment:
             return workload.streams
         if memory_bytes:
             each = 2 * model.shape.cache_values * 256 * math.ceil(workload.context / 256)
-            room = _SHARE_FOR_SLOTS * memory_bytes - model.loaded_bytes
+            room = _SHARE_FOR_SLOTS * memory_bytes - model.weight_bytes
             most = min(most, max(1, int(room // each)))
         return min(most, workload.streams)

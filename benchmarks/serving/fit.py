@@ -90,11 +90,11 @@ def require(model: Model, workload: Workload, hardware: Hardware | None, devices
     cache = shape.cache_values * _CACHE_VALUE_BYTES * tokens
     share = 1 if hardware.kind == "cpu" else _USABLE_SHARE
     usable = hardware.memory_bytes * share * devices
-    if model.loaded_bytes + cache > usable:
+    if model.weight_bytes + cache > usable:
         place = "the machine" if hardware.kind == "cpu" else f"{devices} x {hardware.name}"
-        shorter = ", shorter requests" if model.loaded_bytes < usable else ""
+        shorter = ", shorter requests" if model.weight_bytes < usable else ""
         raise errors.Config.InvalidValue(
-            f"{model.name} needs {model.loaded_bytes / _GIB:,.1f} GiB for its weights and "
+            f"{model.name} needs {model.weight_bytes / _GIB:,.1f} GiB for its weights and "
             f"{cache / _GIB:,.1f} GiB for the KV cache of one request of {tokens:,} tokens, and "
             f"{place} can give {usable / _GIB:,.1f} GiB. Choose a machine with more memory"
             f"{shorter}, or a smaller or quantised model."

@@ -31,6 +31,7 @@ class Model:
     is_gguf: bool
     quantization: str
     weight_bytes: int
+    """Once loaded. Engines, and our GGUF writer, take safetensors of float32 down to 16 bits."""
     files: tuple[File, ...]
     """Those that an engine needs. Of a GGUF in parts, the first part comes first."""
     location: str | None = None
@@ -39,12 +40,6 @@ class Model:
     pre_tokenizer: str | None = None
     """llama.cpp's name for the way in which text is split, if we can write the model as a GGUF."""
     why_not_convertible: str | None = None
-
-    @property
-    def loaded_bytes(self) -> int:
-        """Of the weights, once loaded. Engines and our GGUF writer take float32 down to 16 bits."""
-        is_halved = self.quantization == "float32" and not self.is_gguf
-        return self.weight_bytes // 2 if is_halved else self.weight_bytes
 
     def as_json(self) -> dict[str, Any]:
         return dict(msgspec.json.decode(msgspec.json.encode(self)))

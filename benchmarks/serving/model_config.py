@@ -31,6 +31,8 @@ class _Rope(msgspec.Struct):
     type: str | None = None
     factor: Annotated[float, msgspec.Meta(gt=0, le=1 << 20)] | None = None
     original_max_position_embeddings: _Count | None = None
+    low_freq_factor: float | None = None
+    high_freq_factor: float | None = None
 
     @property
     def kind(self) -> str:
@@ -67,7 +69,6 @@ class Config(msgspec.Struct):
     kv_lora_rank: _Count | None = None
     hidden_act: str | None = None
     intermediate_size: _Count | list[int] | None = None
-    vocab_size: _Count | None = None
     rms_norm_eps: float | None = None
     tie_word_embeddings: bool = False
     use_sliding_window: bool = False

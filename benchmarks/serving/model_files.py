@@ -28,7 +28,7 @@ _SETTINGS = (
     *("chat_template.json", "tokenizer.json"),
 )
 _OTHERS = ("chat_template.jinja", "tokenizer.model", "vocab.json", "merges.txt")
-_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32", "F8_E4M3": "fp8"}
+_PLAIN_TYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 _MOST_JSON_BYTES = 128 << 20
 _SAMPLE_BYTES = 4096
 _READS_AT_ONCE = 16
@@ -111,11 +111,12 @@ def _safetensors(source: Source, name: str, listed: Mapping[str, File]) -> Model
     elif config.quantization_config:
         quantization = config.quantization_config.name()
     else:
-        quantization = _main_dtype(tensors)
+        quantization = _served_dtype(tensors, config.dtype)
     # With a tokenizer.json, transformers reads no other form of the vocabulary.
     others = _OTHERS[:2] if "tokenizer.json" in listed else _OTHERS
     files = (*shards, *(listed[each] for each in (*names, *others) if each in listed))
     size = sum(file.size for file in shards)
+    size -= sum(tensor.size for tensor in tensors.values() if tensor.dtype == "F32") // 2
     model = Model(name, "", config.shape(), False, quantization, size, files)
     try:
         convertible.require_weights(config, tensors)
@@ -169,12 +170,15 @@ def _tensors(source: Source, shards: Sequence[File]) -> dict[str, Tensor]:
     return {name: tensor for each in headers for name, tensor in each.items()}
 
 
-def _main_dtype(tensors: Mapping[str, Tensor]) -> str:
+def _served_dtype(tensors: Mapping[str, Tensor], stated: str | None) -> str:
+    """Engines cast plain weights to the type that config.json states."""
     sizes = Counter[str]()
     for tensor in tensors.values():
         sizes[tensor.dtype] += tensor.size
     [(dtype, _)] = sizes.most_common(1)
-    return _DTYPES.get(dtype, dtype.lower())
+    if dtype in _PLAIN_TYPES and stated in _PLAIN_TYPES.values():
+        return str(stated)
+    return _PLAIN_TYPES.get(dtype, dtype.lower())
 
 
 def _all_of(source: Source, listed: Mapping[str, File], names: Sequence[str]) -> list[File]:
@@ -189,6 +193,7 @@ def _json(source: Source, file: File) -> dict[str, Any]:
         if file.size > _MOST_JSON_BYTES:
             raise ValueError(f"it is larger than the limit of {_MOST_JSON_BYTES >> 20} MiB")
         content = source.read(file, 0, file.size) if file.size else b""
+        weight_headers.refuse_pointer(content)
         if content.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise ValueError("engines cannot read its byte order mark. Save it as plain UTF-8")
         try:

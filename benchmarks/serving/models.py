@@ -116,7 +116,7 @@ def other_data(config: RunSpec, model: Model, *, as_gguf: bool) -> list[tuple[So
     source = storage.at(model.location) if model.location else _Room(model.name)
     loads = [(source, list(model.files))]
     if as_gguf and not model.is_gguf:
-        loads.append((_Room(model.name), [File("model.gguf", model.loaded_bytes, "", "")]))
+        loads.append((_Room(model.name), [File("model.gguf", model.weight_bytes, "", "")]))
     return loads
 
 

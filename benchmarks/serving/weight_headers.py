@@ -14,6 +14,7 @@ from accelbench.storage.base import File, Source
 
 _MOST_HEADER_BYTES = 100_000_000
 _FIRST_READ_BYTES = 1 << 17
+_LFS_POINTER = b"version https://git-lfs."
 _NUMBERS = {
     kind: struct.Struct(f"<{code}")
     for kind, code in zip((*range(8), 10, 11, 12), "BbHhIif?Qqd", strict=True)
@@ -47,8 +48,7 @@ class _Reader:
         self._source, self._file = source, file
         self._content = b""
         self.offset = 0
-        if self.take(min(file.size, 24)) == b"version https://git-lfs.":
-            raise ValueError("it is only a pointer of Git LFS. Run `git lfs pull` in its clone")
+        refuse_pointer(self.take(min(file.size, len(_LFS_POINTER))))
         self.offset = 0
 
     def take(self, size: int) -> bytes:
@@ -85,6 +85,11 @@ class _Reader:
         if 8 * count > min(self._file.size, _MOST_HEADER_BYTES):
             raise ValueError("it is cut short or damaged")
         return count
+
+
+def refuse_pointer(start: bytes) -> None:
+    if start.startswith(_LFS_POINTER):
+        raise ValueError("it is only a pointer of Git LFS. Run `git lfs pull` in its clone")
 
 
 def safetensors(source: Source, file: File) -> dict[str, Tensor]:
