@@ -70,6 +70,13 @@ _WHOLE_SET_MINUTES = 30
 _OTHER_TOKENIZERS = 1.3
 """Room for one that takes more tokens for an article than Llama 3's."""
 _LLAMA = re.compile(r"llama[-_ ]?3[._-]?1[-_: ]8b", re.IGNORECASE)
+"""These have the vocabulary of the articles' token ids."""
+_OFFICIAL = re.compile(
+    r"(^|/)(meta-)?llama-?3[._]1-8b-instruct"
+    r"([-._](\w*fp\d|bf16|int\d|awq|gptq|gguf|quantized|i?q\d)[^/]*)?/*$",
+    re.IGNORECASE,
+)
+"""The rules allow it to be quantised, and not to be trained further."""
 _ONLY_FOR_A_SCENARIO = ("qps", "seconds", "dataset")
 _ONLY_FOR_A_SWEEP = ("concurrency", "requests")
 _SET_BY_THE_DATA = ("prompts", "mix", "input_tokens", "output_tokens")
@@ -189,7 +196,8 @@ def prepare(spec: BenchmarkSpec[Any], workload: Workload) -> dict[str, Any]:
         "dataset": articles.bring(spec.vms[0], config),
         "most_articles": _MINI_ARTICLES if is_mini else None,
         "sends_whole_sets": _sends_whole_sets(config, workload.scale),
-        "benchmark": MODEL if _is_llama(options.model) else None,
+        "sends_token_ids": _is_llama(options.model),
+        "benchmark": MODEL if _OFFICIAL.search(options.model or "") else None,
     }
 
 
@@ -201,7 +209,7 @@ def why_not_comparable(spec: BenchmarkSpec[Any], workload: Workload) -> str | No
     has_limits = is_timed and step(config) != "Offline"
     reasons = {
         "a sweep of concurrencies is no scenario of MLPerf's": step(config) == "point",
-        "another model than Llama 3.1 8B": not _is_llama(options.model),
+        "another model than Llama 3.1 8B Instruct": not _OFFICIAL.search(options.model or ""),
         "other prompts than MLPerf's articles": not options.dataset,
         f"a short run at --scale={workload.scale}": workload.scale != "full",
         "a run shorter than the rules'": (

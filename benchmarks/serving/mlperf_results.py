@@ -57,7 +57,7 @@ def accuracy(spec: BenchmarkSpec[Any], result: dict[str, Any], folder: Path) -> 
     """Raises, after the figures, if MLPerf's own task misses its targets."""
     is_judged = _count_articles(spec, result) and result["report"].startswith(MODEL)
     if not is_judged:
-        _log.info("MLPerf's targets are for Llama 3.1 8B and all its articles, so none applies.")
+        _log.info("No target applies: MLPerf's are for Llama-3.1-8B-Instruct and all articles.")
     for sample in report.accuracy(folder / result["report"], MODEL, is_judged=is_judged):
         if sample.metric == "gen_len":
             yield sample._replace(unit="characters")

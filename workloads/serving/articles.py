@@ -30,7 +30,7 @@ class Articles:
         try:
             content = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
             articles = msgspec.json.decode(content, type=list[_Article])[:most]
-        except (OSError, ValueError) as error:
+        except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
             raise DataError(f"Cannot use {path} as MLPerf's cnn_eval.json: {error}.") from None
         if not articles:
             raise DataError(f"{path} has no articles.")

@@ -34,7 +34,7 @@ def run(request: Request, folder: Path) -> dict[str, Any]:
     place /= "accuracy" if is_accuracy else "performance/run_1"
     articles = None
     if settings.dataset:
-        as_tokens = bool(settings.benchmark)
+        as_tokens = settings.sends_token_ids
         articles = Articles(settings.dataset, settings.most_articles, as_tokens=as_tokens)
     prompt_at = articles.prompt if articles else _never_the_same(request)
     folder.mkdir(parents=True, exist_ok=True)

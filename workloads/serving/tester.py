@@ -44,6 +44,7 @@ class Settings:
 
     dataset: str | None = None
     most_articles: int | None = None
+    sends_token_ids: bool = False
     sends_whole_sets: bool = False
     """Every article is sent at least once, as the rules ask."""
     benchmark: str | None = None

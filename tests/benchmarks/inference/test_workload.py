@@ -44,6 +44,15 @@ def work(tmp_path):
     return call
 
 
+@pytest.mark.parametrize(("edge", "most_trials"), [(90, 6), (110, 6), (5000, 15), (2, 15)])
+def test_a_small_stride_saves_trials_after_a_good_guess_and_survives_a_bad_one(edge, most_trials):
+    tried = []
+    found = search.highest(lambda r: tried.append(r) or r <= edge, 100, 1, 0.02, stride=1.2)
+
+    assert edge / 1.02 <= found <= edge
+    assert len(tried) <= most_trials
+
+
 @given(st.floats(1, 1e6), st.floats(1, 1e6), st.floats(0.005, 0.2))
 def test_the_search_ends_just_under_the_edge(edge, start, precision):
     tried = []

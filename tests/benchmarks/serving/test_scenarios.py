@@ -210,7 +210,8 @@ pool.Pool.submit = submit
 
 @pytest.fixture
 def dataset(tmp_path):
-    return {"dataset": str(articles.save(tmp_path / "cnn_eval.json")), "benchmark": "llama3.1-8b"}
+    path = articles.save(tmp_path / "cnn_eval.json")
+    return {"dataset": str(path), "benchmark": "llama3.1-8b", "sends_token_ids": True}
 
 
 def test_articles_go_as_token_ids_and_pkb_score_knows_the_limits(measure, dataset):
