@@ -8,6 +8,7 @@ PNETCDF := workloads/pnetcdf_mnist/requirements
 # ONNX Runtime links against release 10.
 TENSORRT := tensorrt-cu13-libs==10.16.1.11
 DATA := workloads/data/requirements
+SERVING := workloads/serving/requirements
 TITAN := workloads/titan/requirements
 MAXTEXT := workloads/maxtext/requirements
 # The one that MaxText and its JAX name.
@@ -104,6 +105,9 @@ pins: environment
 	{ cat $(INFERENCE)-cuda.txt; echo '$(TENSORRT)'; } > $(INFERENCE)-tensorrt.txt
 	for part in "" -prepare; do $(PIN) $(UPGRADE) $(DATA)$$part.in --constraints requirements.txt \
 	  -o $(DATA)$$part.txt || exit; done
+	for pins in $(SERVING) workloads/weights/requirements; do \
+	  $(PIN) $(UPGRADE) $$pins.in --constraints requirements.txt -o $$pins.txt || exit; done
+	$(PIN) $(UPGRADE) $(SERVING)-accuracy.in --constraints $(SERVING).txt -o $(SERVING)-accuracy.txt
 	for device in "" -cuda; do $(PIN) $(UPGRADE) $(TITAN)$$device.in --excludes $(TITAN).exclude \
 	  -o $(TITAN)$$device.txt || exit; done
 	$(subst 3.11,3.12,$(PIN)) $(UPGRADE) --resolution=lowest $(MAXTEXT).in \

@@ -70,6 +70,8 @@ class BenchmarkSpec(Generic[_Options]):
         """The price of all its machines, if that is known."""
         self.has_unpriced_work = False
         """Run sets it if its result rests on another command's work, whose cost is not known."""
+        self.spoiled: list[str] = []
+        """Run adds why a part gave no number. The run then fails, and its other parts count."""
         self.run_number = 0
         """Counts the calls of Run, across stages."""
 

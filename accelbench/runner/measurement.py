@@ -95,6 +95,8 @@ class Measurement:
                     raise
                 _log.warning("Run failed, and is called again: %s", self._controls.describe(error))
                 self._fleet.stop_commands()
+        if self._spec.spoiled:
+            raise errors.Benchmarks.RunError("\n".join(dict.fromkeys(self._spec.spoiled)))
 
     def _call(self, function: _Function, *, rejoins: bool = False, may_retry: bool = False) -> None:
         spec, state, samples = self._spec, self._state, list[Sample]()
@@ -111,6 +113,7 @@ class Measurement:
                     self._reporter.draft(given)
 
         has_returned = is_sound = is_superseded = False
+        spoiled_before = len(spec.spoiled)
         try:
             self._controls.limited(gather)
             state.has_measured = has_returned = True
@@ -118,6 +121,7 @@ class Measurement:
             self._outcome.has_finished, is_sound = self._count_call(), True
         except Exception:
             is_superseded = may_retry  # Or else its samples would count beside the retry's.
+            del spec.spoiled[spoiled_before:]
             raise
         finally:  # What a generator yielded before it failed is finished work.
             seen = watch.end(reconnects=has_returned)

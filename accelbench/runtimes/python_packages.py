@@ -50,6 +50,13 @@ PACKAGES = {
     "safetensors": Package("safetensors", "safetensors"),
     "huggingface_hub": Package("huggingface_hub", "huggingface-hub"),
     "pycocotools": Package("pycocotools", "pycocotools"),
+    "aiohttp": Package("aiohttp", "aiohttp", "3.10"),
+    "msgspec": Package("msgspec", "msgspec"),
+    "uvloop": Package("uvloop", "uvloop", "0.18"),  # For uvloop.run.
+    "nltk": Package("nltk", "nltk"),
+    "rouge_score": Package("rouge_score", "rouge-score"),
+    "gguf": Package("gguf", "gguf", "0.17"),
+    "ml_dtypes": Package("ml_dtypes", "ml-dtypes"),
     "torch": Package("torch", "torch", "2.1"),  # For a TCPStore on a socket of ours.
     "torch_cuda": Package("torch", "torch with CUDA", proof="it.version.cuda"),
     "mpi4py": Package("mpi4py", "mpi4py"),

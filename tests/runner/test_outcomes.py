@@ -26,6 +26,7 @@ STEERED = """
         yield Sample("rate", float(os.environ.get("RATE", 10)), "MiB/s")
         spec.run_labels["late"] = "label"
         if happens("kill") or (happens("kill second") and spec.run_number): os.kill(os.getpid(), 9)
+        if happens("part"): spec.spoiled.append("Writes gave no number.")
         if happens("run"): raise errors.Benchmarks.RunError("It broke.")
     def Cleanup(spec):
         if happens("kill cleanup"): os.kill(os.getpid(), 9)
@@ -95,6 +96,15 @@ def test_a_measurement_stays_a_point_though_cleanup_fails(pkb, steered):
         assert [each.run for each in analyse(history, now=run.time).suspects] == [run.id]
         [row] = compare(history, history.find("n1"), [run])
         assert (row.change_percent, row.verdict) == (-50, "worse")
+
+
+def test_a_spoiled_part_fails_the_run_and_leaves_the_others_as_points(pkb, steered):
+    done = steered("part", "--run_stage_iterations=2", status=1)
+    [line] = pkb.statuses()
+    assert (line["status"], line["measurement_status"]) == ("FAILED", "SUCCEEDED")
+    assert line["status_detail"] == "Writes gave no number."
+    assert "10 MiB/s" in done.stdout
+    expect(pkb, ["SUCCEEDED"], [10])
 
 
 def test_a_measurement_stays_a_point_though_we_are_killed_in_cleanup(pkb, steered):
