@@ -10,10 +10,9 @@ import sys
 import time
 from pathlib import Path
 
-from tests.lab import aiperf, guidellm
+from tests.lab import aiperf, guidellm, instant_server
 from tests.perf.measure import Program, Row
 
-_SERVER = Path(__file__).with_name("instant_server.py")
 _MODEL = "instant"
 _STREAMS, _MANY_STREAMS = 64, 1024
 _INPUT_TOKENS, _OUTPUT_TOKENS = 128, 256
@@ -35,14 +34,6 @@ def _started(command, **options):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-@contextlib.contextmanager
-def _server(tpot, wave):
-    """Gives its address, and its further lines."""
-    command = [sys.executable, _SERVER, tpot, wave]
-    with _started(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
-        yield server.stdout.readline().strip(), server.stdout
-
-
 def _tree(pid):
     found = [pid]
     for each in found:
@@ -61,11 +52,12 @@ def _cpu_seconds(pid):
 def _ours(url, folder, **fields):
     request = {"step": "point", "url": url, "model": _MODEL, "api": "chat", "processes": 1}
     request |= {"input_tokens": _INPUT_TOKENS, "output_tokens": _OUTPUT_TOKENS, **fields}
-    return [sys.executable, "-m", "workloads.serving", json.dumps(request), folder]
+    return [sys.executable, "-m", "accelbench.workloads.serving", json.dumps(request), folder]
 
 
 def _aiperf(url, folder):
     load = ["--endpoint-type=chat", f"--concurrency={_STREAMS}", f"--request-count={_ENDLESS}"]
+    load.append("--num-dataset-entries=100")  # Or it first makes up a prompt for every request.
     return aiperf.command(
         url, _MODEL, folder, *load, "--isl", _INPUT_TOKENS, "--osl", _OUTPUT_TOKENS
     )
@@ -82,13 +74,14 @@ def _chunks_per_cpu_second(client, folder):
     A user asks again only when it has read its answer, so a wave asked for is a wave read.
     """
     with (
-        _server(0, _STREAMS) as (url, waves),
-        _started(client(url, folder), stdout=subprocess.DEVNULL) as process,
+        instant_server.running(wave=_STREAMS) as (url, waves),
+        (log := folder / "client.log").open("w") as output,
+        _started(client(url, folder), stdout=output, stderr=output, cwd=folder) as process,
     ):
 
         def wait_for_wave():
             while not select.select([waves], [], [], 1)[0]:
-                assert process.poll() is None, f"{process.args[0]} ended early"
+                assert process.poll() is None, log.read_text()[-3000:]
             assert waves.readline(), "the server ended early"
 
         for _ in range(3):
@@ -116,7 +109,7 @@ def _speed(scratch):
 def _at_half_load(rate, scratch):
     """The server's first token takes no time, so all of TTFT is counted as the client's."""
     requests = 3 * _MANY_STREAMS
-    with _server(_MANY_STREAMS / (rate / 2), requests) as (url, waves):
+    with instant_server.running(tpot=_MANY_STREAMS / (rate / 2), wave=requests) as (url, waves):
         command = _ours(url, scratch, concurrency=_MANY_STREAMS, requests=requests, shortest=0.8)
         result = json.loads(Program(*command)().splitlines()[-1])["result"]
         held = int(waves.readline()) if result["facts"]["chunks"] >= requests else 0
@@ -144,7 +137,7 @@ def _memory(scratch):
         command = _ours(url, scratch, concurrency=_STREAMS, requests=requests, output_tokens=16)
         return Program(*command).peak_mib()
 
-    with _server(0, _ENDLESS) as (url, _):
+    with instant_server.running() as (url, _):
         few, many = peak_mib(4_000), peak_mib(40_000)
     title, times = "Serving client: memory at 40,000 requests, beside 4,000", many / few
     return Row(title, f"{many:.0f} MiB", f"{few:.0f} MiB", f"{times:.2f} x", "1.1 x", times <= 1.1)

@@ -1,19 +1,20 @@
-"""A server with OpenAI's interface that costs next to nothing: `instant_server.py TPOT WAVE`.
+"""A server with OpenAI's chat interface that costs next to nothing, even for a thousand streams.
 
-The first token goes out at once. The others go to the streams in turn, each in a packet of its own,
-as from an engine. It prints its address, and then for each WAVE of long answers that were asked
-for, the most streams that were open at once.
+Each token goes out in a packet of its own, as from an engine. Short answers, such as a warm-up's,
+are never delayed. For each `wave` of long ones asked for, it prints the most streams it has had.
 """
 
-import collections
+import contextlib
+import heapq
 import json
 import resource
 import select
 import socket
+import subprocess
 import sys
 import time
 
-_LONG_TOKENS = 16
+_SHORT_TOKENS = 4
 _WRITES_BETWEEN_POLLS = 8
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _FIELDS = {"id": "chatcmpl-" + "0" * 32, "created": 1800000000, "model": "instant"}
@@ -51,13 +52,13 @@ def _usage(body):
 
 
 class Server:
-    def __init__(self, tpot, wave):
-        self._tpot, self._wave = tpot, wave
+    def __init__(self, ttft, tpot, wave):
+        self._delays, self._wave = (ttft, tpot), wave
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self._poll = select.epoll()
         self._poll.register(self._listener, select.EPOLLIN)
         self._connections, self._unread = {}, {}
-        self._streams = collections.deque()  # In the order in which they are due.
+        self._streams = []  # A heap, by when each is due.
         self._asked = self._most_streams = 0
 
     def serve(self):
@@ -97,29 +98,47 @@ class Server:
             choice = {"message": {"content": "word"}, "finish_reason": "length"}
             connection.sendall(_whole({**_FIELDS, "choices": [choice], "usage": _usage(body)}))
         else:
-            connection.sendall(_HEAD + _TOKEN)
-            usage = _usage(body)
-            end = _LAST_TOKEN + _event(choices=[], usage=usage) + _END
-            left = usage["completion_tokens"] - 1
-            self._streams.append((time.monotonic() + self._tpot, connection, left, end))
-            if left >= _LONG_TOKENS:
-                self._asked += 1
-                self._most_streams = max(self._most_streams, len(self._streams))
-                if self._asked % self._wave == 0:
-                    print(self._most_streams, flush=True)
+            self._start(connection, _usage(body))
+
+    def _start(self, connection, usage):
+        tokens = usage["completion_tokens"]
+        ttft, tpot = self._delays if tokens > _SHORT_TOKENS else (0, 0)
+        # Without a delay, the first token does not wait for the other streams' turns.
+        connection.sendall(_HEAD if ttft else _HEAD + _TOKEN)
+        due, left = time.monotonic() + (ttft or tpot), tokens if ttft else tokens - 1
+        end = _LAST_TOKEN + _event(choices=[], usage=usage) + _END
+        heapq.heappush(self._streams, (due, connection.fileno(), left, tpot, end))
+        if tokens > _SHORT_TOKENS:
+            self._asked += 1
+            self._most_streams = max(self._most_streams, len(self._streams))
+            if self._asked % self._wave == 0:
+                print(self._most_streams, flush=True)
 
     def _write(self):
         now = time.monotonic()
         for _ in range(_WRITES_BETWEEN_POLLS):
             if not self._streams or self._streams[0][0] > now:
                 return
-            due, connection, left, end = self._streams.popleft()
-            connection.sendall(_TOKEN if left > 1 else end)
+            due, number, left, tpot, end = heapq.heappop(self._streams)
+            self._connections[number].sendall(_TOKEN if left > 1 else end)
             if left > 1:
-                self._streams.append((due + self._tpot, connection, left - 1, end))
+                due = due + tpot if tpot else time.monotonic()
+                heapq.heappush(self._streams, (due, number, left - 1, tpot, end))
+
+
+@contextlib.contextmanager
+def running(ttft=0, tpot=0, wave=sys.maxsize):
+    """Gives its address, and its further lines."""
+    command = [sys.executable, __file__, json.dumps([ttft, tpot, wave])]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip(), server.stdout
+        finally:
+            server.kill()
 
 
 if __name__ == "__main__":
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    Server(float(sys.argv[1]), int(sys.argv[2])).serve()
+    with contextlib.suppress(ConnectionError):  # The client was killed.
+        Server(*json.loads(sys.argv[1])).serve()
