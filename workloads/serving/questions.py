@@ -1,50 +1,69 @@
 """Questions that even a tiny model answers. A broken quantisation is fast, and does not."""
 
-import re
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from . import endpoint
+from .endpoint import Completion, complete
 from .request import Request
 
-QUESTIONS = {
-    "What is the capital of France?": "Paris",
-    "What is the capital of Japan?": "Tokyo",
-    "What is the capital of Germany?": "Berlin",
-    "Who wrote Romeo and Juliet?": "Shakespeare",
-    "Who developed the theory of relativity?": "Einstein",
-    "What is the largest planet in the solar system?": "Jupiter",
-    "What is the largest ocean on Earth?": "Pacific",
-    "What is the highest mountain on Earth?": "Everest",
-    "On which continent is Kenya?": "Africa",
-    "Which language is spoken in Mexico?": "Spanish",
-}
+
+class Question(NamedTuple):
+    in_chat: str
+    to_complete: str
+    answer: str
+
+
+QUESTIONS = (
+    Question("What is the capital of France?", "The capital of France is the city of", "Paris"),
+    Question("What is the capital of Japan?", "The capital of Japan is the city of", "Tokyo"),
+    Question("Which country is Berlin in?", "Berlin is the capital of", "Germany"),
+    Question("Who wrote Romeo and Juliet?", "Romeo and Juliet is a play by", "Shakespeare"),
+    Question("Who discovered relativity?", "The theory of relativity was developed by", "Einstein"),
+    Question("Which is the largest planet?", "Mercury, Venus, Earth, Mars,", "Jupiter"),
+    Question("Which day comes after Wednesday?", "Monday, Tuesday, Wednesday,", "Thursday"),
+    Question("Which is the highest mountain?", "The highest mountain on Earth is Mount", "Everest"),
+    Question("On which continent is Kenya?", "Kenya is a country in East", "Africa"),
+    Question("Which language is spoken in Mexico?", "In Mexico, most people speak", "Spanish"),
+)
 """Model-labelled. No answer stands in a prompt, so a model that only repeats it gets none right."""
 PASS_MARK = 7
 
-# Without a chat template, an example is what makes a model answer, and at once.
-_WITH_EXAMPLE = "Question: What is the capital of Italy?\nAnswer: Rome\nQuestion: {}\nAnswer:"
-_TOKENS = {"completions": (16,), "chat": (24, 160)}
-"""A model that reasons first gets a second try, with as much room as the least context has."""
+_TOKENS = {"completions": 6, "chat": 20}
+_TOKENS_TO_REASON = 160
+"""What is left of the least context, 256, after a question and a long chat template."""
 _AT_ONCE = 4
 
 
 class Mistake(NamedTuple):
-    question: str
+    prompt: str
     answer: str
 
 
 def mistakes(request: Request) -> list[Mistake]:
+    """A chat that was cut short gets a second try, as the model may have been reasoning."""
+    said = _ask(request, QUESTIONS, _TOKENS[request.api])
+    undecided = [each for each in _wrong(said) if request.api == "chat" and said[each].is_cut_short]
+    # Long answers are slow, so they end as soon as the model cannot pass.
+    while undecided and len(said) - len(_wrong(said)) + len(undecided) >= PASS_MARK:
+        said |= _ask(request, undecided[:_AT_ONCE], _TOKENS_TO_REASON)
+        del undecided[:_AT_ONCE]
+    return [Mistake(_prompt(request, each), said[each].text) for each in _wrong(said)]
+
+
+def _ask(
+    request: Request, questions: Sequence[Question], tokens: int
+) -> dict[Question, Completion]:
+    def ask(question: Question) -> Completion:
+        return complete(request, _prompt(request, question), tokens)
+
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(filter(None, pool.map(lambda each: _ask(request, each), QUESTIONS)))
+        return dict(zip(questions, pool.map(ask, questions), strict=True))
 
 
-def _ask(request: Request, question: str) -> Mistake | None:
-    prompt = question if request.api == "chat" else _WITH_EXAMPLE.format(question)
-    for most_tokens in _TOKENS[request.api]:
-        answer = endpoint.complete(request, prompt, most_tokens)
-        if re.search(rf"\b{QUESTIONS[question]}", answer.text, re.IGNORECASE):
-            return None
-        if not answer.is_cut_short:
-            break
-    return Mistake(question, answer.text)
+def _prompt(request: Request, question: Question) -> str:
+    return question.in_chat if request.api == "chat" else question.to_complete
+
+
+def _wrong(said: dict[Question, Completion]) -> list[Question]:
+    return [each for each in said if each.answer.lower() not in said[each].text.lower()]
