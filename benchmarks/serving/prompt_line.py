@@ -33,7 +33,7 @@ class Line(NamedTuple):
     def as_json(self) -> str:
         fields = {"prompt" if isinstance(self.content, str) else "messages": self.content}
         length = {"output_tokens": self.output_tokens} if self.output_tokens else {}
-        return json.dumps(fields | length, ensure_ascii=False)
+        return json.dumps(fields | length, ensure_ascii=False, sort_keys=True)
 
     @property
     def most_input_tokens(self) -> int:

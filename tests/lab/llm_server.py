@@ -31,17 +31,15 @@ _FIELDS = {
 _KNOWLEDGE = {
     "France": "Paris",
     "Japan": "Tokyo",
-    "Berlin": "Germany",
+    "Italy": "Rome",
     "Romeo": "Shakespeare",
     "relativity": "Einstein",
     "largest planet": "Jupiter",
-    "Mars": "Jupiter",
     "Wednesday": "Thursday",
     "highest mountain": "Everest",
     "Kenya": "Africa",
     "Mexico": "Spanish",
 }
-"""The answer to a prompt is that of the key that stands last in it."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -264,7 +262,7 @@ def _answer(exchange, most, how):
         words = how.answer(prompt).split()
         length = len(words)
     elif isinstance(prompt, str) and (keys := [key for key in _KNOWLEDGE if key in prompt]):
-        words = _KNOWLEDGE[max(keys, key=prompt.rfind)].split()
+        words = _KNOWLEDGE[keys[0]].split()
     if how.reasoning_field and exchange.api == "chat":
         words = ["hmm"] * how.reasoning_tokens + words
         length += how.reasoning_tokens
