@@ -29,9 +29,8 @@ QUESTIONS = (
 """Model-labelled. No answer stands in a prompt, so a model that only repeats it gets none right."""
 PASS_MARK = 7
 
-_TOKENS = {"completions": 6, "chat": 20}
-_TOKENS_TO_REASON = 160
-"""What is left of the least context, 256, after a question and a long chat template."""
+_TOKENS = {"completions": (2, 16), "chat": (16, 160)}
+"""For a first and a second try. 160 and a question in a long chat template fit a context of 256."""
 _AT_ONCE = 4
 
 
@@ -41,12 +40,13 @@ class Mistake(NamedTuple):
 
 
 def mistakes(request: Request) -> list[Mistake]:
-    """A chat that was cut short gets a second try, as the model may have been reasoning."""
-    said = _ask(request, QUESTIONS, _TOKENS[request.api])
-    undecided = [each for each in _wrong(said) if request.api == "chat" and said[each].is_cut_short]
-    # Long answers are slow, so they end as soon as the model cannot pass.
+    """Tokens are slow on a CPU. So only a model that is wordy, or reasons, is given many."""
+    few_tokens, many_tokens = _TOKENS[request.api]
+    said = _ask(request, QUESTIONS, few_tokens)
+    undecided = [each for each in _wrong(said) if said[each].is_cut_short]
+    # Second tries end as soon as the model cannot pass.
     while undecided and len(said) - len(_wrong(said)) + len(undecided) >= PASS_MARK:
-        said |= _ask(request, undecided[:_AT_ONCE], _TOKENS_TO_REASON)
+        said |= _ask(request, undecided[:_AT_ONCE], many_tokens)
         del undecided[:_AT_ONCE]
     return [Mistake(_prompt(request, each), said[each].text) for each in _wrong(said)]
 

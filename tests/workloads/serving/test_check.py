@@ -52,7 +52,7 @@ def test_nonsense_fails_and_is_quoted(api):
     assert "capital of France" in problem
     assert 'it said "zx' in problem
     assert len(problem) < 450
-    assert len(server.requests) == {"completions": 10, "chat": 14}[api]
+    assert len(server.requests) == 10 + 4  # One round of second tries.
 
 
 @both_apis
