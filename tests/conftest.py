@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -67,6 +68,18 @@ def pkb(tmp_path):
     driver = forked.WarmPkb(tmp_path)
     yield driver
     driver.stop_all()
+
+
+@pytest.fixture
+def punctual():
+    """The test, and what it starts, gets a core at once, however busy the other tests keep them.
+
+    Only for servers and clients that mostly wait. It takes root, and without that changes nothing.
+    """
+    with contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(1))
+    yield
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @pytest.fixture(scope="module")

@@ -69,11 +69,12 @@ class _Fork:
 class WarmPkb(Pkb):
     """Forks a command that is simply waited for, in the network that the test is in.
 
-    `start`, any option of `Popen`, or another PYTHONPATH gives a fresh interpreter.
+    `start`, any option of `Popen`, another PYTHONPATH or `punctual` gives a fresh interpreter.
     """
 
     def __call__(self, *flags, status=0, **options):
-        if options or os.environ.get("PYTHONPATH") != str(ROOT):
+        is_punctual = os.sched_getscheduler(0) == os.SCHED_RR
+        if options or is_punctual or os.environ.get("PYTHONPATH") != str(ROOT):
             return super().__call__(*flags, status=status, **options)
         argv = [f"--temp_dir={self.temp_dir}", *map(str, flags)]
         network = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"

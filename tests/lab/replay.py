@@ -21,6 +21,7 @@ from accelbench.benchmarks.cubes.engine import Finished
 from accelbench.benchmarks.from_yaml import trains
 from accelbench.benchmarks.gpu_tools import cuda_sample, nccl_build
 from accelbench.benchmarks.inference.ours import Ours as OurInference
+from accelbench.benchmarks.serving import client, server
 from accelbench.benchmarks.storage.job import Job as DlioJob
 from accelbench.benchmarks.storage.target import Target
 from accelbench.benchmarks.training import ordered
@@ -91,6 +92,8 @@ class Replay:
             (ranks, "run", self._ranks),
             (ranks, "prepare", lambda *_: None),
             (OurInference, "_call", self._loadgen),
+            (server, "prepare", self._engine),
+            (client, "take", self._serving_client),
             (Target, "require_room", lambda *_: None),
             (DlioJob, "generate", lambda *_: None),
             (DlioJob, "train", self._dlio),
@@ -233,6 +236,20 @@ class Replay:
         logs.save(there / "mlperf_log_summary.txt", logs.summary(scenario, headline))
         logs.save(there / "accuracy.txt", [f"accuracy={76 * self._pace:.3f}%"])
         return [("run", 1, False)]
+
+    def _engine(self, spec, workload):
+        spec.endpoint = {"url": "http://127.0.0.1:1", "model": "model"}
+        spec.run_labels |= {"engine": spec.options.engine or "vllm", "model": "model", "chips": 1}
+
+    def _serving_client(self, spec, name, request):
+        if request["step"] == "check":
+            return client.Step({"asked": 10, "correct": 10, "problems": []}, spec.output_folder)
+        count, users = request["requests"], request["concurrency"]
+        result = {"problems": [], "start": 0, "end": 1, "seconds": count / users / self._pace}
+        result |= {"requests": count, "input_tokens": 400 * count, "output_tokens": 100 * count}
+        for kind in ("ttft_ms", "tpot_ms", "latency_ms"):
+            result[kind] = dict.fromkeys(("p50", "p90", "p99", "max"), 10 / self._pace)
+        return client.Step(result, spec.output_folder)
 
     def _dlio(self, files, accelerators, on_epoch):
         # Only at full scale does a run fail for missing the threshold.

@@ -29,7 +29,7 @@ OTHER_RESULTS = {
     "mlperf_inference": ["--mlperf_inference_mode=accuracy", "--scale=mini"],
 }
 """Flags with which a benchmark is ranked by another metric."""
-ENGINE = re.compile(" · (accelbench|maxtext|torchtitan) ")
+ENGINE = re.compile(r" · (accelbench|maxtext|torchtitan|vllm|sglang|tensorrt-llm)\b")
 
 
 class Case(NamedTuple):

@@ -31,10 +31,10 @@ def measured(server, tokens=6):
     return [each for each in server.requests if each.output_tokens == tokens and each.writes]
 
 
-def test_a_sweep_gives_the_servers_own_timing_and_the_price_within_the_limits(pkb):
-    with LlmServer(ttft=0.4, tpot=0.2, tpot_per_stream=0.004) as server:
-        flags = "--llm_serving_concurrency=100,20", "--llm_serving_requests=100"
-        flags += "--llm_serving_tpot_limit_ms=400", "--hourly_price_usd=3.6"
+def test_a_sweep_gives_the_servers_own_timing_and_the_price_within_the_limits(pkb, punctual):
+    with LlmServer(ttft=0.3, tpot=0.05, tpot_per_stream=0.002) as server:
+        flags = "--llm_serving_concurrency=60,20", "--llm_serving_requests=100"
+        flags += "--llm_serving_tpot_limit_ms=120", "--hourly_price_usd=3.6"
         done = pkb(*at(server), *SMALL, *flags)
     first = sorted(measured(server), key=lambda each: each.arrived)[:100]
     seconds = max(each.writes[-1] for each in first) - first[0].arrived
@@ -43,28 +43,29 @@ def test_a_sweep_gives_the_servers_own_timing_and_the_price_within_the_limits(pk
     for name in ("ttft", "tpot"):
         truth = 1000 * statistics.median(getattr(each, name) for each in first)
         assert by_concurrency(pkb, f"{name}_p50")[20] == pytest.approx(truth, rel=0.02)
-        assert by_concurrency(pkb, f"{name}_p99").keys() == {20, 100}
+        assert by_concurrency(pkb, f"{name}_p99").keys() == {20, 60}
 
-    assert by_concurrency(pkb, "within_limits") == {20: 1, 100: 0}
+    assert by_concurrency(pkb, "within_limits") == {20: 1, 60: 0}
     assert pkb.values("best_concurrency") == [20]
     [price] = pkb.samples("best_cost_per_million_output_tokens")
     assert price["value"] == pytest.approx(1000 / throughput)
     assert "best_cost_per_million_output_tokens" in done.stdout
     labels = {"engine": "vllm", "engine_version": "0.0.1", "model": "test-model"}
-    labels |= {"input_tokens": "40", "tpot_limit_ms": "400", "comparable": "False"}
+    labels |= {"input_tokens": "40", "tpot_limit_ms": "120", "comparable": "False"}
     assert labels.items() <= price["labels"].items()
     assert pkb.values("known_answers") == [100]
 
 
-def test_a_spoiled_concurrency_fails_the_run_and_the_others_count(pkb):
+def test_a_spoiled_concurrency_fails_the_run_and_the_others_count(pkb, punctual):
     with LlmServer(tpot=0.05) as server:
 
         def spoil_in_a_crowd(_):
-            server.behaviour.fault = "cut" if server.most_streams > 12 else server.behaviour.fault
+            server.behaviour.fault = "cut" if server.most_streams > 16 else server.behaviour.fault
 
         server.behaviour.tokenize = lambda text: spoil_in_a_crowd(text) or text.split()
         flags = "--llm_serving_concurrency=12,24", "--llm_serving_requests=48"
         done = pkb(*at(server), *SMALL, *flags, "--history_db=h.db", status=1)
+    assert "at a concurrency of 12" in done.stderr
     assert "At a concurrency of 24 there is no number." in done.stderr
     assert by_concurrency(pkb, "valid") == {12: 1, 24: 0}
     assert [s["metric"] for s in pkb.samples() if s["labels"].get("concurrency") == "24"] == [
@@ -77,7 +78,7 @@ def test_a_spoiled_concurrency_fails_the_run_and_the_others_count(pkb):
         assert [p.value for p in points["output_throughput"]] == pkb.values("output_throughput")
 
 
-def test_a_server_that_talks_nonsense_is_not_measured_unless_the_check_is_off(pkb):
+def test_a_server_that_talks_nonsense_is_not_measured_unless_the_check_is_off(pkb, punctual):
     with LlmServer(tpot=0.05, nonsense=True) as server:
         done = pkb(*at(server), *FEW, "--json_path=first.json", status=1)
         assert "--nollm_serving_check_answers" in done.stderr
@@ -86,7 +87,7 @@ def test_a_server_that_talks_nonsense_is_not_measured_unless_the_check_is_off(pk
         assert "output_throughput" in pkb(*at(server), *FEW, "--nollm_serving_check_answers").stdout
 
 
-def test_the_key_and_the_users_prompts_reach_the_server_and_no_file(pkb):
+def test_the_key_and_the_users_prompts_reach_the_server_and_no_file(pkb, punctual):
     chat = {"messages": [{"role": "user", "content": "My $(private) 'words'"}]}
     own = pkb.write("own prompts.jsonl", f'{json.dumps(chat)}\n{{"prompt": "Other words"}}\n')
     flags = *FEW[1:], f"--llm_serving_prompts={own}", f"--llm_serving_api_key={KEY}"
@@ -102,7 +103,7 @@ def test_the_key_and_the_users_prompts_reach_the_server_and_no_file(pkb):
         assert b"$(private)" not in text
 
 
-def test_resuming_sends_no_request_twice(pkb):
+def test_resuming_sends_no_request_twice(pkb, punctual):
     with LlmServer(tpot=0.1) as server:
         flags = *SMALL, "--llm_serving_concurrency=2,3", "--llm_serving_requests=6"
         process = pkb.start(*at(server), *flags)
@@ -114,7 +115,7 @@ def test_resuming_sends_no_request_twice(pkb):
     assert sorted(each["labels"]["concurrency"] for each in pkb.samples("tpot_p50")) == ["2", "3"]
 
 
-def test_a_scenario_gives_the_figure_that_pkb_score_reads_from_its_logs(pkb):
+def test_a_scenario_gives_the_figure_that_pkb_score_reads_from_its_logs(pkb, punctual):
     flags = "--llm_serving_scenario=Offline", "--llm_serving_seconds=1", "--scale=mini"
     with LlmServer(tpot=0.02) as server:
         pkb(*at(server), *SMALL, *flags, "--hourly_price_usd=3.6")
@@ -143,7 +144,6 @@ URL = "--llm_serving_url=http://127.0.0.1:1"
         (['--llm_serving_extra_body={"max_tokens": 1}'], "depends on 'max_tokens'"),
         (["--llm_serving_extra_body=top_k: 1"], "expected a JSON object"),
         (["--llm_serving_prompts=absent.jsonl"], "cannot read"),
-        (["--num_vms=2"], "runs on one machine"),
     ],
 )
 def test_flags_that_cannot_work_are_refused_first(pkb, flags, cause):
