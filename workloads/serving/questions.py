@@ -17,11 +17,11 @@ class Question(NamedTuple):
 QUESTIONS = (
     Question("What is the capital of France?", "The capital of France is the city of", "Paris"),
     Question("What is the capital of Japan?", "The capital of Japan is the city of", "Tokyo"),
-    Question("What is the capital of Italy?", "The capital of Italy is the city of", "Rome"),
+    Question("What is the capital of Spain?", "The capital of Spain is the city of", "Madrid"),
     Question("Who wrote Romeo and Juliet?", "Romeo and Juliet is a play by", "Shakespeare"),
     Question("Who discovered relativity?", "The theory of relativity was developed by", "Einstein"),
     Question("Which is the largest planet?", "The largest planet is the gas giant", "Jupiter"),
-    Question("Which day comes after Wednesday?", "Monday, Tuesday, Wednesday,", "Thursday"),
+    Question("What is the largest ocean on Earth?", "Hawaii lies in the middle of the", "Pacific"),
     Question("Which is the highest mountain?", "The highest mountain on Earth is Mount", "Everest"),
     Question("On which continent is Kenya?", "Kenya is a country in East", "Africa"),
     Question("Which language is spoken in Mexico?", "In Mexico, most people speak", "Spanish"),
