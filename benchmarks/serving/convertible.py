@@ -1,7 +1,7 @@
 """Which models workloads/weights can write as a GGUF. A wrong one would load, and talk nonsense."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -62,6 +62,8 @@ class _Step(msgspec.Struct):
 
 
 class _Vocabulary(msgspec.Struct):
+    vocab: Annotated[dict[str, int], msgspec.Meta(min_length=1)]
+    merges: Annotated[list[str | tuple[str, str]], msgspec.Meta(min_length=1)]
     type: str = "BPE"
     byte_fallback: bool = False
     ignore_merges: bool = False

@@ -52,7 +52,8 @@ def is_offline() -> bool:
 
 def token(given: Secret | None) -> Secret | None:
     """The flag's, or else the one that the hub's own tools would use."""
-    text, path = given.reveal() if given else os.environ.get("HF_TOKEN"), _token_path()
+    text = given.reveal() if given else os.environ.get("HF_TOKEN")
+    path = _place("HF_TOKEN_PATH", "token")
     text = (text or (text_files.read(path) if os.path.isfile(path) else "")).strip()
     secret = Secret(text) if text else None
     if not (text.isascii() and text.isprintable()) or " " in text:
@@ -62,10 +63,18 @@ def token(given: Secret | None) -> Secret | None:
     return secret
 
 
-def _token_path() -> Path:
+def snapshot(name: str, revision: str) -> Path | None:
+    """The folder in which the hub's own tools keep the model here. It is named for its commit."""
+    kept = _place("HF_HUB_CACHE", "hub") / f"models--{name.replace('/', '--')}"
+    if os.path.isfile(reference := kept / "refs" / revision):
+        revision = text_files.read(reference).strip()
+    return folder if os.path.isdir(folder := kept / "snapshots" / revision) else None
+
+
+def _place(variable: str, name: str) -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     home = os.environ.get("HF_HOME") or f"{cache}/huggingface"
-    return user_path(os.environ.get("HF_TOKEN_PATH") or f"{home}/token")
+    return user_path(os.environ.get(variable) or f"{home}/{name}")
 
 
 class Repository(Source):
@@ -139,7 +148,8 @@ class Repository(Source):
     def _get(self, address: str, headers: Mapping[str, str] | None = None) -> "requests.Response":
         sent = self._token
         reply = self._send(address, headers, sent)
-        if reply.status_code in _MAY_YIELD_TO_A_TOKEN and not sent:
+        is_settled = sent or reply.headers.get("X-Error-Code") == "RevisionNotFound"
+        if reply.status_code in _MAY_YIELD_TO_A_TOKEN and not is_settled:
             self._token = token(self._given_token)
             if self._token:
                 reply.close()

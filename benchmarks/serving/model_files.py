@@ -41,10 +41,11 @@ def describe(source: Source, name: str, revision: str | None, gguf: str | None) 
     ggufs = [each for each in listed if each.endswith(".gguf")]
     has_safetensors = "config.json" in listed and listed.keys() & {_INDEX, "model.safetensors"}
     if gguf or (ggufs and not has_safetensors):
-        model = _gguf(source, name, _gguf_parts(source, listed, gguf))
+        model, settings = _gguf(source, name, _gguf_parts(source, listed, gguf)), {}
     else:
-        model = _safetensors(source, name, listed)
-    return replace(model, revision=revision or _content_digest(source, model.files))
+        settings = _settings(source, listed)
+        model = _safetensors(source, name, listed, settings)
+    return replace(model, revision=revision or _content_digest(source, model.files, settings))
 
 
 def _gguf_parts(source: Source, listed: Mapping[str, File], wanted: str | None) -> list[File]:
@@ -87,7 +88,8 @@ def _gguf(source: Source, name: str, parts: Sequence[File]) -> Model:
     return Model(name, "", shape, True, weight_headers.gguf_quantization(fields), size, (*parts,))
 
 
-def _safetensors(source: Source, name: str, listed: Mapping[str, File]) -> Model:
+def _settings(source: Source, listed: Mapping[str, File]) -> dict[str, Any]:
+    """The content of each JSON file, by its name."""
     if "config.json" not in listed:
         inner = [each.rpartition("/")[0] for each in listed if each.endswith("/config.json")]
         hint = f" Give a folder inside it: {some(sorted(inner))}." if inner else ""
@@ -96,7 +98,12 @@ def _safetensors(source: Source, name: str, listed: Mapping[str, File]) -> Model
         )
     names = [each for each in _SETTINGS if each in listed]
     contents = in_parallel(lambda each: _json(source, listed[each]), names, _READS_AT_ONCE)
-    settings = dict(zip(names, contents, strict=True))
+    return dict(zip(names, contents, strict=True))
+
+
+def _safetensors(
+    source: Source, name: str, listed: Mapping[str, File], settings: Mapping[str, Any]
+) -> Model:
     config = _config(source, listed["config.json"], settings["config.json"])
     shards = _shards(source, listed, settings.get(_INDEX))
     if not listed.keys() & {"tokenizer.json", "tokenizer.model", "vocab.json"}:
@@ -114,7 +121,7 @@ def _safetensors(source: Source, name: str, listed: Mapping[str, File]) -> Model
         quantization = _served_dtype(tensors, config.dtype)
     # With a tokenizer.json, transformers reads no other form of the vocabulary.
     others = _OTHERS[:2] if "tokenizer.json" in listed else _OTHERS
-    files = (*shards, *(listed[each] for each in (*names, *others) if each in listed))
+    files = (*shards, *(listed[each] for each in (*settings, *others) if each in listed))
     size = sum(file.size for file in shards)
     size -= sum(tensor.size for tensor in tensors.values() if tensor.dtype == "F32") // 2
     model = Model(name, "", config.shape(), False, quantization, size, files)
@@ -207,8 +214,8 @@ def _json(source: Source, file: File) -> dict[str, Any]:
         return fields
 
 
-def _content_digest(source: Source, files: Sequence[File]) -> str:
-    """Reading all would take minutes. Training changes the pieces that are read, but no size."""
+def _content_digest(source: Source, files: Sequence[File], settings: Mapping[str, Any]) -> str:
+    """Of the settings, and of pieces of the weights, which would take minutes to read."""
 
     def pieces(file: File) -> str:
         size = min(file.size, _SAMPLE_BYTES)
@@ -216,7 +223,10 @@ def _content_digest(source: Source, files: Sequence[File]) -> str:
         read = (source.read(file, start, size).hex() for start in sorted(starts))
         return digest(str(file.size), *read)
 
-    return digest(*in_parallel(pieces, files, _READS_AT_ONCE))
+    others = [file for file in files if file.name not in settings]
+    return digest(
+        json.dumps(settings, sort_keys=True), *in_parallel(pieces, others, _READS_AT_ONCE)
+    )
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Which model is served, and where it comes from: the hub, a folder or a bucket."""
 
+import contextlib
 import json
 import os
 import posixpath
@@ -81,17 +82,25 @@ def describe(config: RunSpec, has_accelerator: bool, vm: Vm | None = None) -> Mo
     if not (location := location_of(config)):
         name = options.model or (ON_AN_ACCELERATOR if has_accelerator else ON_A_CPU)
         revision = options.revision or _PINNED.get(name, "main")
-        return _on_hub(hub.endpoint(), name, revision, options.model_file, options.hub_token)
-    gguf, name = options.model_file, posixpath.basename(location.rstrip("/"))
-    if model_files.GGUF_PART.fullmatch(name):  # The other parts lie beside it.
-        location, gguf = posixpath.dirname(location) or ".", name
+        model = _on_hub(hub.endpoint(), name, revision, options.model_file, options.hub_token)
+        if hub.is_offline() and not model.location and config.machines[0].abilities.is_rented:
+            raise errors.Config.InvalidValue(
+                f"HF_HUB_OFFLINE is set, and a rented machine must download {name}. Unset it, or "
+                "give a folder or a bucket as --llm_serving_model."
+            )
+        return model
+    return _at(location, config, vm)
+
+
+def _at(location: str, config: RunSpec, vm: Vm | None) -> Model:
+    gguf, last = config.options.model_file, posixpath.basename(location)
+    if part := model_files.GGUF_PART.fullmatch(last):  # The other parts lie beside it.
+        location, gguf = posixpath.dirname(location) or ".", last
     path = staging.as_path_on_machine(config, location)
     if path and not vm:
         raise ValueError(f"Only its machine can describe {location}.")
     source = OnMachine(vm, path) if path and vm else storage.at(location)
-    if not model_files.GGUF_PART.fullmatch(name):
-        name = posixpath.basename(source.location)
-    name = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name)
+    name = part[1] if part else posixpath.basename(source.location).removesuffix(".gguf")
     stored = f"{storage.ON_MACHINE}{source.location}" if path else source.location
     return replace(model_files.describe(source, name, None, gguf), location=stored)
 
@@ -137,7 +146,7 @@ def _on_hub(
     key = files.digest(endpoint, name, revision, gguf or "")
     record = platformdirs.user_cache_path("accelbench") / "models" / f"{key}.json"
     if hub.is_offline():
-        return _recorded(record, name)
+        return _offline(record, name, revision, gguf)
     repository = hub.Repository(name, revision, token)
     model = model_files.describe(repository, name, repository.commit, gguf)
     # An address may hold the password of a mirror, and the machine makes its own.
@@ -150,11 +159,13 @@ def _on_hub(
     return model
 
 
-def _recorded(record: Path, name: str) -> Model:
-    try:
+def _offline(record: Path, name: str, revision: str, gguf: str | None) -> Model:
+    with contextlib.suppress(OSError, msgspec.MsgspecError):
         return msgspec.json.decode(record.read_bytes(), type=Model)
-    except (OSError, msgspec.MsgspecError):
+    if not (folder := hub.snapshot(name, revision)):
         raise errors.Config.InvalidValue(
-            f"HF_HUB_OFFLINE is set, and no earlier run here has looked up {name} at this "
-            "revision. Run once without it, or give the model's folder as --llm_serving_model."
-        ) from None
+            f"HF_HUB_OFFLINE is set, and neither an earlier run nor `hf download` has fetched "
+            f"{name} at this revision. Run once without it, or give the model's folder."
+        )
+    model = model_files.describe(storage.at(str(folder)), name, folder.name, gguf)
+    return replace(model, location=str(folder))

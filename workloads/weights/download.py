@@ -49,19 +49,16 @@ def fetch(hub: Hub, name: str, files: Sequence[File], folder: Path) -> None:
             (folder / file.name).unlink(missing_ok=True)
         size, before = sum(file.size for file in due), _bytes_in(folder)
         require_space(folder, size)
-        say(notice=f"Downloading {name}, {size / 1e6:,.0f} MB. Later runs reuse it.")
+        if due:
+            say(notice=f"Downloading {name}, {size / 1e6:,.0f} MB. Later runs reuse it.")
         progress = Progress("downloading", size)
         downloads = [pool.submit(_download, hub, name, file, folder) for file in due]
         while wait(downloads, timeout=0.5).not_done:
-            if any(each.done() and not each.cancelled() and each.exception() for each in downloads):
-                pool.shutdown(wait=False, cancel_futures=True)
-                break
             # Silence is how the controller knows that a download hangs.
             if (more := _bytes_in(folder) - before - progress.done) > 0:
                 progress.add(more)
     for each in downloads:
-        if not each.cancelled():
-            each.result()
+        each.result()
     shutil.rmtree(folder / _CLIENTS_FOLDER, ignore_errors=True)
 
 

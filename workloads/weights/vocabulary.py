@@ -29,11 +29,9 @@ def add(writer: Any, folder: Path, pre_tokenizer: str, rows: int) -> None:
     writer.add_token_types([int(kind) for _, kind in tokens])
 
     special = gguf.SpecialVocab(folder, load_merges=True, n_vocab=rows)
-    # llama.cpp's default goes by the pre-tokenizer, but only the post-processor adds a first token.
-    first = _first_token(tokenizer.get("post_processor") or {})
-    special.add_special_token["bos"] = first is not None
-    if first is not None:
-        special.special_token_ids["bos"] = first
+    special.add_special_token.setdefault("bos", False)  # Or llama.cpp goes by the pre-tokenizer.
+    if (first := _first_token(tokenizer.get("post_processor") or {})) is not None:
+        special.add_special_token["bos"], special.special_token_ids["bos"] = True, first
     special.add_to_gguf(writer, quiet=True)
 
 

@@ -6,13 +6,14 @@ import pytest
 
 from accelbench import errors
 from accelbench.benchmarks.serving import model_transfer, models
+from accelbench.config.abilities import Abilities
 from accelbench.config.settings import Data, Software
 from tests.lab.hub import Hub
 
 
 @pytest.fixture(name="hub")
 def hub_fixture(monkeypatch, tmp_path):
-    for name in ("HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"):
+    for name in ("HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     models._on_hub.cache_clear()
@@ -21,10 +22,10 @@ def hub_fixture(monkeypatch, tmp_path):
         yield server
 
 
-def config_of(model=None, root=None, **options):
+def config_of(model=None, root=None, is_rented=False, **options):
     return SimpleNamespace(
         options=models.ModelOptions(model=model and str(model), **options),
-        machines=[SimpleNamespace(host=None)],
+        machines=[SimpleNamespace(host=None, abilities=Abilities(is_rented=is_rented))],
         data=Data(root=root and str(root)),
         software=Software(),
     )

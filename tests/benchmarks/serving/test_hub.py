@@ -6,6 +6,7 @@ import pytest
 
 from accelbench import errors
 from accelbench.benchmarks.serving import models
+from accelbench.benchmarks.serving.model import Shape
 from accelbench.config import secrets
 from accelbench.config.secrets import Secret
 from accelbench.storage.base import StorageError
@@ -96,6 +97,7 @@ def test_an_open_model_takes_no_token_so_a_stale_one_does_no_harm(hub, monkeypat
     monkeypatch.setenv("HF_TOKEN", "hf_revoked")
     hub.push(NAME, made.model())
     assert not described(NAME).needs_token
+    assert "has no revision 'v2'" in refusal(NAME, revision="v2")
     assert set(hub.tokens) == {None}
 
 
@@ -129,8 +131,26 @@ def test_offline_the_last_look_is_used(hub, monkeypatch):
     hub.tokens.clear()
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert described(NAME) == online
-    assert "no earlier run here has looked up lab/other" in refusal("lab/other")
+    assert "nor `hf download` has fetched lab/other" in refusal("lab/other")
+    assert "a rented machine must download lab/tiny" in refusal(NAME, is_rented=True)
     assert not hub.tokens
+
+
+def test_or_what_the_hubs_own_tools_have_fetched(hub, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    kept = made.write(tmp_path / "huggingface/hub/models--lab--tiny", {"refs/main": b"c0ffee"})
+    folder = made.write(kept / "snapshots/c0ffee", made.model())
+    for revision in (None, "c0ffee"):
+        model = described(NAME, revision=revision)
+        assert (model.name, model.revision, model.location) == (NAME, "c0ffee", str(folder))
+
+
+@pytest.mark.slow
+def test_the_real_hub_has_the_default_for_a_cpu():
+    model = described(None)
+    assert model.shape == Shape("LlamaForCausalLM", 30, 9, 3, 64, 8192, cache_values=11_520)
+    assert (model.weight_bytes, model.pre_tokenizer) == (269_060_552, "smollm")
+    assert model.files[0].checksum.startswith("sha256:5af571cbf074")
 
 
 @pytest.mark.parametrize("model", [None, NAME, "gs://data/tiny", "s3://data/tiny", "vm:/tiny"])

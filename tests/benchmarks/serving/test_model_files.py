@@ -16,6 +16,7 @@ from tests.benchmarks.serving.model_sources import config_of, described, refusal
 from tests.lab import hub as made
 
 SHARD, INDEX = "model-00001-of-00002.safetensors", "model.safetensors.index.json"
+BPE = made.TOKENIZER["model"]
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 269060552\n"
 
 
@@ -58,7 +59,8 @@ def test_a_folder_comes_before_a_name_on_the_hub(folder, monkeypatch, tmp_path):
 
 def test_copies_have_one_revision_and_other_weights_or_settings_another(folder):
     one, copy = (described(folder(name=name)).revision for name in ("one", "copy"))
-    assert one == copy
+    from_windows = {"config.json": made.model()["config.json"].replace(b"\n", b"\r\n")}
+    assert one == copy == described(folder(from_windows, "windows")).revision
     assert described(folder(name="tuned", seed=1)).revision != one
     assert described(folder(name="longer", max_position_embeddings=999)).revision != one
 
@@ -133,6 +135,7 @@ def test_the_shape_of_other_kinds_of_model(changes, field, expected):
         ({"tokenizer.json": None}, {}, "has no tokenizer"),
         ({SHARD: None}, {}, f"lacks {SHARD}"),
         ({SHARD: LFS_POINTER}, {}, "Run `git lfs pull`"),
+        (dict.fromkeys((SHARD, SHARD.replace("1", "2")), LFS_POINTER), {}, "Run `git lfs pull`"),
         ({"tokenizer.json": LFS_POINTER}, {}, "Run `git lfs pull`"),
         ({SHARD: made.model()[SHARD][:-1]}, {}, "bytes, and its header says"),
         ({SHARD: b""}, {}, "cut short or damaged"),
@@ -173,7 +176,8 @@ def test_code_that_transformers_does_without_is_no_obstacle(folder):
         (tokenizer(pre_tokenizer={"type": "Metaspace"}), {}, "its tokenizer is not like"),
         (tokenizer(pre_tokenizer=None), {}, "its tokenizer is not like"),
         (tokenizer(normalizer={"type": "Lowercase"}), {}, "its tokenizer is not like"),
-        (tokenizer(model={"type": "BPE", "byte_fallback": True}), {}, "its tokenizer is not like"),
+        (tokenizer(model=BPE | {"byte_fallback": True}), {}, "its tokenizer is not like"),
+        (tokenizer(model=BPE | {"vocab": {"a": "0"}}), {}, "its tokenizer is not like"),
     ],
 )
 def test_what_we_cannot_write_as_a_gguf_is_refused_only_for_that(folder, changes, config, expected):
@@ -248,7 +252,8 @@ class InMemory(Source):
 SOUND = made.model() | {"t.gguf": made.gguf(tokens=3)}
 
 
-@settings(max_examples=60)
+@pytest.mark.slow
+@settings(max_examples=200)
 @given(st.sampled_from([SHARD, INDEX, "t.gguf"]), st.integers(0, 420), st.binary(max_size=9))
 def test_damage_anywhere_in_a_header_is_at_worst_refused(name, place, noise):
     files = SOUND | {name: SOUND[name][:place] + noise + SOUND[name][place + len(noise) :]}
