@@ -91,7 +91,7 @@ def _tensors(files: Sequence[Path], config: Mapping[str, Any]) -> Iterator[_Tens
     unused = ("inv_freq", "lm_head.weight") if config.get("tie_word_embeddings") else ("inv_freq",)
     for file in (each for each in files if each.suffix == ".safetensors"):
         with safe_open(file, framework="numpy") as opened:
-            for name in opened.offset_keys():
+            for name in opened.keys():  # noqa: SIM118 It is no dict.
                 if not name.endswith(unused):
                     yield _Tensor(name, file, opened.get_slice(name).get_shape())
 
