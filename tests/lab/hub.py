@@ -62,7 +62,7 @@ def safetensors(shapes, dtype="BF16", seed=0):
         start, size = size, size + width * math.prod(shape)
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, size]}
     text = json.dumps(header).encode()
-    small = bytes(byte & 0x3F for byte in random.Random(seed).randbytes(size))
+    small = random.Random(seed).randbytes(size).translate(bytes(range(64)) * 4)
     return struct.pack("<Q", len(text)) + text + small
 
 
