@@ -55,15 +55,21 @@ def tensor_shapes():
     return {f"model.{name}.weight": shape for name, shape in shapes.items()}
 
 
-def safetensors(shapes, dtype="BF16", seed=0):
+def safetensors_header(shapes, dtype="BF16"):
+    """With the number of bytes that must follow it."""
     width = {"F32": 4, "BF16": 2, "F16": 2}.get(dtype, 1)
     header, size = {"__metadata__": {"format": "pt"}}, 0
     for name, shape in shapes.items():
         start, size = size, size + width * math.prod(shape)
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, size]}
     text = json.dumps(header).encode()
-    small = random.Random(seed).randbytes(size).translate(bytes(range(64)) * 4)
-    return struct.pack("<Q", len(text)) + text + small
+    return struct.pack("<Q", len(text)) + text, size
+
+
+def safetensors(shapes, dtype="BF16", seed=0):
+    header, size = safetensors_header(shapes, dtype)
+    small = bytes(range(64)) * 4  # In any of the types, such bytes make numbers below 2.
+    return header + random.Random(seed).randbytes(size).translate(small)
 
 
 def model(seed=0, **config):

@@ -1,7 +1,9 @@
 """What the tests of the served model share."""
 
+import shutil
 from types import SimpleNamespace
 
+import platformdirs
 import pytest
 
 from accelbench import errors
@@ -17,6 +19,8 @@ def hub_fixture(monkeypatch, tmp_path):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     models._on_hub.cache_clear()
+    # An earlier test's hub may have had the same port.
+    shutil.rmtree(platformdirs.user_cache_path("accelbench") / "models", ignore_errors=True)
     with Hub() as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server

@@ -5,13 +5,17 @@ import os
 import shutil
 import signal
 import threading
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from accelbench import errors
+from accelbench import errors, runtimes
 from accelbench.benchmarks.serving import model_transfer
+from accelbench.config.settings import Software
+from accelbench.workloads.data.reporting import DataError
+from accelbench.workloads.weights import download
 from tests.benchmarks.serving.model_sources import brought, config_of, described
 from tests.benchmarks.serving.model_sources import hub_fixture as hub_fixture
 from tests.datasets.conftest import gcs as gcs
@@ -157,12 +161,12 @@ def test_a_folder_is_sent_to_another_machine_once(sshd, root, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["gs", "s3"])
+@pytest.mark.parametrize("scheme", ["gs", pytest.param("s3", marks=pytest.mark.long)])
 def test_a_bucket_holds_a_model_or_a_gguf(request, root, tmp_path, scheme):
     folder = made.write(tmp_path / "tiny", made.model())
     with open_vm(tmp_path / "outside") as vm:  # The lab has no way to the packages.
         for workload in ("data", "weights"):
-            model_transfer.runtimes.on_host(vm, workload).install()
+            runtimes.on_host(vm, workload).install()
     bucket = (
         request.getfixturevalue("s3") if scheme == "s3" else request.getfixturevalue("gcs").emulator
     )
@@ -201,10 +205,22 @@ def test_a_weight_beyond_float16_fails_the_conversion(vm, root, tmp_path):
         brought(vm, made.write(tmp_path / "tiny", files), root, as_gguf=True)
 
 
-def test_a_disk_without_room_is_refused_before_anything_is_fetched(hub, tmp_path):
-    from accelbench.workloads.data.reporting import DataError
-    from accelbench.workloads.weights import download
+@pytest.mark.slow
+def test_the_users_python_does_the_work_or_is_told_what_it_lacks(hub, vm, root, tmp_path):
+    hub.push(NAME, made.model())
+    complete = f"{runtimes.on_host(vm, 'weights').folder}/bin/python"
+    with open_vm(tmp_path / "complete", software=Software(workload_python=complete)) as own:
+        assert described(brought(own, NAME, root, as_gguf=True).path).shape.layers == 2
+    venv.create(tmp_path / "empty")
+    empty = Software(workload_python=str(tmp_path / "empty/bin/python"))
+    with (
+        open_vm(tmp_path / "lacking", software=empty) as own,
+        pytest.raises(errors.Setup.InvalidConfigurationError, match="huggingface-hub"),
+    ):
+        brought(own, NAME, root)
 
+
+def test_a_disk_without_room_is_refused_before_anything_is_fetched(hub, tmp_path):
     vast = download.File(SHARD, 10**16, None, "")
     with pytest.raises(DataError, match=r"needs 10,000,000\.0 GB more .* --data_root"):
         download.fetch(download.Hub("main", hub.url, None, False), NAME, [vast], tmp_path)
