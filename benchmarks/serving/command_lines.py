@@ -122,4 +122,5 @@ def llama_cpp(setup: Setup) -> Command:
     }
     if setup.kind == "cpu":
         flags |= {"--device": "none", "--n-gpu-layers": None}
-    return Command(_words(flags), {"LLAMA_API_KEY": ""})
+    # Its threads would spin for 200 ms, and keep the one that they wait for off a shared core.
+    return Command(_words(flags), {"KMP_BLOCKTIME": "1", "LLAMA_API_KEY": ""})

@@ -39,7 +39,11 @@ class Deployment:
     @property
     def build(self) -> Build | None:
         """None if the user supplies the engine."""
-        return None if self._is_supplied else self.engine.builds.get(self.kind)
+        if self._is_supplied:
+            return None
+        if self.kind == "cpu" and not self.config.rents_machines:
+            return self.engine.on_own_cpu
+        return self.engine.builds.get(self.kind)
 
     @property
     def image(self) -> str | None:

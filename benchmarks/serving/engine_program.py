@@ -74,8 +74,9 @@ def threads(cpus: int, threads_per_core: int, cpu_max: str) -> int:
     """One for each core, with a CPU left to the client.
 
     An engine's threads spin while they wait for each other, so one too many slows all of them.
+    Two CPUs give so few tokens that the client has next to nothing to do.
     """
     cores = math.ceil(cpus / threads_per_core)
     if quota := re.match(r"(\d+) (\d+)", cpu_max):  # A container sees all of its host's CPUs.
         cpus = min(cpus, int(quota[1]) // int(quota[2]))
-    return max(1, min(cores, cpus - 1))
+    return max(1, min(cores, cpus - 1 if cpus > 2 else cpus))

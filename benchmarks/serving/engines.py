@@ -18,6 +18,7 @@ class Build(NamedTuple):
     least_driver: int = 0
     setup_minutes: float = 15
     """To get it and an 8B model, and to start it."""
+    caveat: str | None = None
 
 
 class Engine(NamedTuple):
@@ -32,6 +33,8 @@ class Engine(NamedTuple):
     """The flags that a user may not add, by the key of their reason in `WHY_RESERVED`."""
     in_image: tuple[str, ...] = ()
     """Goes before its command in a container, where the image's entry point does not run."""
+    on_own_cpu: Build | None = None
+    """For a machine that is not rented. It needs neither root nor a container engine."""
     quantizations: tuple[str, ...] = ()
     """What it can turn a model's weights into while it loads them on a GPU."""
     reads_gguf: bool = False
@@ -126,7 +129,10 @@ LLAMA_CPP = Engine(
     command_lines.llama_cpp,
     {
         "cpu": Build(
-            "b9222", package="llama.cpp=9222=cpu_mkl*", architectures=("x86_64",), setup_minutes=4
+            "b9191",
+            "ghcr.io/ggml-org/llama.cpp:server-b9191",
+            architectures=("x86_64",),
+            setup_minutes=5,
         ),
         "gpu": Build(
             "b9191",
@@ -143,6 +149,13 @@ LLAMA_CPP = Engine(
         "devices": "--device -dev --split-mode -sm --rpc",
     },
     in_image=("sh", "-c", 'PATH=$PATH:/app exec "$@"', "sh"),
+    on_own_cpu=Build(
+        "b9222-sse3",
+        package="llama.cpp=9222=cpu_mkl*",
+        architectures=("x86_64",),
+        setup_minutes=3,
+        caveat="uses no AVX, and so understates this CPU",
+    ),
     reads_gguf=True,
     splits_by_layer=True,
     most_slots=256,

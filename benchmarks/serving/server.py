@@ -11,7 +11,7 @@ from accelbench.accelerators import gpus, smi
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.benchmarks.serving import engine_program, fit, model_transfer, models
 from accelbench.benchmarks.serving.command_lines import HOST, Setup
-from accelbench.benchmarks.serving.deployment import Deployment
+from accelbench.benchmarks.serving.deployment import OWN_BUILD, Deployment
 from accelbench.benchmarks.serving.model import Model
 from accelbench.benchmarks.serving.workload import Workload
 from accelbench.benchmarks.training import chips
@@ -42,7 +42,7 @@ def prepare(spec: BenchmarkSpec[Any], workload: Workload) -> None:
     workload = deployment.bounded(workload, model)
     devices = deployment.devices(model, workload, hardware)
     streams = deployment.streams(model, workload, hardware.memory_bytes * devices)
-    _say_what_is_unused(deployment, workload, hardware, devices, streams)
+    _warn(deployment, workload, hardware, devices, streams)
     spec.model, spec.hardware_kind = model.as_json(), hardware.kind
     has_spare_gpus = hardware.kind == "gpu" and devices < hardware.devices
     if hardware.kind == "cpu" or has_spare_gpus:
@@ -76,9 +76,14 @@ def _check_found_chip(vm: Vm, deployment: Deployment, hardware: fit.Hardware) ->
     deployment.check_chip(hardware.name, vm.system.cpu_arch, capability, driver)
 
 
-def _say_what_is_unused(
+def _warn(
     deployment: Deployment, workload: Workload, hardware: fit.Hardware, devices: int, streams: int
 ) -> None:
+    if (build := deployment.build) and build.caveat:
+        _log.warning(
+            "%s %s %s. For its real speed, give your own build with %s.",
+            *(deployment.engine.name, build.version, build.caveat, OWN_BUILD),
+        )
     if devices < hardware.devices:
         _log.warning(
             "The model is served on %d of the %d devices, and the price is that of all.",

@@ -20,7 +20,7 @@ from tests.lab.waiting import wait_until
 MODEL = "smollm2"
 """What the server calls it."""
 _USERS_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-CACHE = _USERS_CACHE / f"accelbench-lab/llama.cpp-{LLAMA_CPP.builds['cpu'].version}"
+CACHE = _USERS_CACHE / f"accelbench-lab/llama.cpp-{LLAMA_CPP.on_own_cpu.version.split('-')[0]}"
 """A run that has this as its XDG_CACHE_HOME downloads nothing."""
 
 
