@@ -75,7 +75,7 @@ def capacity(
         pool.keep_busy(prompts(2 * users), users)
         require_sound(tally)
         rate = tally.requests / tally.figures()["seconds"]
-        say(note=f"With {users:,} requests at once the server answers {rate:,.1f} a second.")
+        say(note=f"With {users:,} requests at once the server answers {rate:,.2f} a second.")
         if starvation(tally):
             return Capacity(best.rate or rate, best.users, is_lower_bound=True)
         if rate < best.rate * _LEAST_GAIN:

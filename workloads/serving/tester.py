@@ -87,21 +87,24 @@ class Tester:
 
     def offline(self) -> dict[str, Any]:
         asked, settings, capacity = self._asked, self._settings, self._capacity()
+        users = capacity.users
+        if not capacity.is_lower_bound:  # The last few percent come with a deep queue.
+            users = max(users, min(asked.streams, round(capacity.rate * asked.trial_seconds)))
         settings.min_duration_ms = round(asked.seconds * 1000)
-        settings.min_query_count = capacity.users
+        settings.min_query_count = users
         settings.sample_concatenate_permutation = asked.sends_whole_sets
         rate = capacity.rate * 1.1  # In a short burst the server is not always full.
         for attempt in range(1, _ATTEMPTS + 1):
             say(note=f"Running Offline for at least {asked.seconds:g} s.")
             settings.offline_expected_qps = rate
-            log = self._test(Tally(self._request), users=capacity.users).log
+            log = self._test(Tally(self._request), users=users).log
             if problems := probes.starvation(self._pool.tally):
                 raise NoNumber(*problems)
             if self.is_valid_in_logs:
                 break
             say(note="It ran faster than expected, and so ended too soon.")
             rate = max(rate, log["result_samples_per_second"]) * (1 + 0.1 * attempt**2)
-        return {"streams": capacity.users, "is_lower_bound": capacity.is_lower_bound}
+        return {"streams": users, "is_lower_bound": capacity.is_lower_bound}
 
     def server(self, alone: list[Answer]) -> dict[str, Any]:
         asked = self._asked
@@ -144,7 +147,7 @@ class Tester:
             if (passed and is_trial) or not (problems := self._lag(outcome)):
                 break
             if is_last:
-                raise NoNumber(*(f"At {rate:,.1f} requests a second: {each}" for each in problems))
+                raise NoNumber(*(f"At {rate:,.2f} requests a second: {each}" for each in problems))
             say(note="The client fell behind, so that test is repeated.")
         self._last_trial = self._describe(rate, outcome, passed=passed)
         say(note=self._last_trial)
@@ -197,7 +200,7 @@ class Tester:
         late = " and ".join(f"{count:,} on {name}" for name, count in outcome.late.items())
         verdict = "passed" if passed else "ended early" if outcome.was_given_up else "failed"
         return (
-            f"{rate:,.1f} requests a second {verdict}: of {self._pool.tally.requests:,} answers, "
+            f"{rate:,.2f} requests a second {verdict}: of {self._pool.tally.requests:,} answers, "
             f"{late} missed the limit, which holds at the {self._percentile}th percentile."
         )
 

@@ -29,6 +29,7 @@ probes._HARMLESS_LAG_MS = tester._HARMLESS_LAG_MS = math.inf
 """
 """Other tests share the cores."""
 _QUICK = {"seconds": 1, "trial_seconds": 1, "precision": 0.1, "streams": 4, "patience_seconds": 1}
+_LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 _EIGHTY_A_SECOND = {"slots": 8, "ttft": 0.04, "tpot": 0.02}
 
 
@@ -38,12 +39,14 @@ def _python():
 
 @pytest.fixture
 def measure(tmp_path):
+    python = _python()
+
     def call(server, step, request=None, setup=_BLIND_TO_LAG, **settings):
         asked = {"step": step, "url": server.url, "model": "test-model", "processes": 2}
         asked |= {"input_tokens": 32, "output_tokens": 4, "loadgen": _QUICK | settings}
         asked |= {"tpot_limit_ms": 500} | (request or {})
         folder = tmp_path / "logs"
-        command = [_python(), "-E", "-s", "-c", _START.format(setup=setup), json.dumps(asked)]
+        command = [python, "-E", "-s", "-c", _START.format(setup=setup), json.dumps(asked)]
         done = subprocess.run([*command, folder], capture_output=True, text=True, cwd=ROOT)
         assert done.returncode == 0, done.stderr
         *notes, last = map(json.loads, done.stdout.splitlines())
@@ -66,7 +69,7 @@ def _earns_a_score(found):
     return any(verdict.valid for verdict in scoring.score([found.folder]))
 
 
-def test_offline_is_valid_fills_the_server_and_scores_as_pkb_score_does(measure, pkb):
+def test_offline_is_valid_fills_the_server_and_scores_as_pkb_score_does(measure, punctual):
     with LlmServer(**_EIGHTY_A_SECOND) as server:
         found = measure(server, "Offline", seconds=2)
 
@@ -77,9 +80,9 @@ def test_offline_is_valid_fills_the_server_and_scores_as_pkb_score_does(measure,
     assert 8 < server.most_streams <= judged["streams"] + 8 < judged["requests"]
     prompts = [each.prompt for each in server.requests]
     assert len(set(prompts)) == len(prompts)
-    said = json.loads(pkb("score", str(found.folder), "--format=json").stdout)
-    assert said["unit"] == "tokens/s"
-    assert said["score"] == pytest.approx(judged["output_tokens"] / judged["seconds"])
+    [verdict] = scoring.score([found.folder])
+    assert verdict.unit == "tokens/s"
+    assert verdict.score == pytest.approx(judged["output_tokens"] / judged["seconds"])
 
 
 @pytest.mark.long
@@ -101,7 +104,7 @@ def test_offline_says_when_it_could_not_fill_the_server(measure):
     assert found.spec.run_labels["lower_bound"] is True
 
 
-def test_the_search_finds_a_known_capacity(measure):
+def test_the_search_finds_a_known_capacity(measure, punctual):
     with LlmServer(**_EIGHTY_A_SECOND) as server:
         found = measure(server, "Server", {"ttft_limit_ms": 300}, seconds=2)
 
@@ -118,7 +121,7 @@ def test_the_search_finds_a_known_capacity(measure):
 
 
 @pytest.mark.long
-def test_a_given_rate_is_held_to_the_99th_percentile_with_loadgens_own_figures(measure):
+def test_a_given_rate_is_held_to_the_99th_percentile_with_loadgens_own_figures(measure, punctual):
     with LlmServer(ttft=0.05, tpot=0.02, tokens_per_chunk=3) as server:
         found = measure(server, "Server", qps=150, patience_seconds=None)
 
@@ -133,19 +136,19 @@ def test_a_given_rate_is_held_to_the_99th_percentile_with_loadgens_own_figures(m
     assert "2000 ms to the first token, and 500 ms for each other" in verdict.notes[0]
 
 
-def test_a_hopeless_test_ends_early_and_is_invalid(measure):
+def test_a_hopeless_test_ends_early_and_is_invalid(measure, punctual):
     limits = {"ttft_limit_ms": 300, "tpot_limit_ms": 200}
     with LlmServer(slots=2, ttft=0.04, tpot=0.02) as server:
         found = measure(server, "Server", limits, qps=40, seconds=600)
 
-    assert "40.0 requests a second ended early" in found.problems
+    assert "40.00 requests a second ended early" in found.problems
     assert "rate" not in found.judged
     assert len(server.requests) < 1000
     assert _logged(found)["result_validity"] == "INVALID"
 
 
 @pytest.mark.long
-def test_a_test_ends_early_where_answers_are_late_and_no_queue_grows(measure):
+def test_a_test_ends_early_where_answers_are_late_and_no_queue_grows(measure, punctual):
     with LlmServer(tpot_per_stream=0.02, tpot=0.001, ttft=0.3) as server:
         limits = {"ttft_limit_ms": 1500, "tpot_limit_ms": 50}
         found = measure(server, "Server", limits, qps=12, seconds=10, patience_seconds=None)
@@ -190,7 +193,7 @@ def test_a_loadgen_that_is_behind_its_schedule_gives_no_number(measure):
     with LlmServer(ttft=0.01, tpot=0.01) as server:
         found = measure(server, "Server", {"ttft_limit_ms": 9000}, late, qps=100, seconds=0.5)
 
-    assert "At 100.0 requests a second: The client fell behind" in found.problems
+    assert "At 100.00 requests a second: The client fell behind" in found.problems
     assert not _earns_a_score(found)
 
 
@@ -214,7 +217,7 @@ def dataset(tmp_path):
     return {"dataset": str(path), "benchmark": "llama3.1-8b", "sends_token_ids": True}
 
 
-def test_articles_go_as_token_ids_and_pkb_score_knows_the_limits(measure, dataset):
+def test_articles_go_as_token_ids_and_pkb_score_knows_the_limits(measure, dataset, punctual):
     request = {"is_cache_off": True, "output_tokens": 128, "ttft_limit_ms": 5000}
     with LlmServer(ttft=0.01, tpot=0.05, natural_tokens=5) as server:
         found = measure(server, "Interactive", request, qps=50, sends_whole_sets=True, **dataset)
@@ -272,6 +275,40 @@ def test_another_model_gets_the_articles_as_text(measure, dataset):
     assert server.requests[-1].prompt in texts
     assert "The engine is dead" in found.result["problems"][0]
     assert not list(found.folder.rglob("accuracy.txt"))
+
+
+def _command(server, tmp_path, *flags):
+    articles.save(tmp_path / "cnn_eval.json")
+    flags += f"--llm_serving_url={server.url}", f"--llm_serving_model={_LLAMA}"
+    return "--benchmarks=llm_serving", "--cloud=Local", f"--llm_serving_dataset={tmp_path}", *flags
+
+
+@pytest.mark.long
+def test_the_whole_command_runs_interactive_on_articles(pkb, tmp_path, punctual):
+    flags = "--llm_serving_scenario=Interactive", "--llm_serving_qps=120", "--llm_serving_seconds=1"
+    with LlmServer(models=(_LLAMA,), ttft=0.1, tpot=0.01, reports_cached_tokens=True) as server:
+        pkb(*_command(server, tmp_path, *flags))
+
+    [folder] = pkb.run_folder.glob("*/loadgen_0")
+    verdict = json.loads(pkb("score", folder, "--format=json").stdout)
+    [best] = pkb.samples("best_output_throughput")
+    assert (verdict["benchmark"], verdict["score"]) == ("llama3.1-8b", pytest.approx(best["value"]))
+    labels = {"scenario": "Interactive", "tpot_limit_ms": "30", "limit_percentile": "99"}
+    assert (labels | {"articles": "12", "comparable": "False"}).items() <= best["labels"].items()
+    assert pkb.values("best_request_rate") == [pytest.approx(120, rel=0.15)]
+
+
+@pytest.mark.long
+def test_the_whole_command_gives_rouge(pkb, tmp_path):
+    def answer(prompt):
+        return "Paris" if isinstance(prompt, str) else articles.summary(prompt[0])
+
+    flags = "--llm_serving_mode=accuracy", "--nollm_serving_check_answers"
+    with LlmServer(models=(_LLAMA,), answer=answer) as server:
+        pkb(*_command(server, tmp_path, *flags))
+
+    assert [pkb.values(name) for name in ("rouge1", "rouge2", "rougeL", "rougeLsum")] == [[100]] * 4
+    assert not pkb.samples("output_throughput")
 
 
 def test_rouge_stems_words_and_splits_sentences_as_the_reference_does():
