@@ -19,10 +19,18 @@ QUESTIONS = (
     Question("What is the capital of Japan?", "The capital of Japan is the city of", "Tokyo"),
     Question("What is the capital of Spain?", "The capital of Spain is the city of", "Madrid"),
     Question("Who wrote Romeo and Juliet?", "Romeo and Juliet is a play by", "Shakespeare"),
-    Question("Who discovered relativity?", "The theory of relativity was developed by", "Einstein"),
+    Question(
+        "Who developed the theory of relativity?",
+        "The theory of relativity was developed by",
+        "Einstein",
+    ),
     Question("Which is the largest planet?", "The largest planet is the gas giant", "Jupiter"),
     Question("What is the largest ocean on Earth?", "Hawaii lies in the middle of the", "Pacific"),
-    Question("Which is the highest mountain?", "The highest mountain on Earth is Mount", "Everest"),
+    Question(
+        "What is the highest mountain on Earth?",
+        "The highest mountain on Earth is Mount",
+        "Everest",
+    ),
     Question("On which continent is Kenya?", "Kenya is a country in East", "Africa"),
     Question("Which language is spoken in Mexico?", "In Mexico, most people speak", "Spanish"),
 )
