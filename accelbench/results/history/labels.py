@@ -32,7 +32,7 @@ _OUTCOME = re.compile(
     re.IGNORECASE,
 )
 _WORK = re.compile(r"(.*_)?(benchmark|workload|model|dataset)(_name)?|test_name")
-_SOURCE = re.compile(r"(^|_)(hosts|dir|root|python|tag|ref|branch|release|wheels?|url)$")
+_SOURCE = re.compile(r"(^|_)(hosts|dir|root|python|binary|tag|ref|branch|release|wheels?|url)$")
 _NAMES_A_MACHINE = ("tpu_type", "machine_type", "gpu_name", "gpu_type", "cpu_model", "cloud")
 """The most telling first."""
 _MARKETING = re.compile(r"\((R|TM)\)| (CPU|Processor)\b")

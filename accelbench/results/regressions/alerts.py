@@ -163,11 +163,12 @@ def _regression(key: str, steps: Sequence[Step]) -> Alert:
 
 def _invalid(group: Sequence[Invalid]) -> Alert:
     series, last, run, changes, problems = group[0]
+    where = series.where
     reason = _first_line(problems) or "it is labelled as invalid or not converged"
     if run.detail and not run.is_trusted:
-        reason = _reason(run)
+        where, reason = "", _reason(run)
     sentences = [
-        f"Run {run.id} on {date(run.time)} did not count{series.where}: {reason}.",
+        f"Run {run.id} on {date(run.time)} did not count{where}: {reason}.",
         f"The last that counted for {_results(group)} was run {last.run} on {date(last.time)}.",
     ]
     if changes:

@@ -31,7 +31,9 @@ from accelbench.results.regressions.validity import Rejections
 
 def analyse(history: History, *, now: float, ignoring: Collection[str] = ()) -> Analysis:
     assessor = _Assessor(history, now, ignoring)
-    joined = lineages.join(history.series_on_demand(ignoring=ignoring))
+    joined = lineages.join(
+        history.series_on_demand(ignoring=ignoring), assessor.rejections.last_time
+    )
     assessments = list(map(assessor.assess, joined))
     since = min((each.last.time for each in assessor.silences), default=now)
     failed = [run for run in history.runs(since) if not run.is_trusted]
@@ -62,7 +64,7 @@ class _Assessor:
         self._now = now
         self.newest = next((run.time for run in history.runs(limit=1)), now)
         self._accepted = alerts.Accepted(history)
-        self._rejections = Rejections(history, self.newest, ignoring)
+        self.rejections = Rejections(history, self.newest, ignoring)
         self._suites = suites_by_run_uri(history.notes(BEGUN))
         self._context = functools.lru_cache(1 << 12)(history.context)
         self._what_changed = functools.lru_cache(1 << 12)(self._compare_contexts)
@@ -105,11 +107,11 @@ class _Assessor:
             return is_overdue
         if not is_judged and cadence.is_retired(self.newest):
             return True
-        if run := self._rejections.newest_since(series, last, cadence):
+        if run := self.rejections.newest_since(series, last, cadence):
             if not any(self._accepted.covers(k, series, [last]) for k in ("invalid", "silence")):
                 changes = causes.differences(self._context(last.run, run.test), run.context)
                 both = {key: pair for key, pair in changes.items() if None not in pair}
-                problems = self._rejections.problems(run, series)
+                problems = self.rejections.problems(run, series)
                 self.invalid.append(alerts.Invalid(series, last, run, both, problems))
             return True
         is_silent = is_judged and is_overdue and not cadence.is_retired(self._now)

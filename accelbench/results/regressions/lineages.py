@@ -36,8 +36,9 @@ class _Rank(NamedTuple):
 class Lineage:
     """A series, and those that took its place."""
 
-    def __init__(self, series: Series, points: list[Point]) -> None:
+    def __init__(self, series: Series, points: list[Point], last_rejected: float = 0) -> None:
         self.first, self.points = series, points
+        self._last_rejected = last_rejected
         self.members = [series]
         self._later: dict[str, Series] = {}
 
@@ -65,6 +66,7 @@ class Lineage:
     def extend(self, new: "Lineage") -> None:
         is_later = new.start - self.points[-1].time > _SAME_NIGHT
         self.members.append(new.first)
+        self._last_rejected = new._last_rejected
         self._later |= dict.fromkeys((point.run for point in new.points), new.first)
         self.points += new.points
         if is_later:
@@ -83,6 +85,8 @@ class Lineage:
 
     def gives_way_to(self, new: "Lineage") -> bool:
         """Whether it paused or ended while the other ran. If not, they run side by side."""
+        if self._last_rejected > max(self.points[-1].time, new.points[-1].time - _SAME_NIGHT):
+            return False  # It still runs, and has turned invalid.
         beside, was_missed = 0, False
         for point in Nights(new.points, None).last_runs(0, len(new.night_ends)):
             place = bisect.bisect(self.points, point)
@@ -98,13 +102,17 @@ class Lineage:
         return was_missed
 
 
-def join(found: Iterable[tuple[Series, Callable[[], list[Point]]]]) -> Iterator[Lineage]:
+def join(
+    found: Iterable[tuple[Series, Callable[[], list[Point]]]],
+    last_rejected: Callable[[Series], float],
+) -> Iterator[Lineage]:
     """Reads the points of one family at a time: the series that could replace one another."""
     families = defaultdict(list)
     for series, read in found:
         families[series.test, series.metric, series.unit, _work(series)].append((series, read))
     for family in families.values():
-        yield from _joined([Lineage(each, points) for each, read in family if (points := read())])
+        loaded = ((each, read()) for each, read in family)
+        yield from _joined([Lineage(s, points, last_rejected(s)) for s, points in loaded if points])
 
 
 def _work(series: Series) -> Labels:

@@ -34,6 +34,13 @@ class Rejections:
                 return run
         return None
 
+    def last_time(self, series: Series) -> float:
+        """When its very set-up last gave a result that did not count, or 0."""
+        for run, set_ups in self._by_test.get(series.test, ()):
+            if any(each.items() <= series.labels.items() for each in set_ups):
+                return run.time
+        return 0
+
     def problems(self, run: Run, series: Series) -> str:
         """Why that run gave the series no point, if it says."""
         verdicts = self._history.stored_samples(run, [VALID])

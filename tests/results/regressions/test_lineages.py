@@ -294,6 +294,6 @@ def test_only_series_that_could_replace_one_another_are_in_memory_together(histo
     def noting(series, points):
         return series, lambda: read.append(series.labels["model"]) or points()
 
-    joined = lineages.join(noting(*each) for each in history.series_on_demand())
+    joined = lineages.join((noting(*each) for each in history.series_on_demand()), lambda _: 0)
     assert (len(next(joined).points), read) == (20, ["a", "a"])
     assert (len(next(joined).points), read) == (10, ["a", "a", "b"])
