@@ -65,11 +65,8 @@ _BY_PRICE = Criterion(
     "a million output tokens within the limits",
     parts=("scenario", "input_tokens", "output_tokens", "ttft_limit_ms", "tpot_limit_ms"),
     conditions=(
-        "model",
-        "prompts_digest",
-        "llm_serving_mix",
-        "llm_serving_api",
-        "limit_percentile",
+        *("model", "prompts_digest", "limit_percentile"),
+        *("llm_serving_mix", "llm_serving_api", "llm_serving_dataset"),
     ),
     cost="best_cost_per_million_output_tokens",
     is_rate=True,
@@ -97,7 +94,7 @@ _BY_ACCURACY = Criterion(
     "rougeL",
     "",
     "ROUGE-L",
-    conditions=("model", "prompts_digest"),
+    conditions=("model", "llm_serving_dataset"),
     columns=("rouge1", "rouge2", "rougeLsum", "gen_len"),
     rivals=_RIVALS,
 )

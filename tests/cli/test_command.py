@@ -29,7 +29,8 @@ def test_helpmatch(pkb):
 
 def test_list(pkb):
     assert [line.split()[0] for line in pkb("list").stdout.splitlines()] == [
-        *("cluster_boot", "device_query", "dlio", "gpu_pcie_bandwidth", "maxtext", "mlcube"),
+        *("cluster_boot", "device_query", "dlio", "gpu_pcie_bandwidth", "llm_serving"),
+        *("maxtext", "mlcube"),
         "mlperf",
         *("mlperf_inference", "mlperf_inference_cpu", "mlperf_multiworkers", "mnist", "nccl"),
         *("pnetcdf_mnist", "resnet", "tensor2tensor", "torchtitan"),
@@ -113,7 +114,7 @@ class TestDocs:
     def test_the_examples_plan(self, pkb, path):
         [flags] = re.findall(r"\./pkb\.py (.*)", path.read_text())
         done = pkb(*flags.split(), "--dry_run", cwd=ROOT)
-        assert re.search(r"mlperf(_multiworkers)?0", done.stdout)
+        assert re.search(r"(mlperf(_multiworkers)?|llm_serving)0", done.stdout)
         assert not done.stderr
 
     def test_the_guides_benchmark_runs(self, pkb):

@@ -2,29 +2,11 @@
 
 import json
 
-import pytest
-
 from accelbench.cli.main import main
 from accelbench.results.history.model import Run
-from accelbench.results.history.store import History
 from accelbench.runner import costs
 from accelbench.runner.run_folder import RunState
 from tests.results.history.made import START, sample
-
-
-@pytest.fixture
-def history(tmp_path):
-    with History(tmp_path / "h.db") as opened:
-        yield opened
-
-
-@pytest.fixture
-def compare(history, capsys):
-    def run(*words, status=0):
-        assert main(["compare", *words, f"--history_db={history.path}"]) == status
-        return capsys.readouterr()[status]
-
-    return run
 
 
 def add(history, name, speed, price, seconds=None, **labels):
