@@ -74,8 +74,8 @@ class RunSummary:
         for each in self.results:
             point = metrics.point_of(self.run.test, each.labels)
             if point and each.series.metric == rules.VALID and not each.value:
-                why = each.labels.get(rules.PROBLEMS, "")
-                found.append(f"It has no result at {names.words(point.items())}. {why}".strip())
+                why = each.labels.get(rules.PROBLEMS) or "it was not valid."
+                found.append(f"No result at {names.words(point.items())}: {why}")
         return list(dict.fromkeys(found))
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from accelbench.results.history.store import History
 from tests.lab import require_programs
+from tests.results import serving
 from tests.results.history.made import sample
 from tests.results.report import fleet
 from tests.results.report.browser import Browser
@@ -49,6 +50,42 @@ def test_a_morning_is_drawn_offline(browser, history, width, scheme):
     assert len(browser.texts("[data-curve='0'] .trace")) == 3
     assert browser.texts("[data-curve='0'] .shape-label-text") == ["target 0.759"]
     assert browser.evaluate(_FITS)
+
+
+def test_a_race_of_servers_is_drawn_on_a_dark_phone(browser, history):
+    serving.add_race(history, fleet.HOSTILE)
+    browser.open(fleet.report(history, 1)[1], 360, scheme="dark")
+    go_to(browser, "[data-sweep]")
+    labels = list(filter(None, browser.texts("[data-sweep] .textpoint")))
+    assert labels[:5] == list(map(str, serving.USERS))
+    assert len(labels) < 25, "Those that would cover another are left out."
+    fills = browser.evaluate(
+        "[...document.querySelectorAll('[data-sweep] .point')].map(e => e.style.fill)"
+    )
+    card = browser.evaluate("getComputedStyle(document.querySelector('.card')).backgroundColor")
+    assert fills.count(card) == 6, "Those outside the limits are hollow."
+    point = "[{curveNumber: 0, pointNumber: 4}]"
+    browser.evaluate(f"Plotly.Fx.hover(document.querySelector('[data-sweep]'), {point})")
+    browser.wait_for("document.querySelector('[data-sweep] .hovertext')")
+    [hover] = browser.texts("[data-sweep] .hovertext")
+    assert f"{fleet.HOSTILE} bf16concurrency 256outside the limits" in hover
+    browser.evaluate("document.querySelector('#sweeps details').open = true")
+    assert browser.evaluate("document.querySelectorAll('img, main a, main script').length") == 0
+    assert browser.evaluate(_FITS)
+
+
+def test_paper_has_every_chart_at_its_own_width_and_in_light_colours(browser, history):
+    serving.add_race(history)
+    browser.open(fleet.report(history, 1)[1], 1280, 300, "dark")
+    assert not browser.texts("[data-sweep] .trace")
+    browser.evaluate("""matchMedia('print').addEventListener('change', ({matches}) => {
+        const chart = document.querySelector('[data-sweep]');
+        if (matches) window.printed = [chart.querySelectorAll('.point').length,
+            chart.querySelector('svg').clientWidth, chart.data[0].line.color] })""")
+    browser.call("Page.printToPDF")
+    points, width, colour = browser.evaluate("printed")
+    assert (points, colour) == (25, "#2f6bdc")
+    assert 500 < width < 8.5 * 96
 
 
 @pytest.mark.parametrize("nights", [0, 1])

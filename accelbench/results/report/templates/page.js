@@ -98,14 +98,28 @@ function curveFigure({ lines, target, axis }) {
   return [traces, frame({ title: { text: axis, standoff: 4 } }, { shapes })];
 }
 
-function sweepFigure({ lines, along, x, y }) {
+function sweepFigure({ lines, along, x, y }, { clientWidth, clientHeight }) {
+  const every = lines.flatMap((line) => line.points);
+  const [least, most] = [Math.min, Math.max].map((pick) => pick(...every.map((point) => point.y)));
+  // On a linear axis, the dearest point would press all that are worth choosing into one line.
+  const isWide = least > 0 && most > 10 * least;
+  const right = Math.max(...every.map((point) => point.x));
+  const across = (point) => (clientWidth * point.x) / right;
+  const up = (point) => clientHeight * (isWide ? Math.log(point.y) / Math.log(most / least) : point.y / most);
+  // A label is left out where it would cover an earlier one.
+  const labelled = [];
+  for (const point of every) {
+    const covers = (other) => Math.abs(across(other) - across(point)) < 34 && Math.abs(up(other) - up(point)) < 18;
+    if (!labelled.some(covers)) labelled.push(point);
+  }
   const traces = lines.map(({ index, name, points }) => {
     const color = colour(`c${index % 6}`);
     const where = ({ at, isOutside }) => [name, at && `${along} ${at}`, isOutside && "outside the limits"];
     return {
       x: points.map((point) => point.x), y: points.map((point) => point.y), cliponaxis: false,
       mode: "lines+markers+text", line: { color, width: 1.6 },
-      text: points.map((point) => asText(point.at)), textposition: "top center", textfont: { color },
+      text: points.map((point) => (labelled.includes(point) ? asText(point.at) : "")),
+      textposition: "top center", textfont: { color },
       marker: {
         symbol: SYMBOLS[index % SYMBOLS.length], size: 9, line: { color, width: 1.5 },
         color: points.map((point) => (point.isOutside ? colour("card") : color)),
@@ -116,10 +130,6 @@ function sweepFigure({ lines, along, x, y }) {
     };
   });
   const layout = frame({ title: { text: asText(x), standoff: 4 }, rangemode: "tozero", showgrid: true }, { hovermode: "closest" });
-  // On a linear axis, the dearest point would press all that are worth choosing into one line.
-  const values = traces.flatMap((trace) => trace.y);
-  const least = Math.min(...values);
-  const isWide = least > 0 && Math.max(...values) > 10 * least;
   Object.assign(layout.yaxis, isWide ? { type: "log", dtick: "D2", minorloglabels: "complete", tickformat: ",~r" } : { rangemode: "tozero" });
   return [traces, layout];
 }
@@ -127,7 +137,7 @@ function sweepFigure({ lines, along, x, y }) {
 function draw(chart) {
   const { trend, curve, sweep } = chart.dataset;
   const [traces, layout] = trend ? trendFigure(DATA.trend[trend])
-    : curve ? curveFigure(DATA.curve[curve]) : sweepFigure(DATA.sweep[sweep]);
+    : curve ? curveFigure(DATA.curve[curve]) : sweepFigure(DATA.sweep[sweep], chart);
   Plotly.react(chart, traces, { ...layout, width: chart.clientWidth, height: chart.clientHeight }, { displayModeBar: false });
 }
 
