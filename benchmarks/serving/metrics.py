@@ -52,7 +52,7 @@ _RUN = Table(
     ),
 )
 
-_RIVALS = ("engine", "engine_version", "quantization")
+_RIVALS = ("engine", "engine_version", "quantization", "llm_serving_url")
 _UNCHECKED = Apart(
     "llm_serving_check_answers",
     "False",

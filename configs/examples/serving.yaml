@@ -10,7 +10,7 @@ flags:
   # A single H100 is not sold on demand. All are spot machines, so that their prices compare.
   gce_provisioning_model: SPOT
   retries: 1
-  max_cost_usd: 100
+  max_cost_usd: 200
 
 benchmarks:
   # Three engines on an H100.

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from accelbench.results.history.model import Point
+from accelbench import metrics
+from accelbench.results.history.model import Point, Series
 from accelbench.results.history.store import History
 from accelbench.results.regressions.model import Analysis, Assessment, Step
 from accelbench.results.report import names, wording
@@ -46,8 +47,7 @@ class Trend:
 def collect(history: History, analysis: Analysis, ignoring: Collection[str]) -> list[Trend]:
     """What needs attention comes first."""
     assessments = {each.series.key: each for each in analysis.assessments}
-    found = [each.series for each in assessments.values()]
-    subjects = [names.Subject(s.test, s.without(s.point).labels, (s.metric, s.unit)) for s in found]
+    subjects = [_subject(each.series) for each in assessments.values()]
     named = dict(zip(assessments, names.of(subjects), strict=True))
     flagged: dict[str, tuple[str, float | None]] = {
         **{
@@ -72,6 +72,13 @@ def collect(history: History, analysis: Analysis, ignoring: Collection[str]) -> 
         chart = _chart(points, assessment.steps) | {"unit": assessment.series.unit, "state": state}
         trends.append(Trend(key, named[key], assessment, state, change, chart))
     return sorted(trends, key=lambda each: _rank(each, newest))
+
+
+def _subject(series: Series) -> names.Subject:
+    """A sweep's set-ups keep their names in a metric that only some have, such as its best."""
+    if swept := metrics.swept_keys(series.test, series.labels):
+        return names.Subject(series.test, series.without(swept).labels)
+    return names.Subject(series.test, series.labels, (series.metric, series.unit))
 
 
 def _points(

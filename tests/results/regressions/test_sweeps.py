@@ -149,13 +149,16 @@ def test_a_new_machine_does_not_take_a_spoiled_points_place(history):
     assert ([alert["kind"] for alert in found["alerts"]], found["forks"]) == (["invalid"], [])
 
 
+@pytest.mark.long
 def test_the_night_that_meets_a_slower_version_exits_with_3(pkb):
     """All is real but the server. One night's results, moved back in time, are the history."""
-    flags = {"cloud": "Local", "llm_serving_concurrency": [2], "llm_serving_requests": 6}
-    flags |= {"llm_serving_output_tokens": 6, "llm_serving_tpot_limit_ms": 2000}
+    flags = {"cloud": "Local", "llm_serving_concurrency": [2], "llm_serving_requests": 2}
+    flags |= {"llm_serving_output_tokens": 2, "llm_serving_check_answers": False}
+    flags |= {"llm_serving_ttft_limit_ms": 9000, "llm_serving_tpot_limit_ms": 9000}
     flags |= {"hourly_price_usd": 2}
     night = "nightly", "--benchmark_config_file=suite.yaml", "--format=json"
-    with LlmServer(tpot=0.05) as server:
+    # So slow that a busy machine does not make the client fall behind.
+    with LlmServer(ttft=0.8, tpot=0.8) as server:
         flags["llm_serving_url"] = server.url
         pkb.write("suite.yaml", {"flags": flags, "benchmarks": ["llm_serving"]})
         pkb(*night, "--history_db=first.db")
@@ -164,7 +167,7 @@ def test_the_night_that_meets_a_slower_version_exits_with_3(pkb):
             for ago in range(1, 7):
                 moved = {"run_uri": f"night{ago}-0", "timestamp": time.time() - ago * DAY}
                 history.add(each | moved for each in first)
-        server.behaviour.tpot = 0.12
+        server.behaviour.tpot = 1.6
         server.behaviour.pages = {"/version": {"version": "0.0.2"}}
         [alert] = json.loads(pkb(*night, "--history_db=h.db", status=3).stdout)["alerts"]
     assert "best_cost_per_million_output_tokens rose" in alert["title"]

@@ -79,6 +79,12 @@ def test_the_page_ranks_by_price_and_shows_whole_runs_before_points(history):
     assert metrics[8:13] == [f"output_throughput at concurrency={n}" for n in serving.USERS]
 
 
+def test_a_best_that_only_one_set_up_has_says_whose_it_is(history):
+    serving.add(history, "race1", "a-1", users=[4])
+    serving.add(history, "race1", "a-1", users=[4], engine="sglang", pace=0.1)
+    assert "a-1 · engine=vllm | best_output_throughput |" in fleet.report(history, 1)[0]
+
+
 def test_the_guides_chart_is_drawn_from_a_results_file_alone(pkb):
     guide = (ROOT / "docs/benchmarks.md").read_text()
     [declared] = (text for text in guide.split("```") if "Chart(" in text and "import" in text)
