@@ -22,6 +22,8 @@ _PINS = "".join(
         "training/requirements.txt",
         "data/requirements-prepare.txt",
         "telemetry/requirements.txt",
+        "serving/requirements.txt",
+        "weights/requirements.txt",
     )
 )
 IMAGE = _CACHE / "bookworm-1"
