@@ -57,9 +57,12 @@ def require_limits_in_reach(request: Request, answers: list[Answer]) -> None:
 
 
 def capacity(
-    pool: Pool, request: Request, prompt_at: Callable[[int], Prompt], seconds: float
+    pool: Pool, request: Request, prompt_at: Callable[[int], Prompt], seconds: float, slots: float
 ) -> Capacity:
-    """Doubles the users until more of them add little. Each number gets at least `seconds`."""
+    """Doubles the users until more add little, or they fill the server's `slots`.
+
+    Each number of them gets at least `seconds`.
+    """
     indexes = itertools.count()
 
     def prompts(least: int) -> Iterator[tuple[int, Prompt]]:
@@ -78,7 +81,7 @@ def capacity(
         say(note=f"With {users:,} requests at once the server answers {rate:,.2f} a second.")
         if starvation(tally):
             return Capacity(best.rate or rate, best.users, is_lower_bound=True)
-        if rate < best.rate * _LEAST_GAIN:
+        if rate < best.rate * _LEAST_GAIN or users >= slots:
             return Capacity(max(rate, best.rate), 2 * users)
         best, users = Capacity(rate, users), 2 * users
     return Capacity(best.rate, users, is_lower_bound=True)

@@ -132,7 +132,8 @@ class Tester:
 
     def _capacity(self) -> probes.Capacity:
         seconds = self._asked.trial_seconds / 10
-        return probes.capacity(self._pool, self._request, self._prompt_at, seconds)
+        slots = self._asked.streams if self._request.is_cache_off else math.inf  # If it is ours.
+        return probes.capacity(self._pool, self._request, self._prompt_at, seconds, slots)
 
     def _passes(self, rate: float, seconds: float, *, is_trial: bool) -> bool:
         """A trial has too few queries for early stopping, so there the percentile itself counts."""

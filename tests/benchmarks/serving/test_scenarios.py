@@ -104,6 +104,15 @@ def test_offline_says_when_it_could_not_fill_the_server(measure):
     assert found.spec.run_labels["lower_bound"] is True
 
 
+@pytest.mark.long
+def test_a_server_of_ours_is_not_probed_beyond_its_streams(measure):
+    with LlmServer(ttft=0.2) as server:
+        found = measure(server, "Offline", {"is_cache_off": True})
+
+    assert found.judged["streams"] == 8
+    assert "lower_bound" not in found.spec.run_labels
+
+
 def test_the_search_finds_a_known_capacity(measure, punctual):
     with LlmServer(**_EIGHTY_A_SECOND) as server:
         found = measure(server, "Server", {"ttft_limit_ms": 300}, seconds=2)
