@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from ..data.workers import cores
@@ -19,9 +19,8 @@ from .request import Prompt, Request
 from .sender import Job
 from .tally import Tally
 
-_USERS_AT_ONCE = 32
 _SECONDS_BETWEEN_USERS = 0.001
-"""A process cannot send a thousand requests in one instant, so its further users join in turn."""
+"""A process cannot send a thousand requests in one instant, so its users join in turn."""
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Pool:
         sys.setswitchinterval(self._switch_interval)
 
     def submit(self, ticket: Any, prompt: Prompt, scheduled: float) -> None:
-        """From any thread. `scheduled` is when it is due, or was, by `time.monotonic()`.
+        """Sends now, from any thread. `scheduled` is when it was due, by `time.monotonic()`.
 
         Each request gets one call of `on_first_token` and then one of `on_end`, even if it fails.
         """
@@ -92,12 +91,14 @@ class Pool:
         built = (_Pending(*each, stream.encode(self._request, each[1])) for each in prompts)
         # All users may finish together, so each has its next prompt ready.
         self._ready = deque(itertools.islice(built, 2 * users))
-        start, turns = monotonic(), (each // self.processes for each in range(users))
-        self._idle = deque(
-            start + max(turn - _USERS_AT_ONCE, 0) * _SECONDS_BETWEEN_USERS for turn in turns
-        )
+        self._idle, start = deque(), monotonic()
         try:
-            self._hand_out()
+            for user in range(users):
+                due = start + user // self.processes * _SECONDS_BETWEEN_USERS
+                if (wait := due - monotonic()) > 0:
+                    sleep(wait)
+                self._idle.append(due)
+                self._hand_out()
             while self._wait(lambda: len(self._ready) < users) and (pending := next(built, None)):
                 self._ready.append(pending)
                 self._hand_out()

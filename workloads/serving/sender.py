@@ -6,7 +6,6 @@ import os
 import socket
 import traceback
 from functools import partial
-from time import monotonic
 
 import msgspec
 import uvloop
@@ -49,8 +48,6 @@ async def _serve(request: Request, keeps_text: bool, channel: socket.socket) -> 
     async def send(job: Job) -> None:
         on_first_token = partial(report, job.number) if job.reports_first_token else None
         try:
-            while (wait := job.scheduled - monotonic()) > 0:
-                await asyncio.sleep(max(wait, 0.001))  # The loop's timers count milliseconds.
             report(job.number, await client.send(job.body, job.scheduled, on_first_token))
         except Exception:  # A bug. The pool must not wait for this answer for ever.
             traceback.print_exc()

@@ -25,13 +25,13 @@ pytestmark = pytest.mark.slow
 
 def test_against_known_timing_every_figure_is_within_two_percent():
     """The delays are long, so that 2% of them is more than a busy machine adds."""
-    with instant_server.running(ttft=3, tpot=0.25) as (url, _):
+    with instant_server.running(ttft=5, tpot=0.25) as (url, _):
         result = point(url, concurrency=50, requests=100, processes=2, api="chat")
     assert result["problems"] == []
     assert (result["requests"], result["input_tokens"], result["output_tokens"]) == (100, 6400, 900)
-    assert result["seconds"] == pytest.approx(10, rel=0.02)
+    assert result["seconds"] == pytest.approx(14, rel=0.02)
     assert time.time() - 60 < result["start"] < result["end"] < time.time()
-    for name, ms in {"ttft_ms": 3000, "tpot_ms": 250, "latency_ms": 5000}.items():
+    for name, ms in {"ttft_ms": 5000, "tpot_ms": 250, "latency_ms": 7000}.items():
         found = [result[name][each] for each in ("p50", "p90", "p99")]
         assert found == pytest.approx([ms] * 3, rel=0.02), name
 

@@ -56,14 +56,6 @@ def test_the_first_token_is_told_before_the_answer_ends_and_an_open_one_is_not_t
 
 
 @pytest.mark.slow
-def test_a_request_is_not_sent_before_it_is_due():
-    with LlmServer() as server, recording_pool(server, []) as pool:
-        pool.submit("a", PROMPT, due := time.monotonic() + 0.3)
-        pool.wait()
-    assert server.requests[0].arrived >= due
-
-
-@pytest.mark.slow
 def test_when_a_sender_dies_every_request_still_ends():
     calls, others = [], set(multiprocessing.active_children())
     with LlmServer(fault="stall") as server, recording_pool(server, calls) as pool:
