@@ -8,12 +8,14 @@ from accelbench import errors, runtimes
 from accelbench.benchmarks.common.gpu_models import CAPABILITIES, ON_ARM_HOSTS
 from accelbench.benchmarks.serving import fit, models
 from accelbench.benchmarks.serving.deployment import Deployment
-from accelbench.benchmarks.serving.engines import ENGINES, Build
+from accelbench.benchmarks.serving.engines import ENGINES
 from accelbench.benchmarks.serving.model import Model
 from accelbench.benchmarks.serving.workload import Workload
 from accelbench.benchmarks.training import ordered
 from accelbench.config.specs import RunSpec
 from accelbench.storage.base import File, Source
+
+_MINUTES_OF_AN_OWN_BUILD = 25
 
 Workloads: TypeAlias = Callable[[bool], Workload]
 """Is told whether there is an accelerator."""
@@ -64,8 +66,8 @@ def other_data(config: RunSpec, workload: Workloads) -> list[tuple[Source, list[
 
 
 def setup_minutes(config: RunSpec) -> float:
-    deployment = _expected(config)
-    return (deployment.engine.builds.get(deployment.kind) or Build("")).setup_minutes
+    build = _expected(config).build
+    return build.setup_minutes if build else _MINUTES_OF_AN_OWN_BUILD
 
 
 def _expected(config: RunSpec) -> Deployment:
