@@ -65,6 +65,8 @@ peers: environment
 	$(BIN)/python -m tests.lab.peers
 	$(BIN)/python -m tests.lab.inference
 	$(BIN)/python -m tests.lab.cuda_compiler
+	$(BIN)/python -m tests.lab.llama_cpp
+	$(BIN)/python -m tests.lab.aiperf
 
 perf: environment
 	$(BIN)/python -m tests.perf
