@@ -81,7 +81,7 @@ _TELEMETRY = Table(
             "joules_per_token",
             "J/token",
             LOWER,
-            "The mean power of all GPUs, over the run's `tokens_per_second`",
+            "The mean power of all GPUs, over the tokens a second: trained, or in serving put out",
         ),
         Metric(
             "telemetry_cpu",
