@@ -110,11 +110,13 @@ class Tester:
         asked = self._asked
         probes.require_limits_in_reach(self._request, alone)
         latency = statistics.median(each.ended - each.scheduled for each in alone)
-        # In a trial that is shorter than a few answers, the server never fills.
-        trial_seconds = max(asked.trial_seconds, min(3 * latency, asked.seconds))
+        # In a shorter trial the server never fills, or a growing queue stays within the limit.
+        telling = 3 * max(latency, self._request.ttft_limit_ms / 1000)
 
         def in_trial(rate: float) -> bool:
-            return self._passes(rate, trial_seconds, is_trial=True)
+            longest = max(asked.seconds, _LEAST_QUERIES[90] / rate)
+            seconds = max(asked.trial_seconds, min(telling, longest))
+            return self._passes(rate, seconds, is_trial=True)
 
         def in_full(rate: float) -> bool:
             return self._passes(rate, asked.seconds, is_trial=False)
