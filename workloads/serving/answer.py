@@ -111,15 +111,17 @@ class Reader:
                 answer.first, answer.first_lag = now, lag
                 self._first_characters = self._characters
 
-    def finish(self) -> bool:
-        """Says whether the answer was whole."""
+    @property
+    def is_whole(self) -> bool:
+        return self.is_done or bool(self._finish and self._answer.output_tokens is not None)
+
+    def finish(self) -> None:
         answer = self._answer
         if self._characters:
             answer.first_share = self._first_characters / self._characters
         # The last tokens may have had no text, as the end-of-text token has none.
         if self._finish and answer.chunks < (answer.output_tokens or 0):
             answer.last, answer.last_lag = self._finish
-        return self.is_done or bool(self._finish and answer.output_tokens is not None)
 
     def _take_choice(self, choice: _Choice, now: float, lag: float) -> None:
         text, reasoning = choice.text or "", ""

@@ -2,40 +2,25 @@
 
 import json
 import os
-from typing import Any
-
-import aiohttp
 
 from ..data.reporting import DataError, shown
 from .request import KEY_VARIABLE
 
+LONGEST_REFUSAL_BYTES = 1 << 16
 _LONGEST_MESSAGE = 300
 
 
-def session(*, keeps_connections: bool = True, **more: Any) -> aiohttp.ClientSession:
-    """Has no limit on connections and uses no proxy, as either would be timed as the server."""
-    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-    if key := _key():
-        headers["Authorization"] = f"Bearer {key}"
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(
-            limit=0, ttl_dns_cache=None, force_close=not keeps_connections
-        ),
-        headers=headers,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None),
-        **more,
-    )
+def headers() -> dict[str, str]:
+    """Compression would hold tokens back."""
+    check_key()
+    found = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    return {**found, "Authorization": f"Bearer {key}"} if (key := _key()) else found
 
 
-async def refusal(response: aiohttp.ClientResponse) -> str:
-    status = f"HTTP {response.status}"
-    if location := response.headers.get("Location"):
-        return f"{status}, a redirect to {message_in(shown(location))}, which is not followed"
-    body = b""
-    while len(body) < 1 << 16 and (data := await response.content.readany()):
-        body += data
-    return f"{status}: {message_in(body.decode(errors='replace')) or response.reason}"
+def refused(status: int, location: str | None, body: bytes) -> str:
+    if location:
+        return f"HTTP {status}, a redirect to {message_in(shown(location))}, which is not followed"
+    return f"HTTP {status}: {message_in(body.decode(errors='replace')) or 'no reason given'}"
 
 
 def message_in(text: str) -> str:

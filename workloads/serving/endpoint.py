@@ -69,18 +69,18 @@ def _body(request: Request, text: str, most_tokens: int) -> dict[str, Any]:
 
 
 async def _exchange(request: Request, path: str, body: dict[str, Any] | None) -> Any:
-    connection.check_key()
     url = request.url + path
     seconds = request.stall_seconds if body else min(request.stall_seconds, _SECONDS)
     timeout = aiohttp.ClientTimeout(total=seconds, connect=_SECONDS)
     try:
-        async with connection.session() as session:
+        async with aiohttp.ClientSession(headers=connection.headers()) as session:
             response = await session.request(
                 "POST" if body else "GET", url, json=body, timeout=timeout, allow_redirects=False
             )
-            if response.status != 200:
-                raise _refusal(shown(url), response.status, await connection.refusal(response))
             content = await response.read()
+            if (status := response.status) != 200:
+                reason = connection.refused(status, response.headers.get("Location"), content)
+                raise _refusal(shown(url), status, reason)
     except asyncio.TimeoutError:
         message = f"{shown(url)} did not answer in time."
         raise DataError(f"{message} Check the address, and see the server's log.") from None

@@ -4,8 +4,8 @@ import asyncio
 import gc
 import os
 import socket
-import traceback
 from functools import partial
+from typing import Any, cast
 
 import msgspec
 import uvloop
@@ -28,37 +28,46 @@ class Report(msgspec.Struct, array_like=True, gc=False):
     """None at the first token."""
 
 
+_decode_jobs = msgspec.json.Decoder(Job).decode_lines
+
+
 def serve(request: Request, keeps_text: bool, channel: socket.socket) -> None:
     """Jobs and reports are lines of JSON. It ends when the channel does, as when the pool dies."""
     # A full collection would stop every stream for tens of milliseconds.
     gc.freeze()
     gc.set_threshold(100_000)
-    uvloop.run(_serve(request, keeps_text, channel))
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(_die)
+    opening = loop.create_connection(lambda: _Channel(Client(request, keeps_text)), sock=channel)
+    loop.run_until_complete(opening)
+    loop.run_forever()
 
 
-async def _serve(request: Request, keeps_text: bool, channel: socket.socket) -> None:
-    jobs, reports = await asyncio.open_connection(sock=channel, limit=1 << 30)
-    decode, encode = msgspec.json.Decoder(Job).decode, msgspec.json.Encoder().encode
-    running: set[asyncio.Task[None]] = set()
+def _die(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """After a bug, the pool must not wait for an answer for ever."""
+    loop.default_exception_handler(context)
+    os._exit(1)
 
-    def report(number: int, answer: Answer | None = None) -> None:
-        if not reports.is_closing():
-            reports.write(encode(Report(number, answer)) + b"\n")
 
-    async def send(job: Job) -> None:
-        on_first_token = partial(report, job.number) if job.reports_first_token else None
-        try:
-            report(job.number, await client.send(job.body, job.scheduled, on_first_token))
-        except Exception:  # A bug. The pool must not wait for this answer for ever.
-            traceback.print_exc()
-            os._exit(1)
+class _Channel(asyncio.Protocol):
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._unread = b""
 
-    async with Client(request, keeps_text) as client:
-        try:
-            reports.write(b"\n")  # Ready.
-            while (line := await jobs.readline()).endswith(b"\n"):
-                running.add(task := asyncio.create_task(send(decode(line))))
-                task.add_done_callback(running.discard)
-        except ConnectionError:
-            pass
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.write(b"\n")  # Ready.
+
+    def data_received(self, data: bytes) -> None:
+        lines, _, self._unread = (self._unread + data).rpartition(b"\n")
+        for job in _decode_jobs(lines):
+            report = partial(self._report, job.number)
+            on_first_token = report if job.reports_first_token else None
+            self._client.send(job.body, job.scheduled, report, on_first_token)
+
+    def _report(self, number: int, answer: Answer | None = None) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(msgspec.json.encode(Report(number, answer)) + b"\n")
+
+    def connection_lost(self, error: Exception | None) -> None:
         os._exit(0)  # The server sees the streams close, and stops working on them.

@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from time import monotonic
-from types import SimpleNamespace
 from typing import NamedTuple
 
-import aiohttp
 import msgspec
 
 from . import connection
 from .answer import Answer, Reader
 from .events import BadStream
 from .request import Prompt, Request
+from .wire import Connection, Connections
 
 _TICK_SECONDS = 0.005
+_CROSSING_SECONDS = 1
+"""A connection that closes later than this after a request did not close for being idle."""
 _CLOSING_SECONDS = 0.02
+"""A connection can be used again only once its response ends, which should follow `[DONE]`."""
 
 
 class Body(NamedTuple):
@@ -56,7 +57,7 @@ class _Pulse:
     def _beat(self) -> None:
         now = monotonic()
         self._late, self._due = max(now - self._due, 0), now + _TICK_SECONDS
-        self.timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._beat)
+        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._beat)
 
     def lag(self, now: float) -> float:
         """After a pause the timer may run before or after a reader, so its last beat counts too."""
@@ -64,131 +65,120 @@ class _Pulse:
         return overdue if overdue > self._late else self._late
 
 
-@dataclass
-class _Attempt:
-    answer: Answer
-    reuses_connection: bool = False
-
-
 class Client:
+    """Make it inside a running loop."""
+
     def __init__(self, request: Request, keeps_text: bool = False) -> None:
-        self._request = request
-        self._keeps_text = keeps_text
+        self.keeps_text, self.stall_seconds = keeps_text, request.stall_seconds
+        self.connections = Connections(request.url, connection.headers())
+        self.pulse = _Pulse()
 
-    async def __aenter__(self) -> "Client":
-        connection.check_key()
-        trace = aiohttp.TraceConfig()
-        trace.on_connection_reuseconn.append(self._note_reuse)
-        trace.on_request_chunk_sent.append(self._note_write)
-        self._session = connection.session(trace_configs=[trace])
-        self._fresh = connection.session(keeps_connections=False)
-        self._pulse = _Pulse()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._pulse.timer.cancel()
-        await self._session.close()
-        await self._fresh.close()
-
-    async def send(
-        self, body: Body, scheduled: float, on_first_token: Callable[[], None] | None = None
-    ) -> Answer:
-        """A failure is part of the answer, and is not raised."""
-        answer = Answer(scheduled, sent=monotonic())
-        reader = Reader(answer, self._keeps_text)
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        limit = self._request.stall_seconds
-        timer: asyncio.TimerHandle
-
-        def watch() -> None:  # One timer for each request costs less than one for each chunk.
-            nonlocal timer
-            if (left := reader.progressed + limit - monotonic()) > 0:
-                timer = loop.call_later(left, watch)
-            elif task:
-                answer.failure, answer.detail = "stalled", f"nothing came for {limit:g} s"
-                task.cancel()
-
-        timer = loop.call_later(limit, watch)
-        try:
-            async with await self._post(body, answer) as response:
-                await self._read(response, reader, answer, on_first_token)
-        except asyncio.CancelledError:
-            if answer.failure != "stalled":
-                raise
-        except BadStream as error:
-            answer.failure, answer.detail = "error", connection.message_in(str(error))
-        except (aiohttp.ClientError, OSError) as error:
-            is_unreachable = isinstance(error, aiohttp.ClientConnectorError)
-            answer.failure = "unreachable" if is_unreachable else "cut"
-            answer.detail = _cause(error)
-        finally:
-            timer.cancel()
-        answer.ended = monotonic()
-        return answer
-
-    async def _post(self, body: Body, answer: Answer) -> aiohttp.ClientResponse:
-        url, data, attempt = self._request.url + body.path, bytes(body.json), _Attempt(answer)
-        try:
-            return await self._session.post(
-                url, data=data, allow_redirects=False, trace_request_ctx=attempt
-            )
-        except (aiohttp.ClientConnectionError, ConnectionError):
-            if not attempt.reuses_connection:
-                raise
-        # A server may close an idle connection just as it is used again. The clock runs on.
-        answer.was_sent_again = True
-        return await self._fresh.post(url, data=data, allow_redirects=False)
-
-    async def _note_reuse(self, _: object, trace: SimpleNamespace, __: object) -> None:
-        trace.trace_request_ctx.reuses_connection = True
-
-    async def _note_write(self, _: object, trace: SimpleNamespace, __: object) -> None:
-        """Waiting for the loop on the way here was our lag. Waiting for the server was not."""
-        answer, now = trace.trace_request_ctx.answer, monotonic()
-        answer.sent = min(now, answer.sent + self._pulse.lag(now))
-
-    async def _read(
+    def send(
         self,
-        response: aiohttp.ClientResponse,
-        reader: Reader,
-        answer: Answer,
+        body: Body,
+        scheduled: float,
+        on_end: Callable[[Answer], None],
+        on_first_token: Callable[[], None] | None = None,
+    ) -> None:
+        """A failure is part of the answer, and is not raised."""
+        message = self.connections.post(body.path, bytes(body.json))
+        _Exchange(self, message, scheduled, on_end, on_first_token).start()
+
+
+class _Exchange:
+    def __init__(
+        self,
+        client: Client,
+        message: bytes,
+        scheduled: float,
+        on_end: Callable[[Answer], None],
         on_first_token: Callable[[], None] | None,
     ) -> None:
-        if response.status != 200:
-            answer.failure, answer.detail = "refused", await connection.refusal(response)
+        self._client, self._message = client, message
+        self._on_end, self._on_first_token = on_end, on_first_token
+        self._answer = Answer(scheduled, sent=monotonic())
+        self._reader = Reader(self._answer, client.keeps_text)
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(client.stall_seconds, self._watch)
+        self._connection: Connection | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._status, self._location, self._refusal = 0, "", b""
+
+    def start(self) -> None:
+        if idle := self._client.connections.idle():
+            self._connection = idle
+            idle.send(self._message, self)
+        else:
+            self._opening = self._loop.create_task(self._open())
+
+    async def _open(self) -> None:
+        try:
+            self._connection = await self._client.connections.open()
+        except OSError as error:
+            self._conclude("unreachable", str(error))
             return
-        if response.content_type in ("application/json", "text/html"):
-            raise BadStream(f"it sent {response.content_type}, not a stream of events")
-        read, lag = response.content.readany, self._pulse.lag
-        while not reader.is_done:
-            data = await read()
-            now = monotonic()
-            reader.feed(data or b"\n\n", now, lag(now))  # The last event may lack its blank line.
-            if on_first_token and answer.first:
-                on_first_token()
-                on_first_token = None
-            if not data:
-                break
-        if not reader.finish():
-            answer.failure, answer.detail = "cut", "the stream ended before the answer did"
-        elif not response.content.is_eof():
-            await _let_end(response)
+        # Waiting for the loop on the way here was our lag. Waiting for the server was not.
+        now = monotonic()
+        self._answer.sent = min(now, self._answer.sent + self._client.pulse.lag(now))
+        self._connection.send(self._message, self)
 
+    def on_head(self, status: int, headers: dict[str, str]) -> None:
+        self._status, self._location = status, headers.get("location", "")
+        kind = headers.get("content-type", "").partition(";")[0]
+        if status == 200 and kind in ("application/json", "text/html"):
+            self._abandon("error", f"it sent {kind}, not a stream of events")
 
-async def _let_end(response: aiohttp.ClientResponse) -> None:
-    """A connection can be used again only once its response has ended."""
-    timer = asyncio.get_running_loop().call_later(_CLOSING_SECONDS, response.close)
-    try:
-        await response.content.wait_eof()
-    except aiohttp.ClientError:
-        pass  # The answer is whole.
-    finally:
-        timer.cancel()
+    def on_body(self, data: bytes) -> None:
+        now, reader = monotonic(), self._reader
+        if self._status != 200:
+            self._refusal = (self._refusal + data)[: connection.LONGEST_REFUSAL_BYTES]
+        elif not reader.is_done:
+            try:
+                reader.feed(data, now, self._client.pulse.lag(now))
+            except BadStream as error:
+                self._abandon("error", str(error))
+                return
+            if self._on_first_token and self._answer.first:
+                self._on_first_token()
+                self._on_first_token = None
+            if reader.is_done:
+                self._timer.cancel()
+                self._timer = self._loop.call_later(_CLOSING_SECONDS, self._abandon)
 
+    def on_end(self, error: str | None) -> None:
+        is_at_once = monotonic() < self._answer.sent + _CROSSING_SECONDS
+        if is_at_once and not self._status and not self._opening:
+            # llama.cpp closes a connection just as it is used again. The clock runs on.
+            self._answer.was_sent_again, self._connection = True, None
+            self._opening = self._loop.create_task(self._open())
+        elif self._status not in (0, 200):
+            self._conclude(
+                "refused", connection.refused(self._status, self._location, self._refusal)
+            )
+        elif self._reader.is_whole:
+            self._conclude()
+        else:
+            self._conclude("cut", error or "the stream ended before the answer did")
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientPayloadError):
-        return "the connection closed in the middle of the answer"
-    if isinstance(error, aiohttp.ClientResponseError):  # Its own text has the address.
-        return connection.message_in(error.message)
-    return connection.message_in(str(error)) or type(error).__name__
+    def _watch(self) -> None:
+        """One timer for each request costs less than one for each chunk."""
+        limit = self._client.stall_seconds
+        if (left := self._reader.progressed + limit - monotonic()) > 0:
+            self._timer = self._loop.call_later(left, self._watch)
+        else:
+            self._abandon("stalled", f"nothing came for {limit:g} s")
+
+    def _abandon(self, failure: str | None = None, detail: str = "") -> None:
+        if self._connection:
+            self._connection.close()
+        elif self._opening:
+            self._opening.cancel()
+        self._conclude(failure, detail)
+
+    def _conclude(self, failure: str | None = None, detail: str = "") -> None:
+        self._timer.cancel()
+        self._reader.finish()
+        answer = self._answer
+        answer.ended, answer.failure = monotonic(), failure
+        answer.detail = detail and connection.message_in(detail)
+        self._on_end(answer)

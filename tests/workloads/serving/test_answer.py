@@ -24,7 +24,8 @@ def read(*pieces):
     reader = Reader(answer := Answer(0), keeps_text=True)
     for now, piece in enumerate(pieces, 1):
         reader.feed(piece, now, lag=now / 100)
-    return answer, reader.finish()
+    reader.finish()
+    return answer, reader.is_whole
 
 
 @pytest.mark.parametrize("field", ["content", "reasoning", "reasoning_content"])

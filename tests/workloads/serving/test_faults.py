@@ -14,7 +14,7 @@ from tests.lab.waiting import wait_until
 from tests.workloads.serving import client
 from tests.workloads.serving.client import SlowWhenMeasured, only_problem, request_for, streamed
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("punctual")]
 
 TIMING = {"ttft": 0.8, "tpot": 0.1}
 NEARLY = 0.1
@@ -132,7 +132,7 @@ def test_a_server_that_buffers_its_answers_gives_no_number():
     [
         ("http_500", "got an error (HTTP 500: The engine is dead). See the server's log."),
         ("error_event", "got an error in place of an answer (The engine is dead)."),
-        ("cut", "had the stream cut (the connection closed in the middle of the answer)."),
+        ("cut", "had the stream cut (the server closed the connection)."),
         ("unfinished", "had the stream cut (the stream ended before the answer did)."),
         ("stall", "stalled (nothing came for 1 s)."),
     ],

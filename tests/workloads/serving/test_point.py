@@ -20,7 +20,7 @@ from tests.lab.waiting import is_alive, wait_until
 from tests.workloads.serving import client
 from tests.workloads.serving.client import only_problem, point, streamed
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("punctual")]
 
 
 def test_against_known_timing_every_figure_is_within_two_percent():

@@ -4,6 +4,7 @@ import socket
 import time
 
 import pytest
+import uvloop
 
 from accelbench.workloads.data.reporting import DataError
 from accelbench.workloads.serving import stream
@@ -22,12 +23,14 @@ def ask(url, *prompts, **fields):
     request = request_for(url, **fields)
 
     async def ask_all():
-        async with stream.Client(request, keeps_text=True) as client:
-            for prompt in prompts or [PROMPT]:
-                answer = await client.send(stream.encode(request, prompt), time.monotonic())
+        client, answers = stream.Client(request, keeps_text=True), asyncio.Queue()
+        for prompt in prompts or [PROMPT]:
+            client.send(stream.encode(request, prompt), time.monotonic(), answers.put_nowait)
+            answer = await answers.get()
+        client.connections.close()
         return answer
 
-    return asyncio.run(ask_all())
+    return uvloop.run(ask_all())
 
 
 def reply(handler, body, status=200, **headers):
@@ -71,8 +74,8 @@ def test_each_kind_of_prompt_goes_where_it_can(api, content, used, input_tokens)
 
 
 def test_the_key_is_sent_and_no_proxy_is_used(monkeypatch):
-    with LlmServer(key="s3cret") as server, LlmServer() as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url)
+    with LlmServer(key="s3cret") as server, scripted(lambda it: reply(it, b"", 502)) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
         assert ask(server.url).detail == "HTTP 401: Unauthorized"
         monkeypatch.setenv(KEY_VARIABLE, "s3cret\n")
         assert ask(server.url).failure is None
@@ -110,7 +113,7 @@ def test_a_server_that_does_not_stream_is_named():
         assert ask(url).detail == "it sent application/json, not a stream of events"
 
 
-def test_a_request_is_sent_again_only_if_an_idle_connection_was_closed():
+def test_a_request_is_sent_again_only_if_an_idle_connection_was_closed(monkeypatch):
     ports = []
 
     def once_for_each_connection(handler):
@@ -122,6 +125,10 @@ def test_a_request_is_sent_again_only_if_an_idle_connection_was_closed():
     with scripted(once_for_each_connection) as url:
         answer = ask(url, PROMPT, PROMPT)
     assert (answer.failure, answer.was_sent_again, len(ports)) == (None, True, 3)
+    with scripted(once_for_each_connection) as url, monkeypatch.context() as patch:
+        patch.setattr(stream, "_CROSSING_SECONDS", 0)
+        ports.clear()
+        assert ask(url, PROMPT, PROMPT).failure == "cut"
     with scripted(lambda it: setattr(it, "close_connection", True)) as url:
         answer = ask(url)
     assert (answer.failure, answer.was_sent_again) == ("cut", False)
@@ -149,3 +156,38 @@ def test_comments_do_not_keep_a_silent_stream_alive():
 def test_a_slow_stream_is_not_a_stalled_one():
     with LlmServer(tpot=0.1) as server:
         assert ask(server.url, Prompt("a", 16), stall_seconds=1).failure is None
+
+
+def test_a_response_is_read_however_it_is_split():
+    head = b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    response, paths = head + b"%x\r\n%b\r\n0\r\n\r\n" % (len(WHOLE), WHOLE), []
+
+    def trickle(handler):
+        paths.append(handler.path)
+        for start in range(0, len(response), 7):
+            handler.wfile.write(response[start : start + 7])
+            time.sleep(0.001)
+
+    with scripted(trickle) as url:
+        answer = ask(f"{url}/my models", PROMPT, PROMPT)
+    assert (answer.failure, answer.text, answer.output_tokens) == (None, "a", 1)
+    assert paths == ["/my%20models/v1/completions"] * 2
+
+
+@pytest.mark.parametrize(
+    ("response", "failure", "detail"),
+    [
+        (b"SSH-2.0\r\n", "cut", "what came is not HTTP"),
+        (b"HTTP/1.1 502 Bad Gateway\r\n\r\n", "refused", "HTTP 502: no reason given"),
+        (b"HTTP/1.0 200 OK\r\n\r\n" + WHOLE, None, ""),
+        (b"HTTP/1.0 200 OK\r\n\r\n" + WHOLE[:20], "cut", "the server closed the connection"),
+    ],
+)
+def test_a_response_may_end_with_its_connection(response, failure, detail):
+    def close_after(handler):
+        handler.wfile.write(response)
+        handler.close_connection = True
+
+    with scripted(close_after) as url:
+        answer = ask(url)
+    assert (answer.failure, answer.detail) == (failure, detail)
