@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 HOST = "127.0.0.1"
 _TENSORRT_BATCH_TOKENS = 8192
 """Its default."""
+_VLLM_BATCH_TOKENS = {"cpu": (2048, 2048), "gpu": (2048, 8192), "tpu": (256, 2048)}
+"""The least and the most of its defaults, which go by the chip."""
 
 
 class Setup(NamedTuple):
@@ -36,12 +38,15 @@ def _words(flags: dict[str, object]) -> list[str]:
 
 
 def vllm(setup: Setup) -> Command:
+    least, most = _VLLM_BATCH_TOKENS[setup.kind]
     flags: dict[str, object] = {
         "--host": HOST,
         "--port": setup.port,
         "--tensor-parallel-size": setup.devices,
         "--max-model-len": setup.context,
         "--max-num-seqs": setup.streams,
+        # It does not start if a batch has fewer tokens than there are streams.
+        "--max-num-batched-tokens": max(most, setup.streams) if setup.streams > least else None,
         "--quantization": setup.quantization,
         "--no-enable-prefix-caching": True,
         "--enable-prompt-tokens-details": True,

@@ -1,5 +1,6 @@
 """Each engine's command line, as that engine's own parser reads it."""
 
+import itertools
 import subprocess
 
 import pytest
@@ -8,12 +9,13 @@ from accelbench.benchmarks.serving.command_lines import Setup
 from accelbench.benchmarks.serving.engines import LLAMA_CPP, SGLANG, VLLM
 from tests.lab import engine_parsers, llama_cpp
 
-SETUP = Setup("/models/a b", 8123, "gpu", 4, 9344, 256, 7, "fp8", "/run/engine.yaml")
+SETUP = Setup("/models/a b", 8123, "gpu", 4, 9344, 9000, 7, "fp8", "/run/engine.yaml")
 BY_VLLM = {
     "model_tag": "/models/a b",
     "tensor_parallel_size": 4,
     "max_model_len": 9344,
-    "max_num_seqs": 256,
+    "max_num_seqs": 9000,
+    "max_num_batched_tokens": 9000,
     "enable_prefix_caching": False,
     "enable_prompt_tokens_details": True,
     "generation_config": "vllm",
@@ -23,7 +25,7 @@ BY_SGLANG = {
     "model_path": "/models/a b",
     "tp_size": 4,
     "context_length": 9344,
-    "max_running_requests": 256,
+    "max_running_requests": 9000,
     "disable_radix_cache": True,
     "enable_cache_report": True,
     "sampling_defaults": "openai",
@@ -70,6 +72,15 @@ def test_the_pinned_parser_reads_what_we_mean(
     known = "".join(engine_parsers.source(wheel, path) for path in variables)
     assert [name for name in command.env if name not in known] == []
     assert f'.get("{engine.version_at[0]}")' in engine_parsers.source(wheel, routes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "streams", "tokens"),
+    [("gpu", 2048, None), ("gpu", 2049, "8192"), ("gpu", 9000, "9000"), ("tpu", 1024, "2048")],
+)
+def test_a_batch_of_vllm_has_a_token_for_each_stream(kind, streams, tokens):
+    words = VLLM.command(SETUP._replace(kind=kind, streams=streams)).arguments
+    assert dict(itertools.pairwise(words)).get("--max-num-batched-tokens") == tokens
 
 
 @pytest.mark.slow
