@@ -53,13 +53,13 @@ class LoadOptions:
     )
     input_tokens: int | None = option(
         None,
-        "The length of each prompt. Default: 40 at --scale=mini, and otherwise 1,024.",
+        "The length of each prompt. Default: 32 at --scale=mini, and otherwise 1,024.",
         minimum=4,
         maximum=_MOST_TOKENS,
     )
     output_tokens: int | None = option(
         None,
-        "The length of each answer. Default: 5 at --scale=mini, and otherwise 256.",
+        "The length of each answer. Default: 8 at --scale=mini, and otherwise 256.",
         minimum=2,
         maximum=_MOST_TOKENS,
     )

@@ -26,6 +26,7 @@ from accelbench.storage.folder import Folder
 _log = logging.getLogger(__name__)
 
 _TO_CONVERT = {"gguf", "ml_dtypes", "numpy", "safetensors"}
+_SECONDS_BETWEEN_PROGRESS = 10
 _VARIABLES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -58,11 +59,13 @@ def bring(spec: BenchmarkSpec[Any], model: Model, *, as_gguf: bool) -> str:
     runtime.install()
     runtime.require(packages(spec.config, as_gguf=is_converted, vm=vm))
     started, root = time.monotonic(), f"{staging.root_on(vm, spec.config)}/models"
+    quantization = _written_as(spec.config, model) if is_converted else model.quantization
     job: dict[str, Any] = {
         "root": root,
         "name": model.name,
         "files": [(f.name, f.size, f.checksum, f.version) for f in model.files],
         "pre_tokenizer": model.pre_tokenizer if is_converted else None,
+        "quantization": quantization,
     }
     was_staged = False
     if model.location:
@@ -76,10 +79,15 @@ def bring(spec: BenchmarkSpec[Any], model: Model, *, as_gguf: bool) -> str:
     spec.run_labels |= {
         "model": model.name,
         "model_revision": model.revision,
-        "quantization": "float16" if is_converted else model.quantization,
+        "quantization": quantization,
     }
     path: str = result["path"]
     return f"{path}/{model.files[0].name}" if model.is_gguf else path
+
+
+def _written_as(config: RunSpec, model: Model) -> str:
+    """Without AVX, Q8_0 is three times as fast. A model that the user names is not quantized."""
+    return "q8_0" if model.name == models.ON_A_CPU and not config.options.model else "float16"
 
 
 def _stage(vm: Vm, model: Model, location: str, root: str) -> tuple[str, bool]:
@@ -111,13 +119,17 @@ def _hub_access(spec: BenchmarkSpec[Any], model: Model) -> dict[str, Any]:
 
 def _run(runtime: runtimes.Runtime, job: dict[str, Any]) -> dict[str, Any]:
     vm, outcome = runtime.vm, dict[str, Any]()
+    last_word = time.monotonic()
 
     def read(line: str) -> None:
+        nonlocal last_word
         with contextlib.suppress(ValueError, TypeError):  # The libraries print lines of their own.
             outcome.update(message := json.loads(line))
             if "notice" in message:
                 _log.info("%s", message["notice"])
-            if "progress" in message:
+                last_word = time.monotonic()
+            if "progress" in message and time.monotonic() > last_word + _SECONDS_BETWEEN_PROGRESS:
+                last_word = time.monotonic()
                 task, done, total, _ = message["progress"]
                 progress.report(task, round(done / 1e6), round(total / 1e6), "MB")
 

@@ -19,7 +19,7 @@ from accelbench.benchmarks.serving.workload import Workload
 from accelbench.benchmarks.training import ordered
 from accelbench.config.specs import RunSpec
 
-_MINI_LENGTHS, _LENGTHS = Lengths(40, 5), Lengths(1024, 256)
+_MINI_LENGTHS, _LENGTHS = Lengths(32, 8), Lengths(1024, 256)
 """Without AVX each output token is dear, and a prompt of under 32 tokens gets no help from BLAS."""
 _MINI_CONCURRENCIES, _CONCURRENCIES = (1, 4), (1, 4, 16, 64, 256)
 _REQUESTS_PER_USER = 10

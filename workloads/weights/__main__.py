@@ -22,10 +22,11 @@ def bring(
     name: str,
     files: list[list[Any]],
     pre_tokenizer: str | None,
+    quantization: str,
     folder: str | None = None,
     hub: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """From the `hub` or a `folder`. With a `pre_tokenizer`, the result is a GGUF."""
+    """From the `hub` or a `folder`. With a `pre_tokenizer`, the result is a GGUF of `quantization`."""
     cache, wanted = Cache(Path(root)), [download.File(*each) for each in files]
     names = [file.name for file in wanted]
     if hub:
@@ -49,11 +50,12 @@ def bring(
         weights = source()
         from . import convert  # A run that finds its GGUF does without NumPy.
 
-        say(notice=f"Writing {name} as a GGUF. Later runs reuse it.")
-        convert.write(weights, names, str(pre_tokenizer), to / "model.gguf")
+        say(notice=f"Writing {name} as a GGUF of {quantization}. Later runs reuse it.")
+        convert.write(weights, names, str(pre_tokenizer), quantization, to / "model.gguf")
 
     if pre_tokenizer:
-        path = cache.folder("gguf", origin, f"{version} {_writer_digest()}", write) / "model.gguf"
+        written = cache.folder(quantization, origin, f"{version} {_writer_digest()}", write)
+        path = written / "model.gguf"
     else:
         path = source()
     return {"path": str(path), "cached": not cache.made}

@@ -1,4 +1,4 @@
-"""Writes a model's safetensors as a GGUF of float16, with one tensor in memory at a time.
+"""Writes a model's safetensors as a GGUF of float16 or Q8_0, with one tensor in memory at a time.
 
 The controller has made sure that the model is of a kind that this can write.
 """
@@ -25,6 +25,11 @@ _ARCHITECTURES = {
     "Qwen2ForCausalLM": gguf.MODEL_ARCH.QWEN2,
     "Qwen3ForCausalLM": gguf.MODEL_ARCH.QWEN3,
 }
+_TYPES = {
+    "float16": (gguf.GGMLQuantizationType.F16, gguf.LlamaFileType.MOSTLY_F16),
+    "q8_0": (gguf.GGMLQuantizationType.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
+}
+"""That of the matrices, and that of the file."""
 _EMBEDDING = "model.embed_tokens.weight"
 _VALUES_AT_ONCE = 1 << 16
 _FLOAT16_INFINITY = 0x7C00
@@ -38,32 +43,33 @@ class _Tensor(NamedTuple):
     name: str
     file: Path
     shape: list[int]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float16 if self.shape[1:] else np.float32)
+    type: gguf.GGMLQuantizationType
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.type))
 
 
-def write(folder: Path, names: Sequence[str], pre_tokenizer: str, path: Path) -> None:
+def write(
+    folder: Path, names: Sequence[str], pre_tokenizer: str, quantization: str, path: Path
+) -> None:
+    matrix_type, file_type = _TYPES[quantization]
     config = json.loads((folder / "config.json").read_bytes())
     architecture = _ARCHITECTURES[config["architectures"][0]]
-    tensors = list(_tensors([folder / name for name in names], config))
+    tensors = list(_tensors([folder / name for name in names], config, matrix_type))
     size = sum(tensor.size for tensor in tensors)
     path.unlink(missing_ok=True)
     require_space(path.parent, size)
 
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
+    writer.add_file_type(file_type)
     _add_shape(writer, config)
     rows = next(tensor.shape[0] for tensor in tensors if tensor.name == _EMBEDDING)
     vocabulary.add(writer, folder, pre_tokenizer, rows)
     gguf_names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     for each in tensors:
         name = gguf_names.get_name(each.name, try_suffixes=(".weight", ".bias"))
-        writer.add_tensor_info(name, each.shape, each.dtype, each.size)
+        writer.add_tensor_info(name, each.shape, np.dtype(np.float32), each.size, each.type)
     if (divisors := _rope_divisors(config)) is not None:
         writer.add_tensor_info("rope_freqs.weight", divisors.shape, divisors.dtype, divisors.nbytes)
 
@@ -76,7 +82,7 @@ def write(folder: Path, names: Sequence[str], pre_tokenizer: str, path: Path) ->
         is_rotated = each.name.endswith(("q_proj.weight", "k_proj.weight"))
         if is_rotated and architecture == gguf.MODEL_ARCH.LLAMA:
             values = _paired(values, _head_size(config))
-        writer.write_tensor_data(values)
+        writer.write_tensor_data(gguf.quantize(values, each.type))
         progress.add(each.size)
         del values  # Or two would be held at once.
     if divisors is not None:
@@ -86,21 +92,25 @@ def write(folder: Path, names: Sequence[str], pre_tokenizer: str, path: Path) ->
         os.fsync(written.fileno())
 
 
-def _tensors(files: Sequence[Path], config: Mapping[str, Any]) -> Iterator[_Tensor]:
+def _tensors(
+    files: Sequence[Path], config: Mapping[str, Any], matrix_type: gguf.GGMLQuantizationType
+) -> Iterator[_Tensor]:
     # Without an output layer, llama.cpp uses the embedding, as a tied model does.
     unused = ("inv_freq", "lm_head.weight") if config.get("tie_word_embeddings") else ("inv_freq",)
     for file in (each for each in files if each.suffix == ".safetensors"):
         with safe_open(file, framework="numpy") as opened:
             for name in opened.keys():  # noqa: SIM118 It is no dict.
                 if not name.endswith(unused):
-                    yield _Tensor(name, file, opened.get_slice(name).get_shape())
+                    shape = opened.get_slice(name).get_shape()
+                    kind = matrix_type if shape[1:] else gguf.GGMLQuantizationType.F32
+                    yield _Tensor(name, file, shape, kind)
 
 
 def _values(tensor: _Tensor) -> NDArray[Any]:
     # It is opened anew, so that the pages of earlier tensors are let go.
     with safe_open(tensor.file, framework="numpy") as opened:
         stored: NDArray[Any] = opened.get_tensor(tensor.name)
-    if tensor.dtype == np.float32:
+    if tensor.type == gguf.GGMLQuantizationType.F32:
         return stored.astype(np.float32)
     is_bfloat16 = stored.dtype == ml_dtypes.bfloat16
     with np.errstate(over="ignore"):
@@ -126,7 +136,6 @@ def _paired(values: NDArray[Any], head_size: int) -> NDArray[Any]:
 
 def _add_shape(writer: Any, config: Mapping[str, Any]) -> None:
     heads, head_size = config["num_attention_heads"], _head_size(config)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])

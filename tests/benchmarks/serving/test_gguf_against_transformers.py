@@ -151,7 +151,7 @@ import pathlib, resource, sys
 sys.path.insert(0, {str(ROOT)!r})
 from workloads.weights import convert
 folder, before = pathlib.Path(sys.argv[1]), resource.getrusage(0).ru_maxrss
-convert.write(folder, ["model.safetensors"], "gpt-2", folder / "model.gguf")
+convert.write(folder, ["model.safetensors"], "gpt-2", "float16", folder / "model.gguf")
 print(resource.getrusage(0).ru_maxrss - before)
 """
     shapes = {f"model.layers.{n}.mlp.up_proj.weight": [1024, 2048] for n in range(16)}

@@ -19,7 +19,7 @@ def check_run(pkb):
     expected = {
         "engine": "llama.cpp",
         "engine_version": "b9222-sse3",
-        "quantization": "float16",
+        "quantization": "q8_0",
         "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "chips": "0",
         "scale": "mini",

@@ -1,5 +1,6 @@
 """The model's way to the machine, through the real workload and the hub's own client."""
 
+import json
 import logging
 import os
 import shutil
@@ -8,11 +9,12 @@ import threading
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from accelbench import errors, runtimes
-from accelbench.benchmarks.serving import model_transfer
+from accelbench.benchmarks.serving import model_transfer, models
 from accelbench.config.settings import Software
 from accelbench.workloads.data.reporting import DataError
 from accelbench.workloads.weights import download
@@ -88,6 +90,21 @@ def test_the_token_reaches_the_hub_and_nothing_else(hub, sshd, root, tmp_path, m
         assert [path for path in files if MEMBER.encode() in path.read_bytes()] == []
     assert (showing, set(hub.tokens_at_storage)) == ([], {None})
     assert MEMBER not in caplog.text
+
+
+def test_progress_is_shown_every_ten_seconds(monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    clock = Mock(**{"monotonic.return_value": 0})
+    monkeypatch.setattr(model_transfer, "time", clock)
+
+    def job(command, on_line, **_):
+        for second in range(1, 26):
+            clock.monotonic.return_value = second
+            on_line(json.dumps({"progress": ["downloading", second * 1e6, 25e6, second]}))
+        on_line('{"result": {}}')
+
+    model_transfer._run(Mock(**{"vm.RobustRemoteCommand": job}), {"name": NAME})
+    assert caplog.messages == ["downloading: 11/25 MB", "downloading: 22/25 MB"]
 
 
 @pytest.mark.slow
@@ -193,6 +210,16 @@ def test_a_gguf_is_written_once_for_each_content(vm, root, tmp_path):
     tuned = brought(vm, folder, root, as_gguf=True)
     assert described(tuned.path).revision != written.revision
     assert list(root.rglob("*.gguf")) == [Path(tuned.path)]
+
+
+@pytest.mark.slow
+def test_only_the_default_model_is_quantized(hub, vm, root, monkeypatch):
+    monkeypatch.setattr(models, "_PINNED", {})
+    hub.push(models.ON_A_CPU, made.model())
+    for name, expected in ((None, "q8_0"), (models.ON_A_CPU, "float16")):
+        found = brought(vm, name, root, as_gguf=True)
+        assert found.labels["quantization"] == described(found.path).quantization == expected
+    assert len(list(root.rglob("*.gguf"))) == 2
 
 
 @pytest.mark.slow

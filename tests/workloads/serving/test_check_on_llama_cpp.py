@@ -36,7 +36,8 @@ def test_a_real_tokenizer_counts_the_length_that_was_asked_for(url, api):
 def test_a_broken_quantisation_fails(tmp_path):
     """Ternary weights suit only a model that was trained for them."""
     broken = tmp_path / "ternary.gguf"
-    command = [llama_cpp.binary().with_name("llama-quantize"), llama_cpp.gguf(), broken, "TQ2_0"]
+    quantize = llama_cpp.binary().with_name("llama-quantize"), "--allow-requantize"
+    command = [*quantize, llama_cpp.gguf(), broken, "TQ2_0"]
     subprocess.run([*command, "1"], check=True, capture_output=True)
     with llama_cpp.serve(tmp_path, "--model", broken, context=256) as url:
         result = check.run(Request(step="check", url=url), None)
