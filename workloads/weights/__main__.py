@@ -26,7 +26,7 @@ def bring(
     folder: str | None = None,
     hub: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """From the `hub` or a `folder`. With a `pre_tokenizer`, the result is a GGUF of `quantization`."""
+    """From the `hub` or a `folder`. With a `pre_tokenizer` it becomes a GGUF of `quantization`."""
     cache, wanted = Cache(Path(root)), [download.File(*each) for each in files]
     names = [file.name for file in wanted]
     if hub:
