@@ -3,6 +3,7 @@
 import itertools
 import json
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -47,27 +48,46 @@ def flag_text(flags: Mapping[str, Any]) -> str:
 
 
 def closing_table(results: Sequence[RunResult]) -> str:
-    """Each run with the flags that set it apart from the benchmark's other runs."""
+    """Each run with the flags that set it apart from the benchmark's other runs.
+
+    A run that sweeps a label has a table of its own below, with a column for each value.
+    """
     has_repeats = any(len(each.values) > 1 for result in results for each in result.highlights)
     headings = ("MEDIAN", "COUNT", "SPREAD") if has_repeats else ("VALUE",)
     rows = [("RUN", "STATUS", "METRIC", *headings)]
     names = _with_varying_flags([(r.uid, r.name, r.flags) for r in results])
+    sweeps = []
     for result, name in zip(results, names, strict=True):
         status = " ".join(filter(None, (result.status, result.substatus)))
         if result.measurement is not result.status:
             status += " after measuring"
-        shown = result.highlights
+        shown = [each for each in result.highlights if not each.point]
         if len(results) > _MAX_RUNS_WITH_METRICS:
             shown = [each for each in shown if each.metric == shown[0].metric]
+        elif sweep := _sweep_table(result.highlights):
+            sweeps.append(f"{name}\n{sweep}" if len(results) > 1 else sweep)
         for index, cells in enumerate(list(_metric_rows(shown)) or [()]):
             head = (name, status) if index == 0 else ("", "")
             rows.append((*head, *cells, "", "", "", "")[: len(rows[0])])
-    return printable(table(rows))
+    return printable("\n\n".join([table(rows), *sweeps]))
 
 
-def number(value: float) -> str:
-    """Six digits, but millions in full."""
-    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+def _sweep_table(highlights: Sequence[Highlight]) -> str:
+    cells: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+    for each in highlights:
+        if each.point:
+            name = (each.metric, flag_text(each.labels), each.unit and f"({each.unit})")
+            text = number(each.median, digits=4) + ("" if each.is_valid else " (not valid)")
+            cells[" ".join(filter(None, name))][each.point] = text
+    if not (points := list(dict.fromkeys(point for row in cells.values() for point in row))):
+        return ""
+    rows = [(name, *(row.get(point, "-") for point in points)) for name, row in cells.items()]
+    return table([(points[0][0].upper(), *(value for _, value in points)), *rows])
+
+
+def number(value: float, digits: int = 6) -> str:
+    """So many digits, but a longer whole part in full."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
 
 
 def _metric_rows(highlights: Sequence[Highlight]) -> Iterator[tuple[str, ...]]:

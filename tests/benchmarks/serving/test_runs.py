@@ -50,6 +50,10 @@ def test_a_sweep_gives_the_servers_own_timing_and_the_price_within_the_limits(pk
     [price] = pkb.samples("best_cost_per_million_output_tokens")
     assert price["value"] == pytest.approx(1000 / throughput)
     assert "best_cost_per_million_output_tokens" in done.stdout
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert ["CONCURRENCY", "20", "60"] in rows
+    assert ["within_limits", "1", "0"] in rows
+    assert sum("ttft_p99" in row for row in rows) == 1
     labels = {"engine": "vllm", "engine_version": "0.0.1", "model": "test-model"}
     labels |= {"input_tokens": "40", "tpot_limit_ms": "120", "comparable": "False"}
     assert labels.items() <= price["labels"].items()
@@ -68,6 +72,7 @@ def test_a_spoiled_concurrency_fails_the_run_and_the_others_count(pkb, punctual)
     assert "at a concurrency of 12" in done.stderr
     assert "At a concurrency of 24 there is no number." in done.stderr
     assert by_concurrency(pkb, "valid") == {12: 1, 24: 0}
+    assert ["CONCURRENCY", "12"] in [line.split() for line in done.stdout.splitlines()]
     assert [s["metric"] for s in pkb.samples() if s["labels"].get("concurrency") == "24"] == [
         "valid"
     ]
