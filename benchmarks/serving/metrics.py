@@ -53,6 +53,14 @@ _RUN = Table(
 )
 
 _RIVALS = ("engine", "engine_version", "quantization", "llm_serving_url")
+_ARTICLES = ("dataset", "articles")
+"""Not the flag: each cloud has its copy in another place."""
+_LOWER_BOUND = Apart(
+    "lower_bound",
+    "True",
+    "server not full",
+    "the client could not keep enough streams open, so the server may do more for its price.",
+)
 _UNCHECKED = Apart(
     "llm_serving_check_answers",
     "False",
@@ -62,11 +70,11 @@ _UNCHECKED = Apart(
 _BY_PRICE = Criterion(
     "best_output_throughput",
     "tokens/sec",
-    "a million output tokens within the limits",
+    "a million output tokens",
     parts=("scenario", "input_tokens", "output_tokens", "ttft_limit_ms", "tpot_limit_ms"),
     conditions=(
         *("model", "prompts_digest", "limit_percentile"),
-        *("llm_serving_mix", "llm_serving_api", "llm_serving_dataset"),
+        *("llm_serving_mix", "llm_serving_api", *_ARTICLES),
     ),
     cost="best_cost_per_million_output_tokens",
     is_rate=True,
@@ -79,7 +87,7 @@ _BY_PRICE = Criterion(
     rivals=_RIVALS,
     by_cost=True,
     note="Only output tokens are counted, and they bear the machine's whole price.",
-    apart=(_UNCHECKED,),
+    apart=(_UNCHECKED, _LOWER_BOUND),
     chart=Chart(
         "concurrency",
         Axis("output_throughput_per_user", "Output tokens/sec for each user"),
@@ -94,7 +102,7 @@ _BY_ACCURACY = Criterion(
     "rougeL",
     "",
     "ROUGE-L",
-    conditions=("model", "llm_serving_dataset"),
+    conditions=("model", *_ARTICLES),
     columns=("rouge1", "rouge2", "rougeLsum", "gen_len"),
     rivals=_RIVALS,
 )

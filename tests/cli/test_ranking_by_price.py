@@ -28,8 +28,7 @@ def test_the_cheapest_within_the_limits_comes_first(history, compare):
     title, *table, note, _, heading, name, reason = lines(compare("race1"))
     assert title == (
         "llm_serving Qwen/Qwen3-8B (short), scenario=Concurrency input_tokens=1024 "
-        "output_tokens=256 ttft_limit_ms=2000 tpot_limit_ms=100, a million output tokens within "
-        "the limits"
+        "output_tokens=256 ttft_limit_ms=2000 tpot_limit_ms=100, a million output tokens"
     )
     assert table == [
         "MACHINE COST TOKENS/SEC PER USER TTFT p99 (ms) TPOT p99 (ms) CONCURRENCY PER HOUR",
@@ -97,6 +96,7 @@ def test_a_price_that_was_given_to_the_run_is_replaced(history, compare):
         {"scenario": "Server"},
         {"scenario": "Offline"},
         {"scale": "mini"},
+        {"articles": 64},
     ],
     ids=str,
 )
@@ -107,6 +107,17 @@ def test_only_like_work_ranks_together(history, compare, other):
     tasks = {name[0]: task for name, task in rows(compare, "race1", fields=("machine", "task"))}
     assert tasks["a"] == tasks["b"] != tasks["c"]
     assert str(*other.values()) in tasks["c"]
+
+
+def test_offline_ranks_copies_of_the_articles_together_and_a_lower_bound_apart(history, compare):
+    offline = {"scenario": "Offline", "users": [4], "dataset": "cnn_dailymail", "articles": 13368}
+    add(history, "race1", "a-1", llm_serving_dataset="gs://b/cnn", pace=2, **offline)
+    add(history, "race1", "b-1", llm_serving_dataset="s3://b/cnn", **offline)
+    add(history, "race1", "c-1", lower_bound=True, pace=3, **offline)
+    (a,), (b,), (c,) = rows(compare, "race1", fields=("task",))
+    assert a == b
+    assert "within the limits" not in a
+    assert c.endswith("server not full")
 
 
 @pytest.mark.parametrize("words", [[], ["--metric=output_throughput"]])
