@@ -64,7 +64,9 @@ _SCALES = {
 _SUMMARY_TOKENS = 128
 _MINI_ARTICLES = 64
 _MINI_PATIENCE_SECONDS = 60
-_TRIES = 3
+_TRIES = 4
+_SERVER_MINUTES = 5
+"""The 99th percentile takes 662 requests, and a small GPU answers about two a second."""
 _MOST_QUERIES = 10_000_000
 _WHOLE_SET_MINUTES = 30
 _OTHER_TOKENIZERS = 1.3
@@ -153,6 +155,8 @@ def expected_minutes(config: RunSpec, scale: str) -> float:
     if config.options.mode == "accuracy":
         return _SCALES[scale].minutes if scale == "mini" else _WHOLE_SET_MINUTES
     each = _seconds(config, scale) / 60
+    if scale != "mini" and step(config) != "Offline":
+        each = max(each, _SERVER_MINUTES)
     if _sends_whole_sets(config, scale):
         each = max(each, _WHOLE_SET_MINUTES)
     return _SCALES[scale].minutes + _TRIES * each

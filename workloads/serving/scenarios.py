@@ -27,7 +27,7 @@ _MAY_BE_CACHED = (
 
 
 def run(request: Request, folder: Path) -> dict[str, Any]:
-    """The logs that stay are those of the last test, in the folders of a submission."""
+    """The logs that stay are those of the test that counts, in the folders of a submission."""
     settings = Settings(**request.loadgen)
     is_accuracy = settings.mode == "accuracy"
     place = Path(settings.benchmark or "", request.step)

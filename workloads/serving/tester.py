@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlperf_loadgen as loadgen
 
@@ -26,6 +26,8 @@ _LEAST_QUERIES = {99: 662, 90: 64}
 _TRIALS_SHARE = 0.2
 _MADE_UP_SAMPLES = 1024
 _ATTEMPTS = 5
+_MOST_PATIENCE = 2
+"""The search leaves out rates whose test would take so many times `patience_seconds`."""
 _HARMLESS_LAG_MS = 10
 
 
@@ -51,6 +53,14 @@ class Settings:
     """MLPerf's name for the task, if the model is its own."""
 
 
+class _Passed(NamedTuple):
+    rate: float
+    percentile: int
+    tally: Tally
+    logs: dict[Path, bytes]
+    """The next test writes over them."""
+
+
 class Tester:
     """Each scenario returns what it adds to the tally's figures, or raises NoNumber."""
 
@@ -67,6 +77,7 @@ class Tester:
         self._asked = Settings(**request.loadgen)
         self._last_trial = ""
         self._percentile = 99
+        self._best: _Passed | None = None
         self.is_valid_in_logs = False
 
         scenario = "Offline" if request.step == "Offline" else "Server"
@@ -107,9 +118,24 @@ class Tester:
         return {"streams": users, "is_lower_bound": capacity.is_lower_bound}
 
     def server(self, alone: list[Answer]) -> dict[str, Any]:
-        asked = self._asked
         probes.require_limits_in_reach(self._request, alone)
-        latency = statistics.median(each.ended - each.scheduled for each in alone)
+        if not (rate := self._asked.qps):
+            self._search(statistics.median(each.ended - each.scheduled for each in alone))
+        elif not self._confirms(rate):
+            raise NoNumber(f"{self._last_trial} Lower --llm_serving_qps, or leave it out.")
+        if not (best := self._best):
+            raise NoNumber(
+                f"No rate that was tried met the limits. {self._last_trial} Raise the limits, or "
+                "try a lower rate with --llm_serving_qps."
+            )
+        self._pool.tally, self.is_valid_in_logs = best.tally, True
+        for path, content in best.logs.items():
+            path.write_bytes(content)
+        return {"target_rate": best.rate, "percentile": best.percentile}
+
+    def _search(self, latency: float) -> None:
+        """`latency` is that of a lone request, in seconds."""
+        asked, most = self._asked, self._capacity().rate
         # In a shorter trial the server never fills, or a growing queue stays within the limit.
         telling = 3 * max(latency, self._request.ttft_limit_ms / 1000)
 
@@ -118,19 +144,19 @@ class Tester:
             seconds = max(asked.trial_seconds, min(telling, longest))
             return self._passes(rate, seconds, is_trial=True)
 
-        def in_full(rate: float) -> bool:
-            return self._passes(rate, asked.seconds, is_trial=False)
+        floor = min(most / 8, 0.25 / latency)  # There nearly every request is alone.
+        if asked.patience_seconds:  # The lower the rate, the longer a test takes.
+            bearable = _LEAST_QUERIES[90] / (_MOST_PATIENCE * asked.patience_seconds)
+            floor = max(floor, min(bearable, most / 3))
+        if rate := search.highest(in_trial, 0.8 * most, floor, asked.precision, stride=1.2):
+            search.refined(self._confirms, rate, floor, asked.precision)
 
-        if rate := asked.qps:
-            if not in_full(rate):
-                raise NoNumber(f"{self._last_trial} Lower --llm_serving_qps, or leave it out.")
-        else:
-            most = self._capacity().rate
-            floor = min(most / 8, 0.25 / latency)  # There nearly every request is alone.
-            rate = search.highest(in_trial, 0.8 * most, floor, asked.precision, stride=1.2)
-            if not (rate := rate and search.confirmed(in_full, rate, asked.precision)):
-                raise NoNumber(f"No rate met the limits. {self._last_trial}")
-        return {"target_rate": rate, "percentile": self._percentile}
+    def _confirms(self, rate: float) -> bool:
+        """A test of full length. The search goes only up from one that passed."""
+        if passed := self._passes(rate, self._asked.seconds, is_trial=False):
+            logs = {path: path.read_bytes() for path in self._folder.iterdir()}
+            self._best = _Passed(rate, self._percentile, self._pool.tally, logs)
+        return passed
 
     def _capacity(self) -> probes.Capacity:
         seconds = self._asked.trial_seconds / 10
@@ -174,7 +200,8 @@ class Tester:
         longest_ms = request.ttft_limit_ms + request.tpot_limit_ms * tokens
         settings.server_max_async_queries = _rarely_over(rate * longest_ms / 1000)
         if not is_trial:
-            say(note=f"Running {request.step} for {max(seconds, least / rate):,.0f} s.")
+            lasting = max(seconds, least / rate)
+            say(note=f"Running {request.step} for {lasting:,.0f} s at {rate:,.2f} a second.")
         return max(_rarely_over(rate * seconds), least) * (1 - percentile / 100) + 1
 
     def _test(self, tally: Tally, **limits: Any) -> Outcome:

@@ -69,6 +69,16 @@ def test_the_search_gives_up_at_its_floor():
     assert tried == [100, 50, 25, 12.5]
 
 
+@given(st.floats(1, 1e4), st.floats(1, 3), st.floats(0.02, 0.1))
+def test_long_runs_end_just_under_the_edge_that_short_ones_overshot(edge, excess, precision):
+    tried = []
+    found = search.refined(lambda r: tried.append(r) or r <= edge, edge * excess, 0.1, precision)
+
+    assert edge / (1 + precision) / (1 + 1e-6) <= found <= edge
+    assert found == max(each for each in tried if each <= edge)
+    assert len(tried) <= 2 * math.log2(math.log(excess, 1 + precision) + 2) + 3
+
+
 def test_a_rate_that_a_long_run_does_not_bear_is_lowered():
     assert search.confirmed(lambda rate: True, 100, 0.01) == 100
     assert search.confirmed(lambda rate: rate < 95, 100, 0.01) == pytest.approx(94.08)

@@ -17,7 +17,7 @@ from tests.lab.llm_server import LlmServer
 pytestmark = pytest.mark.slow
 
 _START = """
-import math, sys, time
+import json, math, sys, time
 from workloads.serving import __main__, probes, system, tally, tester
 {setup}
 if __name__ == "__main__":
@@ -119,14 +119,49 @@ def test_the_search_finds_a_known_capacity(measure, punctual):
 
     judged = found.judged
     assert not found.problems
-    assert 40 < judged["rate"] <= 80
-    assert any("passed" not in each for each in found.notes if "missed the limit" in each)
+    assert 0.75 * 80 < judged["rate"] <= 80
+    failed = [n for n in found.notes if "missed the limit" in n and "passed" not in n]
+    assert min(float(each.split()[0]) for each in failed) <= 1.101 * judged["target_rate"]
     assert 40 <= judged["ttft_ms"]["p50"] <= judged["ttft_ms"]["p90"] <= 300
     assert judged["tpot_ms"]["p50"] == pytest.approx(20, rel=0.4)
     assert found.spec.run_labels["limit_percentile"] == 90
     assert "its bounds were for 90% of the queries" in str(scoring.score([found.folder])[0])
     prompts = [each.prompt for each in server.requests]
     assert len(set(prompts)) == len(prompts)
+
+
+def _with_edges(trial, full, capacity=80):
+    """Trials and full tests fail beyond their edge. Only the full ones really run."""
+    return f"""{_BLIND_TO_LAG}
+probes.capacity = lambda *_: probes.Capacity(rate={capacity}, users=8)
+passes = tester.Tester._passes
+def judged(self, rate, seconds, *, is_trial):
+    if is_trial:
+        print(json.dumps({{"note": f"Trial at {{rate:.2f}}"}}))
+        return rate <= {trial}
+    return passes(self, rate, seconds, is_trial=False) and rate <= {full}
+tester.Tester._passes = judged
+"""
+
+
+def test_after_a_failed_confirmation_the_best_test_is_the_one_that_counts(measure, punctual):
+    with LlmServer(ttft=0.01, tpot=0.01) as server:
+        found = measure(server, "Server", setup=_with_edges(250, 190, capacity=300), seconds=0.5)
+
+    rates = [float(each.split()[0]) for each in found.notes if "missed the limit" in each]
+    assert rates == pytest.approx([240, 218.2, 180.3, 198.3], abs=0.1)
+    assert found.judged["target_rate"] == pytest.approx(rates[2], abs=0.01)
+    log = _logged(found)
+    assert log["effective_target_qps"] == pytest.approx(rates[2], abs=0.01)
+    assert found.result["requests"] == log["result_query_count"]
+
+
+def test_at_mini_the_search_leaves_out_rates_that_would_take_long(measure):
+    with LlmServer(ttft=0.01, tpot=0.01) as server:
+        found = measure(server, "Server", setup=_with_edges(0, 0, capacity=1), patience_seconds=60)
+
+    assert found.notes == ["Trial at 0.80", "Trial at 0.67", "Trial at 0.46"]
+    assert "No rate that was tried met the limits" in found.problems
 
 
 @pytest.mark.long
