@@ -13,6 +13,8 @@ from accelbench.benchmarks.serving.samples import Point
 from accelbench.sample import Sample
 
 _log = logging.getLogger(__name__)
+_STEADY_REQUESTS_PER_USER = 5
+"""With fewer, the client starts all users together and times them to the end."""
 
 
 @dataclass
@@ -54,6 +56,12 @@ class Measurement:
         for users in self.spec.concurrencies:
             count = plan.requests(self.spec.options, users)
             _log.info("Measuring %d requests at a concurrency of %d.", count, users)
+            if users > 1 and count < _STEADY_REQUESTS_PER_USER * users:
+                _log.warning(
+                    "With under %d requests for each user, the first burst raises TTFT and the "
+                    "last answers lower the throughput. Raise --llm_serving_requests.",
+                    _STEADY_REQUESTS_PER_USER,
+                )
             asked = {"step": "point", "concurrency": users, "requests": count}
             try:
                 result = self._step(f"concurrency_{users}", **asked).result

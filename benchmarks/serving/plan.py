@@ -103,6 +103,7 @@ def base_url(url: str) -> str:
 def check(config: RunSpec) -> None:
     options, own = config.options, prompts(config.options)
     crowd = max(options.concurrency or [0])
+    key = options.api_key.reveal().strip() if options.api_key else ""
     refusals = {
         f"{config.name} runs on one machine.": len(config.machines) != 1,
         "--llm_serving_concurrency needs at least one number.": options.concurrency == (),
@@ -121,6 +122,9 @@ def check(config: RunSpec) -> None:
         f"{crowd}, or leave it out.": crowd > (options.requests or crowd),
         "--llm_serving_api_key is for the server at --llm_serving_url.": (
             options.api_key and not options.url
+        ),
+        "--llm_serving_api_key holds a line break or is not ASCII.": (
+            not (key.isascii() and key.isprintable())
         ),
         "Offline has no limits on TTFT and TPOT, so leave them out.": (
             mlperf.step(config) == "Offline" and (options.ttft_limit_ms or options.tpot_limit_ms)

@@ -1,13 +1,14 @@
 """Measures one concurrency: so many users, each of whom asks again as soon as it is answered."""
 
+import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from ..data.reporting import say
-from . import prompts
+from . import prompts, steady
 from .answer import Answer
 from .faults import Fault, failure_of
 from .pool import Pool
@@ -27,8 +28,12 @@ def measure(request: Request, prompt_at: Callable[[int], Prompt]) -> dict[str, A
     users = min(request.concurrency, request.requests)
     with Pool(request, users) as pool:
         if warm_up(pool, request, prompt_at, users):
+            asked: Iterator[Prompt] = map(prompt_at, range(request.requests))
+            if steady.suits(users, request.requests):
+                pool.tally = steady.SteadyTally(request, users)
+                asked = itertools.chain(steady.lead_ins(prompt_at, users), asked)
             pool.on_end = _Progress(request, pool.tally).note
-            pool.keep_busy(((each, prompt_at(each)) for each in range(request.requests)), users)
+            pool.keep_busy(enumerate(asked), users)
     return pool.tally.result(processes=pool.processes)
 
 

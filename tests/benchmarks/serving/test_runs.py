@@ -28,7 +28,9 @@ def by_concurrency(pkb, metric):
 
 
 def measured(server, tokens=6):
-    return [each for each in server.requests if each.output_tokens == tokens and each.writes]
+    """Without the lead-ins, whose prompt is one word."""
+    asked = [each for each in server.requests if each.prompt_tokens > 2]
+    return [each for each in asked if each.output_tokens == tokens and each.writes]
 
 
 def test_a_sweep_gives_the_servers_own_timing_and_the_price_within_the_limits(pkb, punctual):
@@ -37,7 +39,7 @@ def test_a_sweep_gives_the_servers_own_timing_and_the_price_within_the_limits(pk
         flags += "--llm_serving_tpot_limit_ms=120", "--hourly_price_usd=3.6"
         done = pkb(*at(server), *SMALL, *flags)
     first = sorted(measured(server), key=lambda each: each.arrived)[:100]
-    seconds = max(each.writes[-1] for each in first) - first[0].arrived
+    seconds = sum(each.writes[-1] - each.arrived for each in first) / 20
     throughput = by_concurrency(pkb, "output_throughput")[20]
     assert throughput == pytest.approx(600 / seconds, rel=0.02)
     for name in ("ttft", "tpot"):
@@ -70,6 +72,7 @@ def test_a_spoiled_concurrency_fails_the_run_and_the_others_count(pkb, punctual)
         flags = "--llm_serving_concurrency=12,24", "--llm_serving_requests=48"
         done = pkb(*at(server), *SMALL, *flags, "--history_db=h.db", status=1)
     assert "at a concurrency of 12" in done.stderr
+    assert "With under 5 requests for each user" in done.stderr
     assert "At a concurrency of 24 there is no number." in done.stderr
     assert by_concurrency(pkb, "valid") == {12: 1, 24: 0}
     assert ["CONCURRENCY", "12"] in [line.split() for line in done.stdout.splitlines()]
@@ -143,6 +146,7 @@ URL = "--llm_serving_url=http://127.0.0.1:1"
         ([URL, "--cloud=GCP", "--project=p"], "nothing would listen"),
         (["--llm_serving_url=http://llm.invalid", "--cloud=GCP", "--project=p"], "only to send"),
         ([f"--llm_serving_api_key={KEY}"], "is for the server at --llm_serving_url"),
+        ([URL, f"--llm_serving_api_key={KEY}\nmore"], "holds a line break"),
         (["--llm_serving_concurrency=8", "--llm_serving_requests=4"], "cannot keep 8 users busy"),
         (["--llm_serving_concurrency=0"], "must be at least 1"),
         (["--llm_serving_mix=8k1k", "--llm_serving_input_tokens=9"], "sets both lengths"),
