@@ -14,6 +14,10 @@ _TEMPLATE_TOKENS = 8
 """What a tokenizer may add to a text or merge in it, whatever its length."""
 
 _SEE_LOG = "See the server's log."
+_BAD_REQUEST = (
+    "Check that the server's context holds prompt and answer. To leave out a field that it does "
+    "not know, set it to null in --llm_serving_extra_body."
+)
 _FAULTS = {
     "refused": ("got an error", _SEE_LOG),
     "unreachable": ("could not connect", "Check the address, and that the server is running."),
@@ -42,7 +46,8 @@ _FAULTS = {
 }
 _BY_STATUS = {
     "HTTP 3": "Give the final address as --llm_serving_url.",
-    "HTTP 400": "Check that the server's context holds prompt and answer, and the fields sent.",
+    "HTTP 400": _BAD_REQUEST,
+    "HTTP 422": _BAD_REQUEST,
     "HTTP 401": "Give the server's key as --llm_serving_api_key.",
     "HTTP 403": "Give the server's key as --llm_serving_api_key.",
     "HTTP 404": "Check --llm_serving_url, --llm_serving_model and --llm_serving_api.",

@@ -72,6 +72,8 @@ class Client:
         self.keeps_text, self.stall_seconds = keeps_text, request.stall_seconds
         self.connections = Connections(request.url, connection.headers())
         self.pulse = _Pulse()
+        self.answered = 0.0
+        """When an answer last ended well, which shows that the server's queue moves."""
 
     def send(
         self,
@@ -163,7 +165,8 @@ class _Exchange:
     def _watch(self) -> None:
         """One timer for each request costs less than one for each chunk."""
         limit = self._client.stall_seconds
-        if (left := self._reader.progressed + limit - monotonic()) > 0:
+        queue_moved = 0 if self._answer.first else self._client.answered
+        if (left := max(self._reader.progressed, queue_moved) + limit - monotonic()) > 0:
             self._timer = self._loop.call_later(left, self._watch)
         else:
             self._abandon("stalled", f"nothing came for {limit:g} s")
@@ -181,4 +184,6 @@ class _Exchange:
         answer = self._answer
         answer.ended, answer.failure = monotonic(), failure
         answer.detail = detail and connection.message_in(detail)
+        if not failure:
+            self._client.answered = answer.ended
         self._on_end(answer)

@@ -56,6 +56,8 @@ class Tally:
         self._faults: Counter[str] = Counter()
         self._examples: dict[str, Fault] = {}
         self._counts: Counter[str] = Counter()
+        self._early_shares = 0.0
+        """Of each answer, what came together with its first token."""
 
     @property
     def is_spoiled(self) -> bool:
@@ -92,6 +94,8 @@ class Tally:
             self._counts["without pace"] += 1
             self._counts["held back"] += is_long and unhindered > _HOLDING_SECONDS
         else:
+            if is_long and answer.chunks <= tokens / 2:
+                self._early_shares += answer.first_share - 1 / tokens
             decoding = answer.last - answer.first
             self._tpot.add(decoding / (tokens - 1), (decoding + read_lag) / (tokens - 1))
 
@@ -114,6 +118,12 @@ class Tally:
                 f"{held:,} of {self.requests:,} answers came all at once, so neither the first "
                 "token nor the pace of the others could be timed. Turn off buffering in the "
                 "server, and in any proxy before it."
+            )
+        elif judges_lag and self._early_shares > TOLERANCE * self.requests:
+            found.append(
+                f"About {self._early_shares / self.requests:.0%} of each answer came together with "
+                "its first token, so TPOT would be that much too low. Have the server send "
+                "smaller chunks, or ask for longer answers."
             )
         return found
 

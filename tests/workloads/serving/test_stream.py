@@ -158,6 +158,22 @@ def test_a_slow_stream_is_not_a_stalled_one():
         assert ask(server.url, Prompt("a", 16), stall_seconds=1).failure is None
 
 
+@pytest.mark.slow
+def test_a_wait_in_a_queue_that_moves_is_no_stall(punctual):
+    with LlmServer(ttft=0.1, slots=1) as server:
+        request = request_for(server.url, stall_seconds=0.6)
+
+        async def failures():
+            client, answers = stream.Client(request), asyncio.Queue()
+            for _ in range(10):
+                client.send(stream.encode(request, PROMPT), time.monotonic(), answers.put_nowait)
+            found = {(await answers.get()).failure for _ in range(10)}
+            client.connections.close()
+            return found
+
+        assert uvloop.run(failures()) == {None}
+
+
 def test_a_response_is_read_however_it_is_split():
     head = b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
     response, paths = head + b"%x\r\n%b\r\n0\r\n\r\n" % (len(WHOLE), WHOLE), []

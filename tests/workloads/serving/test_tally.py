@@ -143,3 +143,12 @@ def test_an_answer_in_one_piece_has_no_tpot():
     assert result(answer(tpot=0), answer(), answer())["tpot_ms"] == pytest.approx({"max": 50})
     instant = result(*[answer(ttft=0.001, tpot=0)] * 5)
     assert (instant["tpot_ms"], instant["facts"]["answers_without_tpot"]) == ({}, 5)
+
+
+def test_a_first_chunk_of_many_tokens_may_not_flatter_tpot():
+    def in_tens(tokens, first):
+        each = answer(output_tokens=tokens, chunks=tokens // 10, first_share=first / tokens)
+        return result(*[each] * 5, prompt=PROMPT._replace(output_tokens=tokens))
+
+    assert "About 22% of each answer came together" in only_problem(in_tens(41, first=10))
+    assert in_tens(41, first=1)["problems"] == in_tens(256, first=10)["problems"] == []
