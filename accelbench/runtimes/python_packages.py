@@ -50,7 +50,6 @@ PACKAGES = {
     "safetensors": Package("safetensors", "safetensors"),
     "huggingface_hub": Package("huggingface_hub", "huggingface-hub"),
     "pycocotools": Package("pycocotools", "pycocotools"),
-    "aiohttp": Package("aiohttp", "aiohttp", "3.10"),
     "httptools": Package("httptools", "httptools", "0.6"),
     "msgspec": Package("msgspec", "msgspec"),
     "uvloop": Package("uvloop", "uvloop", "0.18"),  # For uvloop.run.

@@ -17,7 +17,7 @@ from accelbench.runtimes import Runtime
 
 _log = logging.getLogger(__name__)
 _KEY_VARIABLE = "ACCELBENCH_SERVER_KEY"
-_PACKAGES = {"aiohttp", "httptools", "msgspec", "uvloop"}
+_PACKAGES = {"httptools", "msgspec", "uvloop"}
 
 
 class Step(NamedTuple):

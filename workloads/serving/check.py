@@ -84,8 +84,11 @@ def _model_card(request: Request) -> dict[str, Any]:
 def _served(request: Request) -> dict[str, dict[str, Any]]:
     try:
         reply = endpoint.get(request, "/v1/models")
-    except endpoint.NotFound:
-        return {}
+    except endpoint.Refused as error:
+        # A gateway's key may be good for completions alone. If it is not, the first one tells.
+        if request.model or isinstance(error, endpoint.NotFound):
+            return {}
+        raise
     match reply:
         case {"data": list(cards)}:
             return {

@@ -1,11 +1,11 @@
 """Single requests whose time does not matter, with errors that say what to change."""
 
-import asyncio
 import json
 import os
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, NamedTuple
-
-import aiohttp
+from urllib.parse import quote, urlsplit
 
 from ..data.reporting import DataError, shown
 from . import connection
@@ -14,11 +14,14 @@ from .request import KEY_VARIABLE, Request
 _PATHS = {"completions": "/v1/completions", "chat": "/v1/chat/completions"}
 _TEXT_FIELDS = ("reasoning_content", "reasoning", "content")
 _FOR_LOAD_ONLY = ("ignore_eos", "min_tokens", "max_completion_tokens", "stream_options")
-_SECONDS = 30
-"""To connect, and for a page. Only a completion may have to wait for the model."""
+_PAGE_SECONDS, _COMPLETION_SECONDS = 30, 120
 
 
-class NotFound(DataError):
+class Refused(DataError):
+    """The server is there, and will not give this."""
+
+
+class NotFound(Refused):
     pass
 
 
@@ -30,14 +33,16 @@ class Completion(NamedTuple):
 
 
 def get(request: Request, path: str) -> Any:
-    return asyncio.run(_exchange(request, path, None))
+    return _exchange(request, path, None, _PAGE_SECONDS)
 
 
 def complete(request: Request, text: str, most_tokens: int) -> Completion:
     """The model's likeliest answer."""
     path = _PATHS[request.api]
+    # An engine that we have just started may still have to compile.
+    seconds = request.stall_seconds if request.is_cache_off else _COMPLETION_SECONDS + most_tokens
     try:
-        reply = asyncio.run(_exchange(request, path, _body(request, text, most_tokens)))
+        reply = _exchange(request, path, _body(request, text, most_tokens), seconds)
     except NotFound as error:
         other = "completions" if request.api == "chat" else "chat"
         raise DataError(f"{error} If it has no such API, try --llm_serving_api={other}.") from None
@@ -68,39 +73,37 @@ def _body(request: Request, text: str, most_tokens: int) -> dict[str, Any]:
     return {name: each for name, each in body.items() if each is not None}
 
 
-async def _exchange(request: Request, path: str, body: dict[str, Any] | None) -> Any:
-    url = request.url + path
-    seconds = request.stall_seconds if body else min(request.stall_seconds, _SECONDS)
-    timeout = aiohttp.ClientTimeout(total=seconds, connect=_SECONDS)
+def _exchange(request: Request, path: str, body: dict[str, Any] | None, seconds: float) -> Any:
+    url, seconds = request.url + path, min(seconds, request.stall_seconds)
+    parts = urlsplit(url)
+    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    method, sent = ("POST", json.dumps(body).encode()) if body else ("GET", None)
     try:
-        async with aiohttp.ClientSession(headers=connection.headers()) as session:
-            response = await session.request(
-                "POST" if body else "GET", url, json=body, timeout=timeout, allow_redirects=False
-            )
-            content = await response.read()
-            if (status := response.status) != 200:
-                reason = connection.refused(status, response.headers.get("Location"), content)
-                raise _refusal(shown(url), status, reason)
-    except asyncio.TimeoutError:
-        message = f"{shown(url)} did not answer in time."
+        with closing(kind(parts.netloc, timeout=seconds)) as server:
+            server.request(method, quote(parts.path, safe="/%:@"), sent, connection.headers())
+            response = server.getresponse()
+            content = response.read()
+    except TimeoutError:
+        message = f"{shown(url)} did not answer in time, which is {seconds:g} s."
         raise DataError(f"{message} Check the address, and see the server's log.") from None
-    except (aiohttp.ClientError, OSError) as error:
-        # The whole text of a response's error would show the proxy's password.
-        cause = connection.message_in(str(getattr(error, "message", error)))
+    except (HTTPException, OSError) as error:
         raise DataError(
-            f"No answer from {shown(url)}: {cause}. Check that the server runs, "
-            "and that the machine which sends the load can reach it at that address."
+            f"No answer from {shown(url)}: {connection.message_in(str(error))}. Check that the "
+            "server runs, and that the machine which sends the load can reach it at that address."
         ) from None
+    if (status := response.status) != 200:
+        reason = connection.refused(status, response.getheader("Location"), content)
+        raise _refusal(shown(url), status, reason)
     try:
         return json.loads(content)
     except ValueError:
-        raise DataError(f"{shown(url)} did not answer in JSON. Check --llm_serving_url.") from None
+        raise Refused(f"{shown(url)} did not answer in JSON. Check --llm_serving_url.") from None
 
 
 def _refusal(url: str, status: int, reason: str) -> DataError:
     if status in (401, 403):  # Its reason may show part of the key.
         cause = "refused the key" if os.environ.get(KEY_VARIABLE) else "wants a key"
-        return DataError(f"{url} {cause}. Give the server's key as --llm_serving_api_key.")
+        return Refused(f"{url} {cause}. Give the server's key as --llm_serving_api_key.")
     message = f"{url} answered with {reason}."
     if status in (404, 405, 501):
         return NotFound(message)

@@ -4,7 +4,7 @@ import pytest
 
 from accelbench.benchmarks.serving.engines import ENGINES
 from accelbench.workloads.data.reporting import DataError
-from accelbench.workloads.serving import check
+from accelbench.workloads.serving import check, endpoint
 from accelbench.workloads.serving.questions import QUESTIONS
 from accelbench.workloads.serving.request import KEY_VARIABLE, Request
 from tests.lab.llm_server import LlmServer
@@ -146,6 +146,23 @@ def test_a_key_is_sent_and_never_shown(monkeypatch):
         with pytest.raises(DataError, match="refused the key") as caught:
             run(server)
     assert "barley" not in str(caught.value)
+
+
+def test_a_gateway_may_keep_its_list_of_models_to_itself():
+    class Gateway(LlmServer):
+        def __init__(self):
+            super().__init__()
+            page = {"do_GET": lambda handler: handler.send_error(403)}
+            self.RequestHandlerClass = type("Handler", (self.RequestHandlerClass,), page)
+
+    with Gateway() as server:
+        assert run(server, model="test-model")["correct"] == 10
+
+
+def test_a_silent_server_that_is_not_ours_is_soon_given_up(monkeypatch):
+    monkeypatch.setattr(endpoint, "_COMPLETION_SECONDS", -0.9)
+    with LlmServer(fault="stall") as server, pytest.raises(DataError, match=r"which is 0\.1 s"):
+        run(server, checks_answers=False)
 
 
 def test_a_server_that_is_not_there():
