@@ -213,6 +213,7 @@ def why_not_comparable(spec: BenchmarkSpec[Any], workload: Workload) -> str | No
     has_limits = is_timed and step(config) != "Offline"
     reasons = {
         "a sweep of concurrencies is no scenario of MLPerf's": step(config) == "point",
+        "no --llm_serving_model names Llama 3.1 8B Instruct": options.url and not options.model,
         "another model than Llama 3.1 8B Instruct": not _OFFICIAL.search(options.model or ""),
         "other prompts than MLPerf's articles": not options.dataset,
         f"a short run at --scale={workload.scale}": workload.scale != "full",

@@ -139,6 +139,7 @@ def test_a_damaged_data_file_is_read_or_refused(tmp_path_factory, at, lost, nois
         ({"model": "meta-llama/Llama-3.1-8B"}, {}, "another model"),
         ({"model": "someone/Llama-3.1-8B-Instruct-pruned"}, {}, "another model"),
         ({"model": None}, {}, "another model"),
+        ({"model": None, "url": "http://127.0.0.1:8000"}, {}, "no --llm_serving_model"),
         ({"dataset": None}, {}, "other prompts"),
         ({"seconds": 599}, {}, "a run shorter"),
         ({}, {"scale": "short"}, "a short run"),
