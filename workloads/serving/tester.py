@@ -177,7 +177,7 @@ class Tester:
                 break
             if is_last:
                 raise NoNumber(*(f"At {rate:,.2f} requests a second: {each}" for each in problems))
-            say(note="The client fell behind, so that test is repeated.")
+            say(note=f"That test is repeated. {problems[0]}")
         self._last_trial = self._describe(rate, outcome, passed=passed)
         say(note=self._last_trial)
         return passed
