@@ -65,7 +65,8 @@ def _ask(
     def ask(question: Question) -> Completion:
         return complete(request, _prompt(request, question), tokens)
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    # A server that is not ours may allow a key only one request at a time.
+    with ThreadPoolExecutor(_AT_ONCE if request.is_cache_off else 1) as pool:
         return dict(zip(questions, pool.map(ask, questions), strict=True))
 
 

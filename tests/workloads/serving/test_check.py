@@ -148,6 +148,12 @@ def test_a_key_is_sent_and_never_shown(monkeypatch):
     assert "barley" not in str(caught.value)
 
 
+def test_a_server_that_is_not_ours_is_asked_one_question_at_a_time():
+    with LlmServer(ttft=0.01) as server:
+        run(server)
+    assert server.most_streams == 1
+
+
 def test_a_gateway_may_keep_its_list_of_models_to_itself():
     class Gateway(LlmServer):
         def __init__(self):
