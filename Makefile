@@ -69,6 +69,7 @@ peers: environment
 	$(BIN)/python -m tests.lab.aiperf
 
 perf: environment
+	$(BIN)/python -m tests.lab.guidellm
 	$(BIN)/python -m tests.perf
 
 # It does without .venv, which a machine with no network cannot build.

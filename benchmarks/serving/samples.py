@@ -48,7 +48,9 @@ class Point:
             if statistic not in figures:
                 found.append(f"{what} is not known")
             elif figures[statistic] > limit:
-                found.append(f"{what} {statistic} {figures[statistic]:,.1f} ms, over {limit:,g}")
+                which = "99th percentile" if statistic == "p99" else "longest"
+                ms = figures[statistic]
+                found.append(f"The {which} {what}, {ms:,.2f} ms, is over {limit:,g} ms")
         return found
 
     def samples(self) -> list[Sample]:
@@ -79,8 +81,8 @@ class Point:
     def __str__(self) -> str:
         facts = [f"{self.throughput:,.1f} output tokens/sec"]
         if self.usd_per_million is not None:
-            facts.append(f"${self.usd_per_million:,.3g} for a million")
-        return ", ".join([*facts, *self.breaches])
+            facts.append(f"at ${self.usd_per_million:,.3f} for a million")
+        return ". ".join([", ".join(facts), *self.breaches])
 
 
 def _labels(concurrency: int | None) -> dict[str, Any]:

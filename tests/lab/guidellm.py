@@ -14,7 +14,7 @@ FOLDER = aiperf.FOLDER.with_name(f"guidellm-{VERSION}")
 
 
 def need():
-    require((FOLDER / "ready").exists(), "needs GuideLLM: run `make peers`")
+    require((FOLDER / "ready").exists(), "needs GuideLLM: run `make perf`")
 
 
 def command(url, model, folder, *, streams, requests, input_tokens, output_tokens):
