@@ -7,6 +7,8 @@ _TENSORRT_BATCH_TOKENS = 8192
 """Its default."""
 _VLLM_BATCH_TOKENS = {"cpu": (2048, 2048), "gpu": (2048, 8192), "tpu": (256, 2048)}
 """The least and the most of its defaults, which go by the chip."""
+_VLLM_LARGEST_GRAPH = 512
+"""The largest batch for which it has a CUDA graph."""
 
 
 class Setup(NamedTuple):
@@ -71,6 +73,8 @@ def sglang(setup: Setup) -> Command:
         "--tp-size": setup.devices,
         "--context-length": setup.context,
         "--max-running-requests": setup.streams,
+        # By itself it stops at 32 on an A100 of 40 GB or an L40S, and would lose a race for that.
+        "--cuda-graph-max-bs-decode": min(setup.streams, _VLLM_LARGEST_GRAPH),
         "--quantization": setup.quantization,
         "--disable-radix-cache": True,
         "--enable-cache-report": True,
@@ -94,7 +98,7 @@ def tensorrt_llm(setup: Setup) -> Command:
     }
     settings = {
         "kv_cache_config": {"enable_block_reuse": False},
-        # The other engines have a CUDA graph for every size of batch without being asked.
+        # Or most sizes of batch would run without a CUDA graph, unlike in vLLM.
         "cuda_graph_config": {"enable_padding": True, "max_batch_size": setup.streams},
     }
     env = {

@@ -26,6 +26,7 @@ BY_SGLANG = {
     "tp_size": 4,
     "context_length": 9344,
     "max_running_requests": 9000,
+    "cuda_graph_max_bs_decode": 512,
     "disable_radix_cache": True,
     "enable_cache_report": True,
     "sampling_defaults": "openai",
