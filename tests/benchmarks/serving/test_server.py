@@ -23,7 +23,7 @@ def model(tmp_path):
 
 
 @pytest.fixture
-def own_vllm(tmp_path, model):
+def own_vllm(punctual, tmp_path, model):
     binary = llm_engine.write(tmp_path / "my build") / "vllm"
     engine = "--llm_serving_engine=vllm", f"--llm_serving_engine_binary={binary}"
     return (*FEW, model, *engine, "--cloud=Local", "--cpu_stand_in")
@@ -83,7 +83,7 @@ def test_a_missing_program_is_named_before_the_model_is_fetched(pkb, own_vllm):
     assert not pkb.samples("download_model_time")
 
 
-def test_the_engine_beside_the_users_python_serves(pkb, model, tmp_path):
+def test_the_engine_beside_the_users_python_serves(punctual, pkb, model, tmp_path):
     python = llm_engine.write(tmp_path / "bin", version="0.36.0") / "python3"
     python.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
     python.chmod(0o755)
