@@ -212,7 +212,7 @@ def why_not_comparable(spec: BenchmarkSpec[Any], workload: Workload) -> str | No
     is_timed = options.mode == "performance"
     has_limits = is_timed and step(config) != "Offline"
     reasons = {
-        "a sweep of concurrencies is no scenario of MLPerf's": step(config) == "point",
+        "a fixed number of users": step(config) == "point",
         "no --llm_serving_model names Llama 3.1 8B Instruct": options.url and not options.model,
         "another model than Llama 3.1 8B Instruct": not _OFFICIAL.search(options.model or ""),
         "other prompts than MLPerf's articles": not options.dataset,

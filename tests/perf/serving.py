@@ -136,7 +136,7 @@ def _rate_one_by_one(top_rate, scratch):
 
 def _added_to_ttft(name, rate, scratch):
     """With the streams held. The first token takes no time, so all of TTFT counts as ours."""
-    requests = 2 * _MANY_STREAMS
+    requests = 5 * _MANY_STREAMS  # Then the users are out of step, as by default.
     with _paced(rate, requests) as (url, waves):
         command = _ours(url, scratch, concurrency=_MANY_STREAMS, requests=requests, shortest=0.8)
         result = json.loads(Program(*command)().splitlines()[-1])["result"]

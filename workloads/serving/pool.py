@@ -21,6 +21,8 @@ from .tally import Tally
 
 _SECONDS_BETWEEN_USERS = 0.001
 """A process cannot send a thousand requests in one instant, so its users join in turn."""
+_USERS_PER_SPARE, _MOST_SPARES = 16, 4
+"""A busy process holds a few prompts ahead, as asking for one would add a millisecond to TTFT."""
 
 
 @dataclass
@@ -29,6 +31,8 @@ class _Pending:
     prompt: Prompt
     body: stream.Body
     first_seen: float = 0
+    process: int | None = None
+    """That of its user, in a closed loop."""
 
 
 class Pool:
@@ -55,9 +59,10 @@ class Pool:
         self._changed = threading.Condition()
         self._error: Exception | None = None
         self._is_closing = False
-        # Of the closed loop: prompts that wait for a user, and since when users wait for a prompt.
+        self._closed_loops = 0
         self._ready: deque[_Pending] = deque()
-        self._idle: deque[float] | None = None
+        self._wanted: deque[tuple[int, float]] = deque()
+        """The processes that can take a prompt, each with the time at which a new user is due."""
 
     def __enter__(self) -> "Pool":
         connection.check_key()
@@ -90,22 +95,26 @@ class Pool:
         """
         built = (_Pending(*each, stream.encode(self._request, each[1])) for each in prompts)
         # All users may finish together, so each has its next prompt ready.
-        self._ready = deque(itertools.islice(built, 2 * users))
-        self._idle, start = deque(), monotonic()
+        ready = deque(itertools.islice(built, 2 * users))
+        with self._changed:
+            self._closed_loops += 1
+            self._ready, self._wanted, start = ready, deque(), monotonic()
         try:
             for user in range(users):
                 due = start + user // self.processes * _SECONDS_BETWEEN_USERS
                 if (wait := due - monotonic()) > 0:
                     sleep(wait)
-                self._idle.append(due)
-                self._hand_out()
+                self._want(user % self.processes, due)
+            spares = min(users // self.processes // _USERS_PER_SPARE, _MOST_SPARES)
+            for spare in range(spares * self.processes):
+                self._want(spare % self.processes)
             while self._wait(lambda: len(self._ready) < users) and (pending := next(built, None)):
                 self._ready.append(pending)
                 self._hand_out()
             self._wait(lambda: not self._ready and not self._pending)
         finally:
             with self._changed:
-                self._idle = None
+                self._ready.clear()
 
     def wait(self) -> None:
         """Until all requests have ended, or the tally is spoiled. Raises if the pool broke."""
@@ -118,10 +127,17 @@ class Pool:
             raise self._error
         return not self.tally.is_spoiled
 
+    def _want(self, process: int, due: float = 0) -> None:
+        with self._changed:
+            self._wanted.append((process, due))
+            self._hand_out()
+
     def _hand_out(self) -> None:
         with self._changed:
-            while self._ready and self._idle and not self.tally.is_spoiled:
-                self._send(self._ready.popleft(), self._idle.popleft())
+            while self._ready and self._wanted and not self.tally.is_spoiled:
+                pending = self._ready.popleft()
+                pending.process, due = self._wanted.popleft()
+                self._send(pending, due)
 
     def _send(self, pending: _Pending, scheduled: float) -> None:
         with self._changed:
@@ -129,7 +145,9 @@ class Pool:
             if self._error:
                 self._fail_pending()
                 return
-        self._senders.send(Job(number, pending.body, scheduled, self.on_first_token is not None))
+        closed_loop = 0 if pending.process is None else self._closed_loops
+        job = Job(number, pending.body, scheduled, self.on_first_token is not None, closed_loop)
+        self._senders.send(job, pending.process)
 
     def _listen(self) -> None:
         try:
@@ -152,9 +170,8 @@ class Pool:
 
     def _end(self, number: int, answer: Answer) -> None:
         with self._changed:
-            if self._idle is not None:
-                self._idle.append(answer.ended)
-                self._hand_out()
+            if (process := self._pending[number].process) is not None:
+                self._want(process)
             if first_seen := self._pending[number].first_seen:
                 # Whoever takes the time in a callback sees it later, which is the client's lag too.
                 answer.first_lag += first_seen - answer.first

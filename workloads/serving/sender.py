@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import socket
+from collections import deque
 from functools import partial
 from typing import Any, cast
 
@@ -19,7 +20,10 @@ class Job(msgspec.Struct, array_like=True, gc=False):
     number: int
     body: Body
     scheduled: float
+    """In a closed loop, 0 waits until one of this process's users is free."""
     reports_first_token: bool
+    closed_loop: int
+    """Counts them from 1, so that the users of one do not serve the next. 0 is the open loop."""
 
 
 class Report(msgspec.Struct, array_like=True, gc=False):
@@ -53,6 +57,9 @@ class _Channel(asyncio.Protocol):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._unread = b""
+        self._closed_loop = 0
+        self._waiting: deque[Job] = deque()
+        self._free_since: deque[float] = deque()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -61,9 +68,28 @@ class _Channel(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         lines, _, self._unread = (self._unread + data).rpartition(b"\n")
         for job in _decode_jobs(lines):
-            report = partial(self._report, job.number)
-            on_first_token = report if job.reports_first_token else None
-            self._client.send(job.body, job.scheduled, report, on_first_token)
+            if job.closed_loop > self._closed_loop:
+                self._closed_loop = job.closed_loop
+                self._free_since.clear()
+            if job.scheduled:
+                self._send(job, job.scheduled)
+            else:
+                self._waiting.append(job)
+                self._send_waiting()
+
+    def _send_waiting(self) -> None:
+        while self._waiting and self._free_since:
+            self._send(self._waiting.popleft(), self._free_since.popleft())
+
+    def _send(self, job: Job, scheduled: float) -> None:
+        on_first_token = partial(self._report, job.number) if job.reports_first_token else None
+        self._client.send(job.body, scheduled, partial(self._end, job), on_first_token)
+
+    def _end(self, job: Job, answer: Answer) -> None:
+        if job.closed_loop:
+            self._free_since.append(answer.ended)
+            self._send_waiting()
+        self._report(job.number, answer)
 
     def _report(self, number: int, answer: Answer | None = None) -> None:
         if not self._transport.is_closing():

@@ -64,10 +64,11 @@ class Senders:
             link.channel.close()
         sender.serve(self.request, self.keeps_text, channel)
 
-    def send(self, job: sender.Job) -> None:
-        """Gives it to the process with the fewest streams."""
+    def send(self, job: sender.Job, process: int | None) -> None:
+        """By default to the process with the fewest streams."""
         with self._counting:
-            link = min(self._links, key=lambda each: each.streams)
+            links = self._links if process is None else [self._links[process]]
+            link = min(links, key=lambda each: each.streams)
             link.streams += 1
         with self._writing, contextlib.suppress(ConnectionError):  # `reports` sees it die.
             link.channel.sendall(msgspec.json.encode(job) + b"\n")

@@ -125,7 +125,7 @@ def test_resuming_sends_no_request_twice(pkb, punctual):
 
 def test_a_scenario_gives_the_figure_that_pkb_score_reads_from_its_logs(pkb, punctual):
     flags = "--llm_serving_scenario=Offline", "--llm_serving_seconds=1", "--scale=mini"
-    with LlmServer(tpot=0.02) as server:
+    with LlmServer(tpot=0.02, slots=4) as server:
         pkb(*at(server), *SMALL, *flags, "--hourly_price_usd=3.6")
     [folder] = pkb.run_folder.glob("*/loadgen_0")
     verdict = json.loads(pkb("score", folder, "--format=json").stdout)

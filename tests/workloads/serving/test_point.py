@@ -50,6 +50,13 @@ def test_the_users_stay_busy_until_exactly_the_requests_are_sent(tmp_path):
     assert (server.most_streams, result["facts"]["processes"]) == (4, 3)
 
 
+def test_prompts_that_a_process_holds_ahead_add_no_user():
+    with LlmServer(tpot=0.05) as server:
+        result = point(server.url, concurrency=32, requests=100, processes=2)
+    assert (server.most_streams, result["requests"]) == (32, 100)
+    assert len(streamed(server)) == 32 + 100  # With the warm-up.
+
+
 def test_a_thousand_streams_are_held_under_the_usual_limit_on_files():
     fields = {"concurrency": 1100, "requests": 1100, "output_tokens": 1000, "processes": 1}
     with instant_server.running(tpot=0.3, wave=1100) as (url, most_streams):
