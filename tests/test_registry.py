@@ -13,6 +13,8 @@ import uv
 from accelbench import registry
 from tests.driver import ROOT, read_json_lines
 
+pytestmark = pytest.mark.slow
+
 WORD_COUNT = ["--benchmarks=word_count", "--cloud=rack"]
 
 

@@ -19,6 +19,8 @@ from accelbench.runner import gpu_checks, machine_facts, this_machine
 from tests.driver import ROOT
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 Sick = errors.Benchmarks.KnownIntermittentError
 ECC = "ecc.errors.uncorrected.volatile.total"
 OLD = {"all": {"driver_version": "470.1.2"}}

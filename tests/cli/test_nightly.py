@@ -11,6 +11,8 @@ from tests.driver import ROOT
 from tests.lab.waiting import wait_until
 from tests.results.history.made import DAY, START, sample
 
+pytestmark = pytest.mark.slow
+
 MODULE = """
 flags.DEFINE_enum("way", "fine", ["fine", "fails", "refused", "slow"], "How it goes.")
 def CheckPrerequisites(config):

@@ -27,6 +27,8 @@ from accelbench.storage.folder import Folder
 from accelbench.workloads.data import checking, checksums, mnist
 from tests.datasets import made, made_tokens
 
+pytestmark = pytest.mark.slow
+
 SHARDS = made.shards()
 FIRST = "train-00000-of-00003"
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 KEEPS_STATE = """
     import collections
     flags.DEFINE_string("probe_word", "default", "")
@@ -23,7 +25,6 @@ KEEPS_STATE = """
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("where", ["local", "ssh"])
 def test_flags_and_attributes_are_remembered(pkb, request, where, tmp_path_factory):
     place = "--cloud=Local"

@@ -144,7 +144,7 @@ def test_a_damaged_data_file_is_read_or_refused(tmp_path_factory, at, lost, nois
         ({"seconds": 599}, {}, "a run shorter"),
         ({}, {"scale": "short"}, "a short run"),
         ({"extra_body": '{"max_tokens": 9}'}, {}, "requests with fields"),
-        ({"scenario": None}, {}, "a sweep"),
+        ({"scenario": None}, {}, "a fixed number"),
     ],
 )
 def test_only_mlperfs_own_task_is_comparable(options, workload, reason):
