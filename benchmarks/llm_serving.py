@@ -78,19 +78,17 @@ def Prepare(spec: BenchmarkSpec[Options]) -> None:
     spec.concurrencies, spec.limits = workload.concurrencies, tuple(workload.limits)
     spec.run_labels |= _labels(spec.config, workload)
     set_scale(spec, workload.scale, mlperf.why_not_comparable(spec, workload))
-    parts = in_parallel(lambda prepare: prepare(spec, workload), [client.prepare, _find_server])
-    spec.request = parts[1] | parts[0]
+    steps = _find_server, client.prepare
+    endpoint, load = in_parallel(lambda prepare: prepare(spec, workload), steps)
+    spec.request = endpoint | load
 
 
 def _find_server(spec: BenchmarkSpec[Options], workload: Workload) -> dict[str, Any]:
-    options = spec.options
-    if options.url:
+    if url := spec.options.url:
         spec.accelerators_used = ()  # Those here need not be the ones that serve.
-        endpoint = {"url": plan.base_url(options.url), "model": options.model}
-    else:
-        server.prepare(spec, workload)
-        endpoint = spec.endpoint
-    return endpoint
+        return {"url": plan.base_url(url), "model": spec.options.model}
+    server.prepare(spec, workload)
+    return dict(spec.endpoint)
 
 
 def _labels(config: RunSpec, workload: Workload) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The bare machine, and what every runtime has in common with it."""
 
 import shlex
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -18,6 +19,8 @@ import os, shutil, sysconfig
 folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
 print(shutil.which("mpiexec", path=folders) or "")
 """
+_pushing: dict[tuple[str, str], threading.Lock] = {}
+"""A model and a data set may be brought to one machine side by side, each by a workload."""
 
 
 @dataclass
@@ -81,11 +84,12 @@ class Runtime:
 
     def _modules(self) -> str:
         vm, folder = self.vm, f"{self.vm.transport.folder}/programs"
-        if _PACKAGE not in vm.installed_packages:
-            if not vm.TryRemoteCommand(["test", "-e", whole := f"{folder}/{_PACKAGE}"]):
-                vm.PushFile(WORKLOADS.resolve(), f"{folder}/")
-                vm.RemoteCommand(["mv", f"{folder}/{WORKLOADS.name}", whole])
-            vm.installed_packages.add(_PACKAGE)
+        with _pushing.setdefault((vm.name, folder), threading.Lock()):
+            if _PACKAGE not in vm.installed_packages:
+                if not vm.TryRemoteCommand(["test", "-e", whole := f"{folder}/{_PACKAGE}"]):
+                    vm.PushFile(WORKLOADS.resolve(), f"{folder}/")
+                    vm.RemoteCommand(["mv", f"{folder}/{WORKLOADS.name}", whole])
+                vm.installed_packages.add(_PACKAGE)
         return folder
 
     def _with_variables(self, env: Mapping[str, str], argv: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """The portable implementation: LoadGen and ONNX Runtime, on a CPU or on one GPU."""
 
-import contextlib
 import json
 import logging
 import posixpath
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from accelbench import errors, launch, runtimes, storage
 from accelbench.accelerators import gpus, smi
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common import messages
 from accelbench.benchmarks.common.comparability import not_comparable, set_scale
 from accelbench.benchmarks.inference import advice, models, needs, report
 from accelbench.benchmarks.inference.options import Portable
@@ -306,9 +306,11 @@ class Ours:
             reads=list(filter(None, inputs)),
             writes=[request["cache"]],
         )
-        said = launch.once([runtime], program, name=job, on_line=_show, shown_as="inference")
+        said = launch.once(
+            [runtime], program, name=job, on_line=messages.show_note, shown_as="inference"
+        )
         steps = []
-        for message in map(_message, said.splitlines()):
+        for message in map(messages.read, said.splitlines()):
             if "error" in message:
                 raise failure(message["error"])
             spec.run_labels |= message.get("labels", {})
@@ -333,16 +335,3 @@ def _check_gpu(vm: Vm, provider: str) -> None:
         capability, name = smi.number(gpu["compute_cap"]), f"{gpu['name']} of {vm.name}"
         if capability and (reason := needs.why_not(name, vm.system.cpu_arch, capability, provider)):
             raise errors.Benchmarks.UnsupportedConfigError(reason)
-
-
-def _message(line: str) -> dict[str, Any]:
-    """The libraries print lines of their own."""
-    with contextlib.suppress(ValueError):
-        if isinstance(found := json.loads(line), dict):
-            return found
-    return {}
-
-
-def _show(line: str) -> None:
-    if note := _message(line).get("note"):
-        _log.info("%s", note)

@@ -1,8 +1,6 @@
 """The client on the machine: its installation, and one step of it."""
 
-import contextlib
 import json
-import logging
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +8,12 @@ from typing import Any, NamedTuple
 
 from accelbench import errors, launch, runtimes
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common import messages
 from accelbench.benchmarks.serving import mlperf, plan
 from accelbench.benchmarks.serving.workload import Workload
 from accelbench.config.specs import RunSpec
 from accelbench.runtimes import Runtime
 
-_log = logging.getLogger(__name__)
 _KEY_VARIABLE = "ACCELBENCH_SERVER_KEY"
 _PACKAGES = {"httptools", "msgspec", "uvloop"}
 
@@ -76,22 +74,11 @@ def take(spec: BenchmarkSpec[Any], name: str, request: Mapping[str, Any]) -> Ste
         env={_KEY_VARIABLE: key.reveal().strip() if key else ""},
     )
     vm.RemoteCommand(["mkdir", "-p", there])
-    said = launch.once([runtime], program, name=name, on_line=_show, shown_as="the client")
+    said = launch.once(
+        [runtime], program, name=name, on_line=messages.show_note, shown_as="the client"
+    )
     vm.PullFile(spec.output_folder, there)
-    last = next((each for each in map(_message, reversed(said.splitlines())) if each), {})
+    last = next((each for each in map(messages.read, reversed(said.splitlines())) if each), {})
     result = last.get("result") or {"problems": [last.get("error", "The client said nothing.")]}
     (here / "result.json").write_text(json.dumps(result, indent=1))
     return Step(result, here)
-
-
-def _message(line: str) -> dict[str, Any]:
-    """LoadGen prints lines of its own."""
-    with contextlib.suppress(ValueError):
-        if isinstance(found := json.loads(line), dict):
-            return found
-    return {}
-
-
-def _show(line: str) -> None:
-    if note := _message(line).get("note"):
-        _log.info("%s", note)

@@ -10,6 +10,7 @@ import pytest
 from accelbench import errors, runtimes
 from accelbench.config.abilities import Abilities
 from accelbench.config.settings import Software
+from accelbench.parallel import in_parallel
 from accelbench.providers import abilities_of
 from accelbench.runtimes import Mount, Program
 from tests.machines import open_vm
@@ -99,3 +100,10 @@ def test_the_manuals_module_runs_in_the_users_python(pkb):
     [sample] = pkb.samples("sort_time")
     assert sample["value"] > 0
     assert sample["labels"]["workload_python"] == sys.executable
+
+
+def test_two_workloads_may_be_set_up_on_one_machine_side_by_side(tmp_path):
+    with open_vm(tmp_path) as vm:
+        [folder] = {*in_parallel(lambda _: runtimes.choose(vm).python().cwd, range(4))}
+        assert vm.RemoteCommand(["ls", folder])[0].split() == ["accelbench_workloads"]
+        assert not vm.TryRemoteCommand(["test", "-e", f"{folder}/accelbench_workloads/workloads"])
