@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -107,8 +108,9 @@ def test_in_a_users_python_it_needs_only_what_is_declared(pkb, environment):
     declared = needs.of(plan.make(Options(), "mini")) - {MPIEXEC}
     declared.add("h5py")  # TensorFlow's own dependency.
     others = {each.module for each in PACKAGES.values()} - {PACKAGES[n].module for n in declared}
-    # Python refuses to import a name whose entry is None.
-    pkb.write("mine/sitecustomize.py", f"import sys; sys.modules.update(dict.fromkeys({others}))")
+    # Python refuses to import a name whose entry is None. The controller has its own needs.
+    refusal = f"if sys.prefix != {sys.prefix!r}: sys.modules.update(dict.fromkeys({others}))"
+    pkb.write("mine/sitecustomize.py", f"import sys\n{refusal}")
     variables = {"PYTHONPATH": str(pkb.folder / "mine")}
     pkb(*LOCAL, f"--workload_python={environment}/bin/python", env=os.environ | variables)
     [sample] = pkb.samples("throughput")
