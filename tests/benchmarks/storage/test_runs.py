@@ -106,7 +106,7 @@ def test_the_tracer_survives_threads_that_read_at_once(pkb, environment):
 
 def test_in_a_users_python_it_needs_only_what_is_declared(pkb, environment):
     declared = needs.of(plan.make(Options(), "mini")) - {MPIEXEC}
-    declared.add("h5py")  # TensorFlow's own dependency.
+    declared |= {"h5py", "ml_dtypes"}  # TensorFlow's own dependencies.
     others = {each.module for each in PACKAGES.values()} - {PACKAGES[n].module for n in declared}
     # Python refuses to import a name whose entry is None. The controller has its own needs.
     refusal = f"if sys.prefix != {sys.prefix!r}: sys.modules.update(dict.fromkeys({others}))"
