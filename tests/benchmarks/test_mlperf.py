@@ -25,6 +25,7 @@ def official_reading(pkb):
     return lines, {line.key: line for line in lines}
 
 
+@pytest.mark.slow
 def test_mini_learns_and_its_samples_agree_with_its_log(pkb):
     done = pkb(MLPERF, "--cloud=Local")
     lines, last = official_reading(pkb)

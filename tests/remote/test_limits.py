@@ -11,6 +11,8 @@ from accelbench.remote.limits import Limit
 from accelbench.remote.session import NoAnswer
 from tests.machines import open_vm
 
+pytestmark = pytest.mark.slow
+
 TimedOut = errors.VmUtil.IssueCommandTimeoutError
 BRIEF = Limit(60, 1, works_alone=True, tries=2)
 

@@ -10,6 +10,8 @@ import pytest
 import accelbench
 from tests.driver import read_json_lines
 
+pytestmark = pytest.mark.slow
+
 LOCAL = "--cloud=Local"
 
 

@@ -12,6 +12,8 @@ from tests.lab import docker_image, gpu_machine, peers, require
 from tests.lab.image import MPIS
 from tests.lab.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 LOCAL = "--cloud=Local"
 VALUE = {"value": {"pattern": r"value (\S+)", "unit": "things", "better": "higher"}}
 LAST = {"value": VALUE["value"] | {"result": "last"}}
@@ -188,7 +190,6 @@ def test_mpi_ranks(pkb, monkeypatch):
     assert "status 7" in pkb(failing, LOCAL, status=1).stderr
 
 
-@pytest.mark.slow
 def test_torchrun_in_the_users_python(pkb):
     peers.need()
     command = 'python3 -c \'import os, torch; print("value", os.environ["RANK"])\''
@@ -197,7 +198,6 @@ def test_torchrun_in_the_users_python(pkb):
     assert sorted(pkb.values("value")) == [0, 1]
 
 
-@pytest.mark.slow
 def test_gpus_are_checked_and_watched(pkb, host):
     gpu_machine.equip(host, gpus=2, has_driver=True)
     watched = "until [ $(cat $ACCELBENCH_RUN/telemetry_* | wc -l) -gt 6 ]; do sleep 0.1; done"
@@ -208,7 +208,6 @@ def test_gpus_are_checked_and_watched(pkb, host):
     assert "not fit to be measured" in pkb(*flags, "--gpu_count=4", status=1).stderr
 
 
-@pytest.mark.slow
 def test_in_an_image_the_command_finds_what_setup_installed(pkb, host):
     image = docker_image.provide([host], "echo 1 >/etc/image")
     host.run("mkdir /data; echo 3 >/data/set")

@@ -11,7 +11,7 @@ from tests.lab import gpu_machine, require_programs
 from tests.lab.gcp.server import Gcp
 from tests.lab.hosts import CONTROLLER_ADDRESS
 
-pytestmark = pytest.mark.usefixtures("nothing_is_left")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
 L4 = "--machine_type=g2-standard-4"
 HOSTNAMES = """
@@ -84,7 +84,6 @@ def test_only_the_controller_gets_in(pkb, gcp):
     assert seen == {"ours": (True, False), "others": True}
 
 
-@pytest.mark.slow
 def test_allow_port_admits_only_the_run_and_whom_it_names(pkb, gcp):
     body = """
         from accelbench.compat import background_tasks
@@ -157,7 +156,6 @@ def test_scratch_disks_are_mounted(pkb, gcp, flags, disks, size):
     assert len(gcp.created("instance")[0].body["disks"]) == 1 + ("data-0-0" in disks)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "kind", "workers"),
     [
@@ -180,7 +178,6 @@ def test_every_tpu_worker_is_a_vm_and_there_is_no_other(pkb, gcp, flags, kind, w
     assert ("A timer on the node deletes" in done.stderr) == (kind != "instance")
 
 
-@pytest.mark.slow
 def test_stage_by_stage(pkb, gcp):
     pkb(*pkb.module(HOSTNAMES), L4, "--run_stage=provision,prepare")
     pkb.common = []
@@ -200,7 +197,6 @@ def test_cluster_boot(pkb, gcp):
     assert [sample["labels"]["booted"] for sample in pkb.samples("Boot Time")] == ["True"] * 2
 
 
-@pytest.mark.slow
 def test_application_default_credentials(pkb, lab, tmp_path, monkeypatch):
     require_programs("openssl")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
