@@ -1,6 +1,5 @@
 """Gets the model onto the machine, in the form that its engine reads."""
 
-import contextlib
 import json
 import logging
 import os
@@ -12,6 +11,7 @@ from typing import Any
 
 from accelbench import errors, progress, runtimes, storage
 from accelbench.benchmark_spec import BenchmarkSpec
+from accelbench.benchmarks.common import messages
 from accelbench.benchmarks.serving import hub, models
 from accelbench.benchmarks.serving.model import Model
 from accelbench.config.specs import RunSpec
@@ -123,15 +123,14 @@ def _run(runtime: runtimes.Runtime, job: dict[str, Any]) -> dict[str, Any]:
 
     def read(line: str) -> None:
         nonlocal last_word
-        with contextlib.suppress(ValueError, TypeError):  # The libraries print lines of their own.
-            outcome.update(message := json.loads(line))
-            if "notice" in message:
-                _log.info("%s", message["notice"])
-                last_word = time.monotonic()
-            if "progress" in message and time.monotonic() > last_word + _SECONDS_BETWEEN_PROGRESS:
-                last_word = time.monotonic()
-                task, done, total, _ = message["progress"]
-                progress.report(task, round(done / 1e6), round(total / 1e6), "MB")
+        outcome.update(message := messages.read(line))
+        if "notice" in message:
+            _log.info("%s", message["notice"])
+            last_word = time.monotonic()
+        if "progress" in message and time.monotonic() > last_word + _SECONDS_BETWEEN_PROGRESS:
+            last_word = time.monotonic()
+            task, done, total, _ = message["progress"]
+            progress.report(task, round(done / 1e6), round(total / 1e6), "MB")
 
     # The job removes this file. Variables would stay in the run's folder, which containers see.
     path = f"{vm.transport.folder}/private/weights-{uuid.uuid4().hex}.json"

@@ -43,7 +43,7 @@ def prepare(spec: BenchmarkSpec[Any], workload: Workload) -> None:
     devices = deployment.devices(model, workload, hardware)
     streams = deployment.streams(model, workload, hardware.memory_bytes * devices)
     _warn(deployment, workload, hardware, devices, streams)
-    spec.model, spec.hardware_kind = model.as_json(), hardware.kind
+    spec.hardware_kind = hardware.kind
     has_spare_gpus = hardware.kind == "gpu" and devices < hardware.devices
     if hardware.kind == "cpu" or has_spare_gpus:
         spec.accelerators_used = tuple(map(str, range(devices))) if has_spare_gpus else ()
@@ -157,7 +157,7 @@ def _start(
     build, (path, key) = deployment.build, engine.version_at
     # conda-forge builds outside the makers' repository, so that its program calls itself build 1.
     spec.run_labels["engine_version"] = build.version if build and build.package else ask(path)[key]
-    spec.endpoint = {"url": url, "model": ask("/v1/models")["data"][0]["id"], "extra_body": {}}
+    spec.endpoint = {"url": url, "model": ask("/v1/models")["data"][0]["id"]}
 
 
 def service(spec: BenchmarkSpec[Any]) -> Service:
