@@ -18,10 +18,12 @@ class Abilities:
     """A scheduler gives the run the GPUs of --gpu_count and --gpu_type. The rest are others'."""
     shares_folders: bool = False
     """The machines of a run may see the same home and data folders."""
-    container_engine: Literal["docker", "enroot"] | None = "docker"
-    """Without root it cannot be installed, and has to be there already."""
+    container_engine: Literal["docker", "enroot", "pod"] | None = "docker"
+    """Without root it cannot be installed, and has to be there already. See also `is_pod`."""
     launcher: Literal["mpiexec", "srun"] = "mpiexec"
     """What starts MPI ranks. With `srun`, each machine has an `allocation`."""
+    has_sshd: bool = True
+    """Otherwise the machines cannot log in to each other, and `mpiexec` uses a shell of ours."""
     has_nccl_tests: bool = False
     """Its default image for machines with GPUs comes with them."""
     bucket_scheme: str | None = None
@@ -34,3 +36,8 @@ class Abilities:
     """The run is given the machine and has to give it back, so it is journalled."""
     is_rented: bool = False
     """It is made for the run from a machine type and an image, billed, and then deleted."""
+
+    @property
+    def is_pod(self) -> bool:
+        """The machine is itself a container, made for the run from its `vm_spec.image`."""
+        return self.container_engine == "pod"
