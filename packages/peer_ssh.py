@@ -32,7 +32,7 @@ rm "$file.accelbench"
 def grant(vm: Vm, peers: Sequence[Vm]) -> None:
     if all(peer.abilities.is_controller for peer in peers):
         return
-    if vm.abilities.launcher == "srun":
+    if vm.abilities.launcher == "srun" or not all(peer.abilities.has_sshd for peer in peers):
         raise errors.Config.InvalidValue(
             f"AuthenticateVm does not work with --cloud={vm.cloud}. accelbench.remote.ranks does."
         )

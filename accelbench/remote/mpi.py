@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from accelbench import errors
 from accelbench.parallel import in_parallel
-from accelbench.remote import interfaces, mpi_scripts
+from accelbench.remote import interfaces, mpi_scripts, peer_shell
 from accelbench.remote.commands import describe_status, last_lines
 from accelbench.remote.vm import Vm
 
@@ -182,10 +182,12 @@ class MpiJob:
         return [*words, "--hostfile", hosts, "--prefix", _prefix(mpiexec)]
 
     def _remote_shell(self) -> str:
+        shells = self._shells()
+
         def case(machine: Machine) -> str:
             vm, prefix = machine.vm, shlex.quote(_prefix(machine.mpiexec))
             enter = shlex.quote(f"{self._folder(vm)}/enter" if machine.container else "")
-            shell = shlex.join(self._shell_on(vm))
+            shell = shlex.join(shells[vm])
             return f"    {shlex.quote(vm.name)}) prefix={prefix} enter={enter} shell=({shell}) ;;"
 
         return mpi_scripts.REMOTE_SHELL.format(
@@ -193,8 +195,14 @@ class MpiJob:
             own_prefix=re.sub(r"(\W)", r"\\\1", _prefix(self._first.mpiexec)),
         )
 
+    def _shells(self) -> dict[Vm, list[str]]:
+        """The words with which the first machine has each one run a line of shell."""
+        first, *others = self._vms
+        if first.abilities.has_sshd:
+            return {vm: self._shell_on(vm) for vm in self._vms}
+        return {first: ["bash", "-c"], **peer_shell.open_to(first, others)}
+
     def _shell_on(self, vm: Vm) -> list[str]:
-        """The words with which the first machine has `vm` run a line of shell."""
         if node := vm.allocation:
             place = ["--mpi=none", "--nodes=1", "--ntasks=1", f"--nodelist={node.node}"]
             return [*_job_step(node.job), *place, "bash", "-c"]

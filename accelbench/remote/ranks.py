@@ -50,6 +50,7 @@ def prepare(vms: Sequence[Vm]) -> None:
     if (
         len(vms) > 1
         and vms[0].abilities.launcher == "mpiexec"
+        and vms[0].abilities.has_sshd
         and PREPARED not in vms[0].installed_packages
     ):
         vms[0].AuthenticateVm()

@@ -9,7 +9,7 @@ from accelbench.sample import Sample
 BENCHMARK_NAME = "probe"
 BENCHMARK_CONFIG = "probe: {vm_groups: {default: {vm_count: null}}}"
 
-_RANK = """
+RANK = """
 import os, signal, socket, sys, time
 from mpi4py import MPI
 world, fate = MPI.COMM_WORLD, sys.argv[1]
@@ -53,7 +53,7 @@ def Run(spec):
 
     def command(host):
         variables = [f"PYTHONPATH={folder(host)}", f"LD_LIBRARY_PATH={folder(host)}/lib"]
-        return ["env", *variables, "python3", "-m", "mpi4py", "-c", _RANK, spec.options.fate]
+        return ["env", *variables, "python3", "-m", "mpi4py", "-c", RANK, spec.options.fate]
 
     said = ranks.run(
         spec.vms,
