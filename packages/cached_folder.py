@@ -29,12 +29,17 @@ touch "$0/ready"
 
 def ensure(vm: Vm, name: str, key: Sequence[str], command: Callable[[str], Sequence[str]]) -> str:
     """`command(folder)` makes it, and `key` is all that its content depends on."""
-    digest = hashlib.sha256("\0".join([*key, vm.system.cpu_arch]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256("\0".join([*key, platform_of(vm)]).encode()).hexdigest()[:16]
     folder = f"{vm.transport.cache_folder}/environments/{name}-{digest}"
     if not is_ready(vm, folder):
         _log.info("Installing %s on %s. Later runs reuse it.", name, vm.name)
         build(vm, folder, command(folder))
     return folder
+
+
+def platform_of(vm: Vm) -> str:
+    """What a build depends on. Pods of different images may be given the same cache."""
+    return f"{vm.system.cpu_arch} {vm.image}" if vm.abilities.is_pod else vm.system.cpu_arch
 
 
 def is_ready(vm: Vm, folder: str, link: str = ".") -> bool:

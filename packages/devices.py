@@ -119,6 +119,12 @@ def _may_install(vm: Vm) -> bool:
 
 def _gpus(vm: Vm) -> Accelerators | None:
     nvidia_driver.prevent_upgrades(vm)
+    has_driver = vm.system.nvidia_smi or nvidia_driver.has_device_files(vm)
+    if vm.abilities.is_pod and not (has_driver or vm.software.cpu_stand_in):
+        raise errors.Setup.InvalidSetupError(
+            f"{vm.name} was given GPUs, but has neither their device files nor nvidia-smi. "
+            "Its cluster may hand them only to pods of a runtime class, such as nvidia."
+        )
     if vm.accelerators and (vm.abilities.is_rented or not nvidia_driver.has_device_files(vm)):
         return vm.accelerators
     if not nvidia_driver.works(vm):

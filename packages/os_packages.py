@@ -22,12 +22,22 @@ def manager(vm: Vm) -> str:
     return found.split("\n")[0].rpartition("/")[2]
 
 
+def may_change(vm: Vm) -> bool:
+    """A pod's system is the run's own, though its image may have us be another user than root."""
+    return vm.abilities.may_use_root or (vm.abilities.is_pod and vm.system.is_root)
+
+
 def install(vm: Vm, packages: Sequence[str]) -> None:
     tool = manager(vm)
     names = [name for name in packages if not name.startswith("-")]
     if _are_installed(vm, tool, names):
         return
-    if not vm.abilities.may_use_root:
+    if vm.abilities.is_pod and not may_change(vm):
+        raise errors.Setup.InvalidSetupError(
+            f"{vm.name} does not run as root, so its image {vm.image} has to bring "
+            f"{' '.join(names)}."
+        )
+    if not may_change(vm):
         raise errors.Setup.InvalidSetupError(
             f"--cloud={vm.cloud} makes no system changes. Install these yourself: "
             f"sudo {tool} install {' '.join(packages)}"
@@ -100,7 +110,7 @@ def _update_once(vm: Vm) -> None:
 
 
 def update(vm: Vm) -> None:
-    if vm.abilities.may_use_root and manager(vm) == "apt-get":
+    if may_change(vm) and manager(vm) == "apt-get":
         apt_get(vm, "update", limit=limits.INDEX)
         vm.installed_packages.add(_UPDATED)
 

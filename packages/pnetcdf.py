@@ -99,7 +99,7 @@ def _probe(vm: Vm, prefix: str = "") -> str:
 def _with_compiler(vm: Vm) -> Library | None:
     if key_values(said := _probe(vm), "=")["compiler"]:
         return _library_in(said)
-    if not (vm.abilities.may_use_root and vm.install_packages):
+    if not (os_packages.may_change(vm) and vm.install_packages):
         raise errors.Setup.MissingExecutableError(f"{vm.name} has no C compiler. {_GET_A_COMPILER}")
     vm.InstallPackages("gcc libc6-dev" if os_packages.manager(vm) == "apt-get" else "gcc")
     return _library_in(_probe(vm))

@@ -80,7 +80,7 @@ def ensure(vm: Vm, workload: str, device: str, own: Pins | None = None) -> str:
     """Returns the environment's folder on the machine."""
     pins = "\n".join(own.lines) if own else requirements(workload, device).read_text()
     python = (own and own.python) or _python(vm, workload)
-    name = f"{workload}-{device}-{_digest(pins, python, vm.system.cpu_arch)}"
+    name = f"{workload}-{device}-{_digest(pins, python, cached_folder.platform_of(vm))}"
     environment = f"{vm.transport.cache_folder}/environments/{name}"
     if cached_folder.is_ready(vm, environment, _INTERPRETER):
         return environment

@@ -22,6 +22,7 @@ from accelbench.results.status import RunResult, Status
 from accelbench.runner import budget, data_checks, flag_labels, preflight, reservations, turns
 from accelbench.runner.run_folder import RunFolder
 from accelbench.runner.suite import Suite
+from accelbench.runtimes import pod_image
 
 _log = logging.getLogger(__name__)
 _LOG_FILE = "pkb.log"
@@ -30,17 +31,26 @@ _LOG_FILE = "pkb.log"
 def resolve(request: Request, run_uri: str) -> list[RunSpec]:
     request.bridge.set_for_good(values_of(request.invocation) | {"run_uri": run_uri})
     runs = map(providers.with_hardware, request.planner.runs())
-    return [request.catalog[each.name].with_data(each) for each in runs]
+    found = [request.catalog[each.name].with_data(each) for each in runs]
+    if _only_gives_back(request):
+        return found
+    return [pod_image.settled(each, request.catalog[each.name].check) for each in found]
+
+
+def _only_gives_back(request: Request) -> bool:
+    """What it takes to make machines and run on them must not stand in the way of that."""
+    return stages.parse(request.invocation.run_stage)[0] in stages.GIVING_BACK
 
 
 def plan(request: Request, run_uri: str, *, asks_benchmarks: bool = True) -> list[RunSpec]:
     """The runs, checked as far as they can be without a network."""
     runs = resolve(request, run_uri)
-    # What it takes to make machines and run on them must not stand in the way of giving them back.
-    if stages.parse(request.invocation.run_stage)[0] in stages.GIVING_BACK:
+    if _only_gives_back(request):
         return runs
     preflight.validate(runs)
-    flag_labels.check_image(runs, request.catalog)
+    # In a pod, all of a benchmark's commands run in the image.
+    on_hosts = [each for each in runs if not any(m.abilities.is_pod for m in each.machines)]
+    flag_labels.check_image(on_hosts, request.catalog)
     if asks_benchmarks:
         for each in runs:
             request.catalog[each.name].check(each)

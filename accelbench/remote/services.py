@@ -22,6 +22,7 @@ for process; do
     done
 done
 """
+_ANY_WITH_VARIABLE = 'grep -qszxF -- "$0" /proc/[0-9]*/environ'
 
 
 class Ending(NamedTuple):
@@ -54,6 +55,9 @@ def end(vm: Vm, name: str) -> Ending:
 
 def own_processes(vm: Vm, pids: Sequence[str]) -> set[str]:
     """Those of the processes that belong to a service of this run."""
+    if vm.abilities.is_pod:  # A driver may list them by their ids on the node, which we cannot see.
+        anyone = ["sh", "-c", _ANY_WITH_VARIABLE, f"{VARIABLE}={vm.transport.folder}"]
+        return set(pids) if vm.TryRemoteCommand(anyone) else set()
     search = ["bash", "-c", _WITH_VARIABLE, f"{VARIABLE}={vm.transport.folder}", *pids]
     found = vm.RemoteCommand(search, ignore_failure=True)[0].split()
     if len(found) < len(pids) and vm.abilities.may_use_root:  # A container's may be root's.

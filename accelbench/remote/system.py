@@ -23,7 +23,7 @@ _PROBES = {
     "device_files": "ls -d /dev/{nvidia[0-9]*,accel[0-9]*,accel/*,vfio/[0-9]*,kfd,neuron*}",
     "nvidia_smi": "type -P nvidia-smi /usr/lib/wsl/lib/nvidia-smi",
     "container": "ls -d /.dockerenv /run/.containerenv /run/systemd/container /.singularity.d; "
-    'echo "${KUBERNETES_SERVICE_HOST-}"',
+    'echo "${KUBERNETES_SERVICE_HOST-}${ACCELBENCH_IMAGE_FOLDER-}"',
     "battery": "ls -d /sys/class/power_supply/BAT*",
 }
 PROBE_SCRIPT = "export LC_ALL=C; exec 2>/dev/null\n" + "".join(

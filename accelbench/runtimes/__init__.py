@@ -17,12 +17,13 @@ from accelbench.packages import devices, fast_network, nvidia_driver, python_env
 from accelbench.packages.python_environment import Pins
 from accelbench.parallel import in_parallel
 from accelbench.remote.vm import Vm
-from accelbench.runtimes import registries, user_python
+from accelbench.runtimes import pod_image, registries, user_python
 from accelbench.runtimes.container import Container
 from accelbench.runtimes.docker import Docker, PinnedImage
 from accelbench.runtimes.enroot import Enroot
 from accelbench.runtimes.environment import Environment
 from accelbench.runtimes.machine import Runtime, module
+from accelbench.runtimes.pod import Pod
 from accelbench.runtimes.probe import MPIEXEC
 from accelbench.runtimes.program import Mount, Program
 from accelbench.runtimes.user_python import UserPython, refuse_user_python
@@ -43,7 +44,7 @@ __all__ = [
     "require_driver",
 ]
 
-_ENGINES: dict[str | None, type[Container]] = {"docker": Docker, "enroot": Enroot}
+_ENGINES: dict[str | None, type[Container]] = {"docker": Docker, "enroot": Enroot, "pod": Pod}
 _EXAMPLE = "nvcr.io/team/image:tag"
 _IMAGE_NAME = re.compile(r"(?!.*\.sqsh$)[A-Za-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", re.ASCII)
 
@@ -66,7 +67,8 @@ def check(
         source = "--container_image" if software.container_image else run.name
         for machine in run.machines:
             _check_image(machine, source, image, engine)
-        registries.check(image)
+        if not all(machine.abilities.is_pod for machine in run.machines):  # A cluster has its own.
+            registries.check(image)
     python_environment.check_wheels(software.workload_wheels)
 
 
@@ -84,9 +86,12 @@ def _check_image(machine: MachineSpec, source: str, image: str, engine: str | No
             return
         problem = f"expected a name such as {_EXAMPLE}, or the absolute path of a .sqsh file."
     elif _IMAGE_NAME.fullmatch(image) and "://" not in image:
+        if abilities.is_pod:
+            pod_image.require(machine, source, image)
         return
     else:
-        problem = f"Docker takes a name such as {_EXAMPLE}, and not '{image}'."
+        taker = "a pod" if abilities.is_pod else "Docker"
+        problem = f"{taker} takes a name such as {_EXAMPLE}, and not '{image}'."
     raise errors.Config.InvalidValue(f"{source}: {problem}")
 
 
