@@ -16,8 +16,9 @@ from accelbench.providers.base import Allocator, Cloud, HostProvider, Provider
 def for_cloud(cloud: str) -> Provider:
     if not (entry := registry.find(registry.PROVIDERS, cloud)):
         raise errors.Config.InvalidValue(
-            f"accelbench cannot make machines on {cloud}. Use --cloud=GCP, AWS or Slurm, "
-            "--cloud=Local for this machine, or your own hosts with static_vms or --static_vm_file."
+            f"accelbench cannot make machines on {cloud}. Use --cloud=GCP, AWS, Kubernetes or "
+            "Slurm, --cloud=Local for this machine, or your own hosts with static_vms or "
+            "--static_vm_file."
         )
     with entry.blamed():
         provider = entry.load()()
@@ -73,10 +74,9 @@ def with_hardware(run: RunSpec) -> RunSpec:
     """Has the clouds fill in GPUs and vCPUs, so that no benchmark reads machine types."""
 
     def filled(spec: MachineSpec) -> MachineSpec:
-        if spec.abilities.is_rented:
+        if spec.abilities.is_allocated:
             with contextlib.suppress(errors.BadInput):  # `validate` says best what is wrong.
-                cloud = billing(spec.cloud)
-                return replace(spec, gpus=cloud.gpus_of(run, spec), vcpus=cloud.vcpus_of(run, spec))
+                return for_cloud(spec.cloud).with_hardware(run, spec)
         return spec
 
     groups = {

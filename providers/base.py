@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,6 +98,8 @@ class Machine:
     fast_network: FastNetwork | None = None
     instance_id: str | None = None
     """Where its cloud knows it by that, and not by its name."""
+    account: tuple[str, str] | None = None
+    """With its endpoint, if the way in leads through it: a default may change between stages."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Machine":
@@ -108,11 +110,17 @@ class Machine:
         fields["allocation"] = held and SlurmAllocation(*held)
         if network := data.get("fast_network"):
             fields["fast_network"] = FastNetwork(*network)
+        if account := data.get("account"):
+            fields["account"] = tuple(account)
         return cls(**fields)
 
 
 class Provider(ABC):
     abilities = Abilities()
+
+    def with_hardware(self, run: RunSpec, spec: MachineSpec) -> MachineSpec:
+        """With what its type implies, for benchmarks to plan by. Without a network."""
+        return spec
 
     def validate(self, run: RunSpec) -> None:  # noqa: B027 (most have nothing to add)
         """Raises for a run that cannot work. It must need no network."""
@@ -373,6 +381,9 @@ class Cloud(Allocator):
     def vcpus_of(self, run: RunSpec, spec: MachineSpec) -> int | None:
         """The same, on all of a slice's workers."""
         return None
+
+    def with_hardware(self, run: RunSpec, spec: MachineSpec) -> MachineSpec:
+        return replace(spec, gpus=self.gpus_of(run, spec), vcpus=self.vcpus_of(run, spec))
 
     @abstractmethod
     def quotas(self, run: RunSpec, spec: MachineSpec, zone: str) -> list[Quota]:

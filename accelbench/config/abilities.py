@@ -16,6 +16,8 @@ class Abilities:
     """Other runs may be at work on the same host, so a fixed port may be taken."""
     assigns_gpus: bool = False
     """A scheduler gives the run the GPUs of --gpu_count and --gpu_type. The rest are others'."""
+    selects_nodes: bool = False
+    """Its scheduler also takes a --machine_type, and an --image to start there."""
     shares_folders: bool = False
     """The machines of a run may see the same home and data folders."""
     container_engine: Literal["docker", "enroot", "pod"] | None = "docker"

@@ -40,6 +40,7 @@ _TPU_VM_FLAGS = {
     )
 }
 GPU_FLAGS = frozenset(("gpu_type", "gpu_count"))
+_NODE_FLAGS = frozenset(("machine_type", "image"))
 _NAME_A_MACHINE = ("machine_type", *GPU_FLAGS)
 HARDWARE_FLAGS = frozenset((*_VM_FLAGS, *_DISK_FLAGS, "zone", "os_type"))
 """They describe a machine to be made, and so say nothing true about one that exists."""
@@ -160,7 +161,7 @@ class GroupReader:
             vm_spec = self._overridden(vm_spec, _VM_FLAGS)
             return replace(vm_spec, zone=next(self._zones, vm_spec.zone))
         if abilities.assigns_gpus:
-            return self._overridden(vm_spec, {name: name for name in GPU_FLAGS})
+            return self._overridden(vm_spec, {name: name for name in scheduled_by(abilities)})
         return VmSpec(install_packages=vm_spec.install_packages)
 
     def _own_hosts(self, listed: Node, count: int) -> list[MachineSpec]:
@@ -176,6 +177,13 @@ class GroupReader:
     def _overridden(self, spec: _Spec, keys: Mapping[str, str]) -> _Spec:
         flags = self._flags
         return replace(spec, **{k: flags[f] for f, k in keys.items() if flags.get(f) is not None})
+
+
+def scheduled_by(abilities: Abilities) -> frozenset[str]:
+    """The hardware flags that a cluster's scheduler heeds."""
+    if not abilities.assigns_gpus:
+        return frozenset()
+    return GPU_FLAGS | _NODE_FLAGS if abilities.selects_nodes else GPU_FLAGS
 
 
 def _named_entries(node: Node) -> Iterator[tuple[str, Node]]:

@@ -17,7 +17,7 @@ OLD_FLAG_NAMES = {
 }
 
 _OTHER_CLOUD = "it concerns a cloud that accelbench does not use"
-_OTHER_CLOUDS_PREFIXES = ("ali_", "azure_", "cs_", "ibmcloud_", "k8s_", "openstack_", "rackspace_")
+_OTHER_CLOUDS_PREFIXES = ("ali_", "azure_", "cs_", "ibmcloud_", "openstack_", "rackspace_")
 
 _IGNORED = {
     "Cleanup always runs": "always_call_cleanup",
@@ -26,7 +26,7 @@ _IGNORED = {
         scp_connect_timeout ssh_control_path ssh_control_persist ssh_key_type ssh_public_key
         ssh_reuse_connections copy_ssh_private_keys_into_static_vms""",
     "nothing is set up on a machine until a benchmark asks for it": "skip_vm_preparation",
-    "no such program is called": "bq_path gsutil_path",
+    "no such program is called": "bq_path gsutil_path kubectl",
     "it changes only what PKB logs or checks": """
         accept_licenses benchmark_compatibility_checking capture_vm_logs
         failed_run_samples_error_length ignore_package_requirements log_dmesg
@@ -37,6 +37,9 @@ _IGNORED = {
         collect_delete_samples collect_lsmem collect_meminfo create_started_stage_samples
         gpu_samples record_ulimit collectd dstat iostat mpstat sar vmstat""",
     _OTHER_CLOUD: "azure_infiniband azure_low_priority_vms",
+    "accelbench makes no cluster, node pool or disk on Kubernetes, and needs no sshd there": """
+        k8s_get_retry_count k8s_get_wait_interval k8s_volume_parameters k8s_volume_provisioner
+        kubernetes_vm_default_nodepool kubernetes_vm_setup_ssh use_k8s_vm_node_selectors""",
     "XLA picks the layout, and no step calls the host": "resnet_data_format resnet_skip_host_call",
     "nothing outlives a run": "persistent_timeout_minutes",
     "accelbench always backs off, and tries the zones of --zone and --failover_zones": """

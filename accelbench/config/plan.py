@@ -14,7 +14,7 @@ from accelbench import errors
 from accelbench.config import matrix, secrets, selection, settings, static_hosts
 from accelbench.config.abilities import Abilities
 from accelbench.config.flag_schema import Flags, FlagSchema, values
-from accelbench.config.groups import GPU_FLAGS, HARDWARE_FLAGS, GroupReader
+from accelbench.config.groups import HARDWARE_FLAGS, GroupReader, scheduled_by
 from accelbench.config.invocation import Invocation
 from accelbench.config.options import Option, build, declared
 from accelbench.config.specs import MachineSpec, RunSpec
@@ -177,8 +177,7 @@ class Planner:
             raise errors.Config.InvalidValue(
                 f"Changing a GPU's settings takes root, which --cloud={rootless} does not use."
             )
-        abilities = {machine.abilities for machine in run.machines}
-        used = GPU_FLAGS if any(each.assigns_gpus for each in abilities) else {"gpu_count"}
+        used = {"gpu_count"}.union(*(scheduled_by(machine.abilities) for machine in run.machines))
         unused = sorted(run.flags.keys() & HARDWARE_FLAGS - used)
         if unused and not run.rents_machines:
             names = ", ".join(f"--{name}" for name in unused)

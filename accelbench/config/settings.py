@@ -11,7 +11,14 @@ from accelbench.config.ssh_options import SshOptions
 from accelbench.errors import Substatus
 
 _CLOUDS_OF_PKB = (
-    *("Azure", "AliCloud", "CloudStack", "DigitalOcean", "Docker", "IBMCloud", "Kubernetes"),
+    *(
+        "Azure",
+        "AliCloud",
+        "CloudStack",
+        "DigitalOcean",
+        "Docker",
+        "IBMCloud",
+    ),
     *("Mesos", "OCI", "OpenStack", "ProfitBricks", "Rackspace"),
 )
 MAX_MACHINES = 1024
@@ -258,8 +265,8 @@ class Reporting:
     )
     hourly_price_usd: float | None = option(
         None,
-        "What an hour of each machine costs, if it is not rented: Local, your own hosts and "
-        "Slurm's nodes. Also with `pkb compare`.",
+        "What an hour of each machine costs, if it is not rented: Local, your own hosts, "
+        "Slurm's nodes and pods. Also with `pkb compare`.",
         check=check_positive,
     )
     owner: str | None = option(None, "The samples' owner. Default: your login name.")

@@ -1,0 +1,28 @@
+# All that accelbench needs in the namespace of its runs:
+#
+#   kubectl -n NAMESPACE apply -f role.yaml
+#   kubectl -n NAMESPACE create rolebinding accelbench --role=accelbench --user=USER
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: accelbench
+rules:
+  # `patch` moves the deadline once the pods run, and `list` is for `pkb sweep`.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  # Exec over a WebSocket is checked as `get`, and from v1.35 as `create` too.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  # They say why a pod does not start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # Gives the pods of a run with several machines their names.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, get, delete]

@@ -1,0 +1,80 @@
+"""The fields of a pod that say on which nodes it may run."""
+
+from collections.abc import Mapping, Sequence
+
+from accelbench import errors
+from accelbench.providers.kubernetes import gpu_labels
+from accelbench.providers.kubernetes.cluster import Json
+from accelbench.providers.kubernetes.hardware import Hardware
+from accelbench.providers.kubernetes.options import Options
+
+_NODE_POOL = "cloud.google.com/gke-nodepool"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_ON_ARM_HOSTS = ("gb200", "gb300", "gh200")
+
+
+def fields(
+    hardware: Hardware,
+    options: Options,
+    own_labels: Mapping[str, str],
+    avoided_nodes: Sequence[str],
+    nodes: Sequence[Json],
+) -> Json:
+    """`own_labels` select the run's pods. `nodes` are those that we may read."""
+    selector, choices = hardware.selector(), {}
+    if hardware.gpu_type:
+        seen = (node["metadata"].get("labels", {}) for node in nodes)
+        choices = gpu_labels.choices(hardware.gpu_type, options.gpu_label, seen)
+    for key, _, value in (each.partition("=") for each in options.node_selector):
+        if selector.setdefault(key, value) != value:
+            raise errors.Config.InvalidValue(
+                f"--k8s_node_selector: the run already asks for {key}={selector[key]}."
+            )
+    affinity: Json = {}
+    if terms := _node_terms(choices, avoided_nodes):
+        affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
+    peers = {"labelSelector": {"matchLabels": dict(own_labels)}}
+    if hardware.pods > 1 and options.anti_affinity:
+        apart = peers | {"topologyKey": "kubernetes.io/hostname"}
+        affinity["podAntiAffinity"] = {_REQUIRED: [apart]}
+    if hardware.pods > 1 and hardware.tpu:  # Each slice is a node pool.
+        affinity["podAffinity"] = {_REQUIRED: [peers | {"topologyKey": _NODE_POOL}]}
+    tolerations = _tolerations(hardware, options)
+    return {"nodeSelector": selector, "affinity": affinity, "tolerations": tolerations}
+
+
+def tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
+    return any(
+        each.get("key") in (None, "", taint["key"])
+        and each.get("effect") in (None, "", taint["effect"])
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in tolerations
+    )
+
+
+def _node_terms(choices: Mapping[str, list[str]], avoided_nodes: Sequence[str]) -> list[Json]:
+    """A node must match one of them."""
+    terms: list[Json] = [
+        {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
+        for key, values in choices.items()
+    ]
+    if not avoided_nodes:
+        return terms
+    # A requirement on a field takes only one value.
+    others = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in avoided_nodes]
+    return [term | {"matchFields": others} for term in terms or [{}]]
+
+
+def _tolerations(hardware: Hardware, options: Options) -> list[Json]:
+    """Nodes with a device are usually tainted with its name, and GKE's Arm nodes with `arch`."""
+    keys = [name for name in hardware.devices(options) if "/" in name]
+    gpu_type = hardware.gpu_type or ""
+    if hardware.machine_type or any(gpu_labels.is_of(gpu, gpu_type) for gpu in _ON_ARM_HOSTS):
+        keys.append("kubernetes.io/arch")
+    found = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
+    for each in options.tolerations:
+        taint, _, effect = each.partition(":")
+        key, _, value = taint.partition("=")
+        given = {"key": key, "operator": "Equal" if value else "Exists", "value": value}
+        found.append({k: v for k, v in (given | {"effect": effect}).items() if v})
+    return found
