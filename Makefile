@@ -22,7 +22,7 @@ PYTHON := python3
 PYTHON_VERSION := 3.12
 WHEELS := build/perf-gpu-wheels
 RESULTS := build/perf-gpu
-LAB_PARTS := lab-image lab-dlio lab-pnetcdf lab-actionlint
+LAB_PARTS := lab-image lab-dlio lab-pnetcdf lab-actionlint lab-kubernetes
 
 .PHONY: $(LAB_PARTS) test test-all test-long campaign lab peers lint format perf perf-gpu perf-gpu-wheels docs pins environment
 
@@ -57,8 +57,9 @@ lab: $(LAB_PARTS)
 $(LAB_PARTS): lab-%: environment
 	$(BIN)/python -m tests.lab.$*
 
-# Both use micromamba's own cache.
+# These all use micromamba's own cache.
 lab-actionlint: lab-dlio
+lab-kubernetes: lab-actionlint
 
 # Other frameworks, published weights and XLA's GPU compiler, which slow tests hold our code against.
 peers: environment

@@ -34,6 +34,8 @@ for _number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(_number) is signal.SIG_IGN:
         signal.signal(_number, signal.default_int_handler)
 
+_CLUSTER_VARIABLES = ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
+
 pytest.register_assert_rewrite("tests.providers.campaign")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -59,7 +61,7 @@ def _own_home(tmp_path_factory, monkeypatch, worker_cache):
     monkeypatch.setattr(journal, "_place", None)  # A command that ran in this process sets it.
     monkeypatch.setattr(secrets, "_replacements", {})
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    for name in SECRET_VARIABLES:
+    for name in (*SECRET_VARIABLES, *_CLUSTER_VARIABLES):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -165,3 +167,20 @@ def aws(lab, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
     with Aws(lab) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def _control_plane(_lab, tmp_path_factory):
+    from tests.lab.kubernetes.control_plane import ControlPlane
+
+    with ControlPlane(_lab, tmp_path_factory.mktemp("control-plane")) as control_plane:
+        yield control_plane
+
+
+@pytest.fixture
+def kubernetes(_control_plane, lab, tmp_path_factory):
+    """A cluster with no nodes yet."""
+    from tests.lab.kubernetes.cluster import Kubernetes
+
+    with Kubernetes(_control_plane, tmp_path_factory.mktemp("kubernetes")) as cluster:
+        yield cluster

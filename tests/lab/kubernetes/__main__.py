@@ -1,0 +1,3 @@
+from tests.lab.kubernetes.programs import build
+
+build()
