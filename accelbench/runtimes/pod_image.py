@@ -21,14 +21,19 @@ def settled(run: RunSpec, check: Callable[[RunSpec], None]) -> RunSpec:
     """The run, with the image in each pod's `vm_spec`. `check` is its benchmark's."""
     if not any(machine.abilities.is_pod for machine in run.machines):
         return run
-    run = _with_pods(run, _with_gpu_count)
     first = run.software.container_image or _named_by(check, run)
 
     def with_image(machine: MachineSpec) -> MachineSpec:
+        if not machine.abilities.is_pod:
+            return machine
         image = first or machine.vm_spec.image or _base(run, machine)
         return replace(machine, vm_spec=replace(machine.vm_spec, image=image))
 
-    return _with_pods(run, with_image)
+    groups = {
+        name: replace(group, machines=tuple(map(with_image, group.machines)))
+        for name, group in run.vm_groups.items()
+    }
+    return replace(run, vm_groups=groups)
 
 
 def require(machine: MachineSpec, source: str, image: str) -> None:
@@ -64,26 +69,8 @@ def _base(run: RunSpec, machine: MachineSpec) -> str:
     if "container_base_image" in run.flags:
         return run.software.container_base_image
     by_gpu = _table()["benchmarks"].get(run.name, {})
-    return str(by_gpu.get(machine.vm_spec.gpu_type) or by_gpu.get("default") or default())
-
-
-def _with_gpu_count(machine: MachineSpec) -> MachineSpec:
-    """Or a benchmark would wait for the machine to tell, and only then choose its image."""
-    spec = machine.vm_spec
-    if spec.gpu_type and spec.gpu_count is None:
-        return replace(machine, vm_spec=replace(spec, gpu_count=1))
-    return machine
-
-
-def _with_pods(run: RunSpec, change: Callable[[MachineSpec], MachineSpec]) -> RunSpec:
-    def changed(machine: MachineSpec) -> MachineSpec:
-        return change(machine) if machine.abilities.is_pod else machine
-
-    groups = {
-        name: replace(group, machines=tuple(map(changed, group.machines)))
-        for name, group in run.vm_groups.items()
-    }
-    return replace(run, vm_groups=groups)
+    model = machine.gpus.model if machine.gpus else machine.vm_spec.gpu_type
+    return str(by_gpu.get(model) or by_gpu.get("default") or default())
 
 
 @cache

@@ -87,6 +87,29 @@ class Options:
     memory: str | None = option(
         None, "Memory that each pod reserves, and its limit, such as 64Gi.", check=check_size
     )
+    volume_claims: tuple[str, ...] = option(
+        (),
+        "PersistentVolumeClaims to mount, as CLAIM:/PATH or CLAIM:/PATH:ro.",
+        repeatable=True,
+        check=_like(rf"{_NAME}:(?!.*/\.\.(?:[/:]|$))/(?!/)[^:]*(?::ro)?", "CLAIM:/PATH[:ro]"),
+        needs_cloud=KUBERNETES,
+    )
+    cache_claim: str | None = option(
+        None,
+        "A claim that keeps environments, models and staged data for later runs.",
+        check=check_name,
+    )
+    scratch_size: str | None = option(
+        None, "Scratch space that each pod reserves, such as 500Gi.", check=check_size
+    )
+    scratch_class: str | None = option(
+        None, "A StorageClass for the scratch space. Default: the node's disk.", check=check_name
+    )
+    tools_image: str = option(
+        "python:3.12-slim-bookworm",
+        "Lends Python and bash to any image but the default. Empty if yours has both.",
+        check=_like(r"\S*", "the name of an image"),
+    )
     resources: tuple[str, ...] = option(
         (),
         "More devices for each pod, such as rdma/ib=1 or vpc.amazonaws.com/efa=4.",

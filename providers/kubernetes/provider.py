@@ -113,7 +113,7 @@ class KubernetesProvider(Allocator):
         route = PodRoute(
             Cluster.restore(*machine.account), machine.instance_id or "", pod.CONTAINER
         )
-        return Transport(route, f"runs/{order.run_id}-{machine.name}", Timeouts.of(order.run.ssh))
+        return Transport(route, pod.folder(order.run_id, machine.name), Timeouts.of(order.run.ssh))
 
     def why_gone(self, resource: Resource) -> errors.Error | None:
         pods = _pods(resource)

@@ -38,7 +38,7 @@ class Server:
         self._calls: dict[int, Call] = {}
         self._folder = ""
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self._cache = os.path.join(cache, "accelbench")
+        self._cache = os.environ.get("ACCELBENCH_CACHE") or os.path.join(cache, "accelbench")
 
     def serve(self, receive: Callable[[int], bytes]) -> None:
         """Returns when the controller is gone, after ending every command that is not detached."""
