@@ -100,6 +100,8 @@ class Machine:
     """Where its cloud knows it by that, and not by its name."""
     account: tuple[str, str] | None = None
     """With its endpoint, if the way in leads through it: a default may change between stages."""
+    node: str | None = None
+    """The cluster's node that it is on, as `Order.avoided_nodes` takes it."""
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Machine":
@@ -243,6 +245,14 @@ class Charge(NamedTuple):
     """It was paid for beforehand, so a run adds nothing to the bill for it."""
 
 
+class Share(NamedTuple):
+    """The part of a cloud's machine that a cluster has given to a run."""
+
+    cloud: str
+    region: str
+    charge: Charge
+
+
 class Quota(NamedTuple):
     name: str
     amount: float
@@ -307,6 +317,8 @@ class Allocator(Provider):
     """How to get a deadline for a request that has no `protection`."""
     foundations: tuple[str, ...] = ()
     """The kinds of resource that other supports are made in: made first, and deleted last."""
+    longest_pause: float = 3
+    """Seconds between two calls of `progress`."""
 
     def shared_requests(self, order: Order) -> list[Request]:
         """What all the run's machines need in any zone. `order` holds all of them."""
@@ -327,6 +339,10 @@ class Allocator(Provider):
     @abstractmethod
     def progress(self, request: Request, token: str) -> Progress:
         """Raises if the creation has failed."""
+
+    def shares(self, order: Order) -> list[Share] | None:
+        """Once they are ready, what machines that we do not rent are worth. None if unknown."""
+        return None
 
     def confirm_deadline(self, order: Order, slot: Slot, vm: Vm) -> bool:
         """False until that is known. Raises `errors.Resource.NoDeadline` if it has none."""

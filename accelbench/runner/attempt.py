@@ -204,8 +204,7 @@ class Attempt:
             spec.run_number = self.retries_used
             if not (faults := self._limited(partial(machine_check.faults_of, spec))):
                 return
-            bad = (vm.allocation for vm in spec.vms if vm.name in faults)
-            self._state.bad_nodes += [each.node for each in bad if each]
+            self._state.bad_nodes += self._fleet.nodes_of(faults)
             failure = machine_check.failure(faults, spec)
             if not (self._may_replace_machines(failure) and self._fleet.can_replace(faults)):
                 raise failure

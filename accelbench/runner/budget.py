@@ -55,6 +55,8 @@ class Allowance:
     """Of the runs that are to have its machines after it."""
     least_seconds: float = 0
     """The shortest deadline that is of any use."""
+    price_file: str | None = None
+    """For machines whose type is known only once a cluster has given them."""
 
     @property
     def held_seconds(self) -> int:
@@ -125,6 +127,7 @@ def allowances(
     wanted, least = {}, {}
     for run in runs:
         allowance = _timed(run, benchmarks[run.name], is_whole=is_whole)
+        allowance = replace(allowance, price_file=flags.price_file)
         _check_time(run, allowance)
         if prices and (table := rates.of_machines(run, names[run.uid], prices)):
             moving = _egress_usd(prices, egress.get(run.uid, ()))

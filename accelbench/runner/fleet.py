@@ -150,6 +150,11 @@ class Fleet:
 
         self._get_machines(lambda _: in_parallel(again, self._orders))
 
+    def nodes_of(self, names: Collection[str]) -> list[str]:
+        """Of those machines that a cluster gave."""
+        machines = (machine for slot in self._slots for machine in self._recorded(slot))
+        return [each.node for each in machines if each.node and each.name in names]
+
     def _slots_of(self, names: Collection[str]) -> set[str]:
         return {slot for slot, vms in self._vms.items() if any(vm.name in names for vm in vms)}
 

@@ -28,6 +28,7 @@ def until(
     seconds: float,
     waiting_for: str,
     is_cancelled: Callable[[], bool] = lambda: False,
+    longest_pause: float = _LONGEST_PAUSE,
 ) -> _T:
     """Calls `step` until it gives something other than None or False. `Busy` makes it back off."""
     deadline, pause, back_off = time.monotonic() + seconds, _FIRST_PAUSE, 0.25
@@ -44,7 +45,7 @@ def until(
             if not isinstance(busy, errors.Resource.NotYet):
                 wait = back_off * random.uniform(1, 1.5)
                 back_off = min(back_off * 2, _LONGEST_BACK_OFF)
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        pause = min(pause * 1.5, longest_pause)
         if time.monotonic() >= deadline:
             raise GaveUp(f"Gave up waiting for {waiting_for} after {seconds:g} s.{cause}")
         resume = min(time.monotonic() + wait, deadline)

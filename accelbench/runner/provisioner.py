@@ -15,6 +15,7 @@ from accelbench.remote.vm import Vm
 from accelbench.runner import deletion, journal, orders, polling
 from accelbench.runner.budget import Allowance
 from accelbench.runner.failover import Failover, ZoneNotAnswering
+from accelbench.runner.rates import of_allocation
 from accelbench.runner.run_folder import RunState
 
 _log = logging.getLogger(__name__)
@@ -168,13 +169,16 @@ class Provisioner:
 
         if request.wait_seconds:
             _log.info("Waiting up to %.3g minutes for capacity.", request.wait_seconds / 60)
-        polling.until(is_ready, request.wait_seconds + self._timeout, str(resource), is_cancelled)
+        seconds = request.wait_seconds + self._timeout
+        polling.until(is_ready, seconds, str(resource), is_cancelled, cloud.longest_pause)
         return unbilled_until
 
     def _open_bill(self, order: Order, request: Request, start: float) -> None:
         rates = self._allowance.rates.get(request.slot or "", {})
         # A zone may have been allowed through its region.
         rate = rates.get(order.zone or "") or rates.get(request.resource.location)
+        if not order.abilities.is_rented:
+            rate = of_allocation(order, self._allowance.price_file)
         held = order.run.reservation
         due = min(start + order.seconds, order.run.reserved_until)
         self._state.bills[request.resource.request_id] = {
@@ -189,6 +193,8 @@ class Provisioner:
             "is_enforced": request.protection is not None,
             "end": None,
         }
+        if not order.abilities.is_rented:
+            self._state.bills[request.resource.request_id]["least_seconds"] = 0
 
     def release(self, resources: Sequence[Resource]) -> None:
         def on_gone(resource: Resource, was_there: bool) -> None:

@@ -9,7 +9,7 @@ from accelbench import providers
 from accelbench.config.prices import Entry, Price, Prices
 from accelbench.config.specs import RunSpec
 from accelbench.config.spelling import suggest
-from accelbench.providers.base import Charge
+from accelbench.providers.base import Charge, Order
 from accelbench.runner import orders
 
 _log = logging.getLogger(__name__)
@@ -83,6 +83,21 @@ def of_machines(run: RunSpec, names: Sequence[str], prices: Prices) -> dict[str,
     if is_bid_low:
         _log.warning("The most that %s may pay is under the price table's spot price.", run.label)
     return found
+
+
+def of_allocation(order: Order, user_file: str | None) -> Rate | None:
+    """For a cluster's machines, once they are known. They add nothing to a cloud's bill."""
+    if order.run.unrented_hourly_usd:  # That is counted for the time in use.
+        return Rate(0, 0, {})
+    if not (shares := providers.allocator(order.cloud).shares(order)):
+        return None
+    prices = Prices(user_file)
+    each = [_rate(prices, cloud, [charge], region) for cloud, region, charge in shares]
+    if any(rate.usd is None for rate in each):
+        return None
+    items = ", ".join(sorted({f"{c.quantity:g} x {c.item} ({c.model})" for *_, c in shares}))
+    labels = each[0].labels | {"priced_as": items}
+    return Rate(math.fsum(rate.usd or 0 for rate in each), 0, labels)
 
 
 def _rate(prices: Prices, cloud: str, charges: Sequence[Charge], region: str) -> Rate:

@@ -165,6 +165,7 @@ class SlurmProvider(Allocator):
                 accelerators=gpus,
                 labels=labels,
                 allocation=allocation,
+                node=node,
             )
         ]
 

@@ -23,6 +23,7 @@ _OWN_HARDWARE = re.compile(r"(^|_)(cpu_model|num_cpus)$")
 _EQUIPMENT = re.compile(
     r"(^|_)(data_disk_(count|\d+_(type|size|iops|throughput|num_stripes|interface))"
     r"|boot_disk_(type|size)|gce_local_ssd_count|nic_type|aws_efa|placement_group_style"
+    r"|k8s_(cpus|memory|resources|node_selector|pods_share_nodes|gpu_sharing)"
     r"|slurm_exclusive|config_name|workload_python|container_base_image)$"
 )
 """What else the user set up, in our samples, whether or not `series_keys` lists it."""
@@ -40,7 +41,8 @@ _CONTEXT = re.compile(
     r"version|driver|image(_|$)|(^|_)(zone|region|kernel|os_(type|info)|commit|sha|revision|build)"
     r"(_|$)|cpu_(model|platform)|cuda_toolkit|gpu_(memory_clock|graphics_clock|power_limit|links)"
     r"|nccl_(transport|gpu_direct|plugin)$"
-    r"|provisioning_model|^(warning|throttled|unevenly_loaded|input_bound|slurm_nodes)$",
+    r"|provisioning_model|^(warning|throttled|unevenly_loaded|input_bound|slurm_nodes)$"
+    r"|(^|_)k8s_(context|nodes|node_gpu|pod_patch|runtime_class)$",
     re.IGNORECASE,
 )
 BATCH = "train_batch_size"
