@@ -11,9 +11,11 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, list, patch, delete]
+  # `create` is used only for a dry run, which meets Pod Security and quotas before a Job is made.
+  # Whoever may create a Job can have any pod made anyway.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [create, get, list]
   # Exec over a WebSocket is checked as `get`, and from v1.35 as `create` too.
   - apiGroups: [""]
     resources: [pods/exec]
@@ -26,3 +28,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create, get, delete]
+  # They say why Kueue holds a Job back.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]

@@ -43,7 +43,40 @@ def fields(
     return {"nodeSelector": selector, "affinity": affinity, "tolerations": tolerations}
 
 
-def tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
+def fits(spec: Json, node: Json) -> bool:
+    """Whether a pod of ours could run on the node, if nothing else did."""
+    labels, has = node["metadata"].get("labels", {}), node.get("status", {}).get("allocatable", {})
+    wanted = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {})
+    choices = [
+        e for t in wanted.get("nodeSelectorTerms", ()) for e in t.get("matchExpressions", ())
+    ]
+    limits = spec["containers"][0].get("resources", {}).get("limits", {})
+    counts = ((str(n), has.get(name, "0")) for name, n in limits.items() if "/" in name)
+    return (
+        spec.get("nodeSelector", {}).items() <= labels.items()
+        and (not choices or any(_matches(choice, labels) for choice in choices))
+        and all(int(n) <= int(most) for n, most in counts if (n + most).isdecimal())
+        and not taints_in_the_way(spec, node)
+    )
+
+
+def taints_in_the_way(spec: Json, node: Json) -> list[str]:
+    """As --k8s_tolerations spells them."""
+    tolerations = spec.get("tolerations", ())
+    return [
+        f"{taint['key']}={taint.get('value', '')}".rstrip("=") + f":{taint['effect']}"
+        for taint in node.get("spec", {}).get("taints", ())
+        if taint["effect"] != "PreferNoSchedule" and not _tolerates(tolerations, taint)
+    ]
+
+
+def _matches(expression: Json, labels: Mapping[str, str]) -> bool:
+    """Any operator but ours, which only a patch can bring, gets the benefit of the doubt."""
+    is_ours = expression.get("operator") == "In"
+    return not is_ours or labels.get(expression["key"]) in expression["values"]
+
+
+def _tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
     return any(
         each.get("key") in (None, "", taint["key"])
         and each.get("effect") in (None, "", taint["effect"])

@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from accelbench import errors
+from accelbench import errors, files
 from accelbench.config import secrets, text_files
 from accelbench.config.tree import Node, Origin
 from accelbench.config.yaml_reader import YamlReader
-from accelbench.files import user_path
 from accelbench.providers.kubernetes import pod
 from accelbench.providers.kubernetes.cluster import Json
 
@@ -58,8 +57,13 @@ def applied(template: Json, file: str) -> Json:
     return result
 
 
+def digest(file: str) -> str:
+    """It changes with what the patch says, and not with its name or its layout."""
+    return files.digest(json.dumps(read(file), sort_keys=True))
+
+
 def read(file: str) -> Json:
-    path = user_path(file)
+    path = files.user_path(file)
     root = Node(YamlReader().read(text_files.read(path), str(path)), "", Origin(str(path)))
     root.allow_keys(("apiVersion", "kind", "metadata", "spec"))
     root.child("metadata").allow_keys(("labels", "annotations"))

@@ -1,0 +1,106 @@
+"""A run's Job and pods at one moment. What only explains them is fetched when it is asked for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from accelbench import errors
+from accelbench.providers import claims
+from accelbench.providers.base import Resource
+from accelbench.providers.kubernetes import job, nodes
+from accelbench.providers.kubernetes.cluster import Cluster, Json, Refused
+from accelbench.providers.kubernetes.pod import CONTAINER
+
+_KUEUE_VERSIONS = ("v1beta2", "v1beta1")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    cluster: Cluster
+    resource: Resource
+    job: Json | None
+    pods: list[Json]
+    """In the order of their indexes."""
+
+    @classmethod
+    def of(cls, resource: Resource) -> "Snapshot":
+        """The Job is read last, so that it is never behind its pods."""
+        cluster = Cluster.restore(resource.account, resource.endpoint)
+        pods = cluster.items("pods", labelSelector=f"{claims.RUN_ID}={resource.run_id}")
+        pods.sort(key=lambda pod: int(pod["metadata"].get("annotations", {}).get(job.INDEX, 0)))
+        return cls(cluster, resource, cluster.get("jobs", resource.name), pods)
+
+    @property
+    def is_running(self) -> bool:
+        wanted = self.job and not self.is_suspended and self.job["spec"]["completions"]
+        return bool(wanted) and sum(map(is_running, self.pods)) == len(self.pods) == wanted
+
+    @property
+    def is_suspended(self) -> bool:
+        return bool(self.job and self.job["spec"].get("suspend"))
+
+    @cached_property
+    def nodes(self) -> list[Json]:
+        return nodes.readable(self.cluster)
+
+    def events(self, name: str) -> list[Json]:
+        """Of the Job or a pod, the newest first."""
+        try:
+            found = self.cluster.items("events", fieldSelector=f"involvedObject.name={name}")
+        except errors.Resource.AccessDenied:
+            return []
+        return sorted(found, key=_time_of, reverse=True)
+
+    def workload(self) -> Json | None:
+        """Kueue's record of the Job. Empty if there is none to read, and None with no Kueue."""
+        assert self.job is not None
+        owner = f"kueue.x-k8s.io/job-uid={self.job['metadata']['uid']}"
+        for version in _KUEUE_VERSIONS:
+            path = f"/apis/kueue.x-k8s.io/{version}"
+            try:
+                self.cluster.call("GET", path)
+            except (errors.Resource.AccessDenied, Refused):
+                continue
+            try:
+                path += f"/namespaces/{self.cluster.namespace}/workloads"
+                return next(iter(self.cluster.call("GET", path, labelSelector=owner)["items"]), {})
+            except errors.Resource.AccessDenied:
+                return {}
+        return None
+
+
+def is_running(pod: Json) -> bool:
+    status = pod.get("status", {})
+    is_up = status.get("phase") == "Running" and "running" in machine_status(pod).get("state", {})
+    return bool(is_up and status.get("podIP") and "deletionTimestamp" not in pod["metadata"])
+
+
+def machine_status(pod: Json) -> Json:
+    """Of our container. An admission webhook may have put another before it."""
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return next((each for each in statuses if each["name"] == CONTAINER), {})
+
+
+def container_statuses(pod: Json) -> list[Json]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def condition(found: Json, kind: str, status: str = "True") -> Json | None:
+    conditions = found.get("status", {}).get("conditions") or ()
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
+
+
+def newest(events: Iterable[Json], *reasons: str) -> Json | None:
+    return next((event for event in events if event.get("reason") in reasons), None)
+
+
+def words(found: Json) -> str:
+    """The message of a condition, a state or an event, as one line with no full stop."""
+    return " ".join(str(found.get("message") or found.get("reason") or "").split()).rstrip(".")
+
+
+def _time_of(event: Json) -> str:
+    repeated = (event.get("series") or {}).get("lastObservedTime")
+    last = repeated or event.get("lastTimestamp") or event.get("eventTime")
+    return str(last or event["metadata"].get("creationTimestamp")).rstrip("Z")
