@@ -38,7 +38,7 @@ Runs MLPerf-class benchmarks, with PerfKitBenchmarker's flags, YAML and results.
   pkb sweep [--delete]                    find what is left in the cloud
   pkb resume RUN_URI                      finish a run whose controller died
   pkb nightly --benchmark_config_file=F   run a suite, and say what got slower
-  pkb schedule systemd|cron|github|cloudrun [flags of pkb nightly]
+  pkb schedule systemd|cron|github|cloudrun|kubernetes [flags of pkb nightly]
   pkb history [list|export|import]        every run that was made
   pkb report [--report_path=FILE]         the history as one HTML page
 """

@@ -20,14 +20,14 @@ from accelbench.schedule.plan import Plan
 from accelbench.schedule.render import render
 from accelbench.schedule.targets import TARGETS
 
+_FOR_KUBERNETES = ("schedule_time_zone", "schedule_image", "schedule_claim", "schedule_files")
 _OUR_OWN = (
     *("schedule_time", "schedule_dir", "schedule_source", "schedule_region"),
-    *("dry_run", "format"),
+    *(*_FOR_KUBERNETES, "dry_run", "format"),
 )
-_HOSTED = ("github", "cloudrun")
+_HOSTED = ("github", "cloudrun", "kubernetes")
 _OUR_FILE = files.Kind.marked("a file of `pkb schedule`", rb"accelbench|COPY \. /suite")
 _WAY_OUT = f"Export {SECRET_FLAGS_VARIABLE}='--NAME=VALUE ...' instead, which is kept apart."
-_COMMITTED = f"this holds a secret, and the suite would be committed. {_WAY_OUT}"
 
 
 def schedule(words: Sequence[str], request: Request) -> tuple[str, int]:
@@ -72,9 +72,14 @@ def _plan(request: Request, target: str) -> Plan:
         raise errors.Config.InvalidValue(
             "pkb schedule takes no --run_uri or --run_stage: each night is a whole run of its own."
         )
+    for name in _FOR_KUBERNETES:
+        if getattr(flags, name) and target != "kubernetes":
+            raise errors.Config.InvalidValue(f"--{name} works only with pkb schedule kubernetes.")
     runs = run.plan(request, "schedule", asks_benchmarks=target not in _HOSTED)
     if target in _HOSTED:
-        _refuse_secrets_in(request.suite, request.schema)
+        fate = "go into a ConfigMap" if target == "kubernetes" else "be committed"
+        refusal = f"this holds a secret, and the suite would {fate}. {_WAY_OUT}"
+        _refuse_secrets_in(request.suite, request.schema, refusal)
         for name in {each.name for each in runs}:
             _refuse_files_elsewhere(request.catalog[name].module)
     variables = {name for name in SECRET_VARIABLES if os.environ.get(name)}
@@ -106,18 +111,17 @@ def _passed_on(request: Request) -> arguments.Typed:
     return typed
 
 
-def _refuse_secrets_in(node: Node, schema: FlagSchema) -> None:
-    """A hosted runner gets the suite from the repository."""
+def _refuse_secrets_in(node: Node, schema: FlagSchema, refusal: str) -> None:
     if isinstance(node.value, Mapping):
         for key, entry in node.entries():
             if entry.value and (key == "password" or ((o := schema.find(key)) and o.secret)):
-                raise entry.invalid(_COMMITTED)
-            _refuse_secrets_in(entry, schema)
+                raise entry.invalid(refusal)
+            _refuse_secrets_in(entry, schema, refusal)
     elif isinstance(node.value, list):
         for item in node.items():
-            _refuse_secrets_in(item, schema)
+            _refuse_secrets_in(item, schema, refusal)
     elif secrets.are_in(node.value):
-        raise node.invalid(_COMMITTED)
+        raise node.invalid(refusal)
 
 
 def _refuse_files_elsewhere(benchmark: ModuleType) -> None:

@@ -150,13 +150,19 @@ class Invocation:
     webhook_style: str = option("slack", "What the webhook is sent.", choices=("slack", "json"))
     schedule_time: str = option(
         "02:00",
-        "With `pkb schedule`: when a night begins. For github and cloudrun, in UTC.",
+        "With `pkb schedule`: when a night begins. On a hosted runner, in UTC.",
         check=spelt(r"([01]?[0-9]|2[0-3]):[0-5][0-9]", "a time of day, such as 02:00"),
+    )
+    schedule_time_zone: str | None = option(
+        None,
+        "With `pkb schedule kubernetes`: the zone of --schedule_time. Default: UTC.",
+        check=spelt(r"[A-Z][\w+-]*(/[\w+-]+)*", "a time zone, such as Asia/Tokyo"),
     )
     schedule_dir: str = option("accelbench-schedule", "Where `pkb schedule` writes its files.")
     schedule_source: str | None = option(
         None,
-        "GIT_ADDRESS#REVISION of accelbench, for github and cloudrun. Default: this clone.",
+        "GIT_ADDRESS#REVISION of accelbench. Default for github and cloudrun: this clone. "
+        "For kubernetes, installing builds --schedule_image from it.",
         check=spelt(
             r"(https?://[^@/]+/|ssh://|file://|\w+@)[\w.@:/~+-]+(#\w[\w./-]*)?",
             "a git address with no password, such as https://HOST/accelbench.git#v1",
@@ -166,6 +172,24 @@ class Invocation:
         "us-central1",
         "Where the jobs of `pkb schedule cloudrun` run.",
         check=spelt(r"[a-z]+-[a-z]+[0-9]+", "a region, such as us-central1"),
+    )
+    schedule_image: str | None = option(
+        None,
+        "With `pkb schedule kubernetes`: the image that has pkb.",
+        check=spelt(
+            r"[a-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", "an image, such as REGISTRY/accelbench:v1"
+        ),
+    )
+    schedule_claim: str | None = option(
+        None,
+        "With `pkb schedule kubernetes`: an existing volume claim for the history and the logs. "
+        "Default: a new one, unless the history is in a bucket.",
+        check=spelt(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "the name of a PersistentVolumeClaim"),
+    )
+    schedule_files: tuple[str, ...] = option(
+        (),
+        "With `pkb schedule kubernetes`: more files or folders that the suite reads.",
+        repeatable=True,
     )
     completion_status_file: str | None = option(None, "A second place for the status file.")
     temp_dir: str = option(

@@ -46,6 +46,12 @@ def load(file: str | None, overrides: Sequence[str], search_paths: Sequence[str]
     return UserConfig(Node(tree), frozenset(reader.anchor_holders))
 
 
+def files_of(file: str, search_paths: Sequence[str]) -> list[Path]:
+    """The config file, and all that it imports."""
+    path = _find(file, [".", *search_paths], "--benchmark_config_file")
+    return [Path(source) for source, _ in _with_imports(path, search_paths, seen=set())]
+
+
 @cache
 def benchmark_defaults(benchmark_config: str, name: str) -> Mapping[str, Any]:
     """The block of a module's BENCHMARK_CONFIG. It is shared: `merge` makes a copy to change."""

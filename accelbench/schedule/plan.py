@@ -33,12 +33,14 @@ class Plan:
     """Their names. Installing copies each from the user's shell to the scheduler's own store."""
     folder: Path
     """Where the files go."""
+    stem_length: int = 30
+    """How much of the suite's file name goes into `name`."""
 
     @property
     def name(self) -> str:
         """One that every scheduler takes, and that no other suite has."""
         suite = Path(self.flags.benchmark_config_file or "").stem
-        plain = "-".join(re.findall(r"[a-z0-9]+", suite.lower()[:30]))
+        plain = "-".join(re.findall(r"[a-z0-9]+", suite.lower()[: self.stem_length]))
         mark = hashlib.sha256(suite.encode()).hexdigest()[:6] if plain != suite else ""
         return "-".join(filter(None, ("accelbench", plain, mark)))
 
@@ -49,6 +51,11 @@ class Plan:
     @property
     def hosted_minutes(self) -> int:
         return SETUP_MINUTES + self.stop_minutes + GRACE_MINUTES
+
+    @property
+    def limit(self) -> list[str]:
+        """Only pkb gets the signal: it needs its own child processes in order to tear down."""
+        return ["timeout", "--foreground", f"-k{GRACE_MINUTES}m", f"{self.stop_minutes}m"]
 
     @property
     def nightly(self) -> list[str]:
@@ -75,6 +82,15 @@ class Plan:
         """The night and each sweep, by name."""
         sweeps = {f"{self.name}-sweep{n or ''}": each for n, each in enumerate(self.sweeps)}
         return {self.name: self.nightly, **sweeps}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plan: Plan
+    files: dict[str, tuple[str, dict[str, Any]]]
+    """For each name, its template and what that alone is given."""
+    shared: dict[str, Any]
+    """What every template is given."""
 
 
 def _as_flags(cloud: str, flags: Mapping[str, Any]) -> Iterator[str]:

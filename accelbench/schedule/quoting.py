@@ -37,6 +37,16 @@ def systemd_command(words: Iterable[str]) -> str:
     return " ".join(systemd_word(word).replace("$", "$$") for word in words)
 
 
+def kubernetes_word(word: str) -> str:
+    """The kubelet would put a variable's value in place of $(NAME), and takes $$ for $."""
+    return data(word.replace("$", "$$"))
+
+
+def yaml_lines(text: str) -> str:
+    """A whole file as a YAML value, to be indented under its key. It has to end in a line break."""
+    return "|2+\n" + text.removesuffix("\n")
+
+
 def data(value: object) -> str:
     """For JSON and YAML alike. YAML would not join the halves of an escaped emoji."""
     return json.dumps(value, ensure_ascii=False)
@@ -44,5 +54,8 @@ def data(value: object) -> str:
 
 FILTERS = {
     each.__name__: each
-    for each in (shell, cron_word, github, systemd_text, systemd_word, systemd_command, data)
+    for each in (
+        *(shell, cron_word, github, systemd_text, systemd_word, systemd_command),
+        *(kubernetes_word, yaml_lines, data),
+    )
 } | {"word": lambda text: shlex.quote(str(text))}

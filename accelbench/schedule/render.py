@@ -8,7 +8,7 @@ from accelbench import errors
 from accelbench.config.invocation import SECRET_FLAGS_VARIABLE, SECRET_VARIABLES, WEBHOOK_VARIABLE
 from accelbench.schedule import plan as plans
 from accelbench.schedule import quoting
-from accelbench.schedule.targets import Schedule
+from accelbench.schedule.plan import Schedule
 
 
 def render(target: str, schedule: Schedule) -> tuple[dict[str, str], str]:
@@ -27,6 +27,7 @@ def render(target: str, schedule: Schedule) -> tuple[dict[str, str], str]:
     environment.globals |= schedule.shared | {
         "plan": plan,
         "name": plan.name,
+        "limit": plan.limit,
         "files": list(schedule.files),
         "hour": hour,
         "minute": minute,

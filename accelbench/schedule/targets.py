@@ -4,37 +4,24 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from accelbench import errors
 from accelbench.config.addresses import parse_bucket
-from accelbench.files import absolute
-from accelbench.schedule.plan import GRACE_MINUTES, Plan
+from accelbench.schedule import inputs, kubernetes
+from accelbench.schedule.plan import Plan, Schedule
 
 _INHERITED_VARIABLES = (
     *("PATH", "PYTHONPATH", "GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"),
     *("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_DEFAULT_REGION"),
-    *("CLOUDSDK_CONFIG", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+    *("CLOUDSDK_CONFIG", "KUBECONFIG", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
 )
 """They choose the programs, the account and the history, and hold no secret."""
-_INPUTS = (
-    *("benchmark_config_file", "benchmark_modules", "static_vm_file", "data_search_paths"),
-    *("price_file", "workload_wheels"),
-)
 _ROLES = ("compute.instanceAdmin.v1", "compute.securityAdmin", "tpu.admin")
 _GITHUB_MINUTES, _CLOUD_RUN_MINUTES = 6 * 60, 7 * 24 * 60
 _MOUNT = "/mnt/history"
-
-
-@dataclass(frozen=True)
-class Schedule:
-    plan: Plan
-    files: dict[str, tuple[str, dict[str, Any]]]
-    """For each name, its template and what that alone is given."""
-    shared: dict[str, Any]
-    """What every template is given."""
 
 
 def _systemd(plan: Plan) -> Schedule:
@@ -50,7 +37,7 @@ def _cron(plan: Plan) -> Schedule:
     files = {
         f"{plan.name}.{kind}": (f"cron.{kind}", dict[str, Any]()) for kind in ("crontab", "sh")
     }
-    return Schedule(plan, files, _this_machine() | {"limit": _limit(plan)})
+    return Schedule(plan, files, _this_machine())
 
 
 def _github(plan: Plan) -> Schedule:
@@ -108,12 +95,8 @@ TARGETS: dict[str, Callable[[Plan], Schedule]] = {
     "cron": _cron,
     "github": _github,
     "cloudrun": _cloud_run,
+    "kubernetes": kubernetes.schedule,
 }
-
-
-def _limit(plan: Plan) -> list[str]:
-    """Only pkb gets the signal: it needs its own child processes in order to tear down."""
-    return ["timeout", "--foreground", f"-k{GRACE_MINUTES}m", f"{plan.stop_minutes}m"]
 
 
 def _this_machine() -> dict[str, Any]:
@@ -159,9 +142,6 @@ def _hosted(
             "or run pkb schedule in a clone of it."
         )
     address, _, revision = (flags.schedule_source or "").partition("#")
-    inputs = {
-        n: [_path_on_runner(n, text) for text in plan.typed[n]] for n in _INPUTS if n in plan.typed
-    }
     acts_as_another = any(
         run.flags.get("gcp_service_account") or any(machine.tpu for machine in run.machines)
         for run in plan.runs
@@ -177,20 +157,10 @@ def _hosted(
         "roles": [*_ROLES, *["iam.serviceAccountUser"] * acts_as_another],
         "address": address,
         "revision": revision,
-        "limit": _limit(plan),
     }
-    typed = {**plan.typed, **inputs, **{name: [text] for name, text in added.items()}}
+    typed = {
+        **plan.typed,
+        **inputs.on_runner(plan.typed),
+        **{name: [text] for name, text in added.items()},
+    }
     return replace(plan, typed=typed), shared
-
-
-def _path_on_runner(flag: str, text: str) -> str:
-    """The path as the runner sees it."""
-    paths = []
-    for name in text.split(",") if flag == "benchmark_modules" else [text]:
-        path = Path(absolute(name))
-        if not path.is_relative_to(Path.cwd()):
-            raise errors.Config.InvalidValue(
-                f"--{flag}: the runner gets only this folder, and {name} is outside it."
-            )
-        paths.append(str(path.relative_to(Path.cwd())) if name else name)
-    return ",".join(paths)

@@ -13,75 +13,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench.cli.main import main
 from accelbench.schedule import quoting
-from tests.driver import Pkb
 from tests.lab import actionlint, require_programs
 from tests.lab.gcp import discovery
 from tests.lab.webhook import TOKEN
+from tests.schedule.site import NOTE, ODD, SECRET
 
-ODD = r"""a b 'c' "d" 5%h \% \\ $HOME $(id) `id` ${{ github.sha }} #e; é😀"""
-NOTE = f"--metadata=note:{ODD}"
 HOSTED = ("--history_db=gs://lab-history/h", "--schedule_source=https://git.invalid/a.git#v1")
-SECRET = f"http://127.0.0.1/{TOKEN}"
 SWEEP = ["sweep", "--delete", "--cloud=GCP", "--project=lab-project"]
-
-_STAND_IN = f"""#!{sys.executable} -IS
-import json, os, sys
-name, words = os.path.basename(sys.argv[0]), sys.argv[1:]
-is_fed = {{"-", "--data-file=-", "@-", "secret"}} & set(words)
-fed = sys.stdin.read() if is_fed else None
-with open(sys.argv[0] + ".calls", "a") as file:
-    print(json.dumps([words, fed]), file=file)
-print(name + "-says")
-"""
-
-
-class Site:
-    """A folder with an awkward name that holds a suite, and stand-ins that note their calls."""
-
-    def __init__(self, tmp_path, capsys):
-        self.pkb, self._capsys = Pkb(tmp_path / ODD), capsys
-        self.out = self.pkb.folder / "accelbench-schedule"
-        self.bin = tmp_path / "bin"
-        self.bin.mkdir()
-        for name in ("pkb", "gcloud", "gh", "curl", "systemctl", "loginctl"):
-            self.program(name, _STAND_IN)
-        self.pkb.module()
-        self.suite(cloud="GCP", project="lab-project", deadline_minutes=100)
-
-    def program(self, name, text):
-        (self.bin / name).write_text(text)
-        (self.bin / name).chmod(0o755)
-
-    def suite(self, benchmarks=("cluster_boot",), **flags):
-        self.pkb.write("suite.yaml", {"flags": flags, "benchmarks": list(benchmarks)})
-
-    def schedule(self, *words, status=0):
-        assert main(["schedule", "--benchmark_config_file=suite.yaml", *words]) == status
-        out, err = self._capsys.readouterr()
-        written = "".join(path.read_text() for path in self.out.glob("*"))
-        assert TOKEN not in out + err + written
-        return err if status else out
-
-    def read(self, ending):
-        return (self.out / f"accelbench-suite{ending}").read_text()
-
-    def shell(self, script, **variables):
-        variables["PATH"] = f"{self.bin}:{os.environ['PATH']}"
-        subprocess.run(["sh", "-eu", "-c", script], env=os.environ | variables, check=True)
-
-    def calls(self, name):
-        lines = (self.bin / f"{name}.calls").read_text().splitlines()
-        assert not any(TOKEN in " ".join(json.loads(line)[0]) for line in lines)
-        return [json.loads(line) for line in lines]
-
-
-@pytest.fixture
-def site(tmp_path, monkeypatch, capsys):
-    made = Site(tmp_path, capsys)
-    monkeypatch.chdir(made.pkb.folder)
-    return made
 
 
 def nightly(*flags):
@@ -166,7 +105,11 @@ def test_a_hosted_runner_gets_secret_flags_from_its_own_store(site, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "words", [["cron"], ["systemd"], ["github", *HOSTED], ["cloudrun", *HOSTED]]
+    "words",
+    [
+        *(["cron"], ["systemd"], ["github", *HOSTED], ["cloudrun", *HOSTED]),
+        ["kubernetes", "--cloud=Kubernetes", "--schedule_image=registry.invalid/a"],
+    ],
 )
 def test_it_replaces_only_its_own_files(site, words):
     site.schedule(*words)
