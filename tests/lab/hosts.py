@@ -100,20 +100,59 @@ class Lab:
             host.run(f": >{DROPPED}; mount --bind {DROPPED} /proc/sys/vm/drop_caches")
         return hosts
 
+    def new_endpoint(self):
+        with self._lock:
+            return Endpoint(self, next(self._numbers))
+
     def remove_hosts(self):
         self.shared_by_all = {}
         while self._hosts:
             self._hosts.pop().remove()
 
 
-class Host:
+class Endpoint:
+    """A network namespace with a cable to the lab's bridge."""
+
     def __init__(self, lab, number):
         self._lab = lab
-        self.name = f"host{number}"
         self.address = f"10.77.{1 + number // 250}.{1 + number % 250}"
-        self.external_address = f"10.77.{101 + number // 250}.{1 + number % 250}"
         self._namespace = f"{lab.name}-{number}"
         self._cable = f"cable{number}"
+        self.network = f"/run/netns/{self._namespace}"
+
+    def connect(self):
+        _ip(
+            f"netns add {self._namespace}",
+            f"link add {self._cable} netns {self._lab.name} type veth "
+            f"peer name eth0 netns {self._namespace}",
+        )
+        _ip(f"link set {self._cable} master br0 up", namespace=self._lab.name)
+        address = f"address add {self.address}/16 dev eth0"
+        _ip("link set lo up", address, "link set eth0 up", namespace=self._namespace)
+
+    def disconnect(self):
+        _ip(f"link delete {self._cable}", namespace=self._lab.name)
+        _ip(f"netns delete {self._namespace}")
+
+    def cut_link(self):
+        """Packets vanish, and neither end is told."""
+        _ip(f"link set {self._cable} nomaster", namespace=self._lab.name)
+
+    def restore_link(self):
+        _ip(f"link set {self._cable} master br0", namespace=self._lab.name)
+
+    def limit_link(self, megabits):
+        """What the host receives comes at that rate."""
+        bucket = ["tbf", "rate", f"{megabits}mbit", "burst", "32kb", "latency", "2s"]
+        where = ["-netns", self._lab.name, "qdisc", "replace", "dev", self._cable, "root"]
+        subprocess.run([find_program("tc"), *where, *bucket], check=True)
+
+
+class Host(Endpoint):
+    def __init__(self, lab, number):
+        super().__init__(lab, number)
+        self.name = f"host{number}"
+        self.external_address = f"10.77.{101 + number // 250}.{1 + number % 250}"
         self._folder = lab.folder / self.name
         self._unshare = None
         self._init = None
@@ -127,14 +166,7 @@ class Host:
         shutil.copy(f"{self._lab.key}.pub", ssh / "lab_keys")
         (ssh / "sshd_config").write_text(_SSHD_CONFIG)
 
-        _ip(
-            f"netns add {self._namespace}",
-            f"link add {self._cable} netns {self._lab.name} type veth "
-            f"peer name eth0 netns {self._namespace}",
-        )
-        _ip(f"link set {self._cable} master br0 up", namespace=self._lab.name)
-        address = f"address add {self.address}/16 dev eth0"
-        _ip("link set lo up", address, "link set eth0 up", namespace=self._namespace)
+        self.connect()
         unshare = ["unshare", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child"]
         boot = [
             Path(__file__).with_name("boot.sh"),
@@ -147,7 +179,7 @@ class Host:
         ]
         with (self._folder / "log").open("wb") as log:
             self._unshare = subprocess.Popen(
-                ["nsenter", f"--net=/run/netns/{self._namespace}", *unshare, *boot],
+                ["nsenter", f"--net={self.network}", *unshare, *boot],
                 env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -171,8 +203,7 @@ class Host:
         self._init = _NO_PROCESS
         self._unshare.wait()
         self._unshare = None
-        _ip(f"link delete {self._cable}", namespace=self._lab.name)
-        _ip(f"netns delete {self._namespace}")
+        self.disconnect()
         shutil.rmtree(self._folder)
 
     def _init_pid(self):
@@ -218,19 +249,6 @@ class Host:
             *(f"link set {name} up" for name in ("docker0", "card1")),
             namespace=self._namespace,
         )
-
-    def cut_link(self):
-        """Packets vanish, and neither end is told."""
-        _ip(f"link set {self._cable} nomaster", namespace=self._lab.name)
-
-    def restore_link(self):
-        _ip(f"link set {self._cable} master br0", namespace=self._lab.name)
-
-    def limit_link(self, megabits):
-        """What the host receives comes at that rate."""
-        bucket = ["tbf", "rate", f"{megabits}mbit", "burst", "32kb", "latency", "2s"]
-        where = ["-netns", self._lab.name, "qdisc", "replace", "dev", self._cable, "root"]
-        subprocess.run([find_program("tc"), *where, *bucket], check=True)
 
     def stop_sshd(self):
         """Ends the server and every connection."""

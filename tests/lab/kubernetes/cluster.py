@@ -5,6 +5,8 @@ import subprocess
 
 from tests.lab.hosts import CONTROLLER_ADDRESS
 from tests.lab.kubernetes.api import CLUSTER_WIDE, plural
+from tests.lab.kubernetes.images import Image
+from tests.lab.kubernetes.kubelet import Kubelet
 from tests.lab.kubernetes.programs import program
 from tests.lab.kubernetes.users import User, shipped
 from tests.lab.waiting import wait_until
@@ -22,6 +24,8 @@ class Kubernetes:
         self._control_plane, self._folder = control_plane, folder
         self.namespace = f"test-{next(_NUMBERS)}"
         self.admin = control_plane.admin.within(self.namespace)
+        self.kubelet = Kubelet(control_plane, self.admin, folder)
+        self.nodes, self.pods = self.kubelet.nodes, self.kubelet.pods
         self._made = []
         self._node_numbers = itertools.count()
 
@@ -34,9 +38,16 @@ class Kubernetes:
         self.kubeconfig = self.user.kubeconfig
         self.flags = ["--cloud=Kubernetes", f"--kubeconfig={self.kubeconfig}"]
         wait_until(lambda: self.admin.get("serviceaccounts", "default"), 90)
+        self.kubelet.__enter__()
         return self
 
     def __exit__(self, *exception):
+        try:
+            self.kubelet.__exit__(*exception)
+        finally:
+            self._empty()
+
+    def _empty(self):
         self.start_api_server()
         for kind in ("cronjobs", "jobs"):
             self.admin.delete(kind)
@@ -53,7 +64,7 @@ class Kubernetes:
         self._made.append((plural(body["kind"]), made["metadata"]["name"]))
         return made
 
-    def add_node(self, name=None, *, labels=None, taints=(), resources=None):
+    def add_node(self, name=None, *, labels=None, taints=(), resources=None, runs_pods=True):
         """A taint is written as for kubectl: `key=value:NoSchedule`. Returns the node's name."""
         name = name or f"node-{next(self._node_numbers)}"
         platform = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
@@ -65,12 +76,50 @@ class Kubernetes:
             "conditions": [{"type": "Ready", "status": "True"}],
             "addresses": [{"type": "InternalIP", "address": CONTROLLER_ADDRESS}],
         }
+        if runs_pods:
+            status["daemonEndpoints"] = {"kubeletEndpoint": {"Port": self.kubelet.add_node(name)}}
         node = {"kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
         self.create(node | {"spec": {"taints": list(map(_taint, taints))}})
         return name
 
     def add_nodes(self, count, **details):
         return [self.add_node(**details) for _ in range(count)]
+
+    def add_image(self, name, **details):
+        self.kubelet.images[name] = Image(**details)
+        return name
+
+    def add_claim(self, name, folder=None, mode="ReadWriteMany"):
+        """Returns the folder behind it, which root owns."""
+        folder = folder or self._folder / f"claim-{name}"
+        folder.mkdir(exist_ok=True)
+        size, volume = {"storage": "100Gi"}, f"{self.namespace}-{name}"
+        spec = {"accessModes": [mode], "capacity": size, "hostPath": {"path": str(folder)}}
+        self.create({"kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec})
+        spec = {"accessModes": [mode], "resources": {"requests": size}, "volumeName": volume}
+        self.create({"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
+        wait_until(
+            lambda: self.admin.get("persistentvolumeclaims", name)["status"]["phase"] == "Bound"
+        )
+        return folder
+
+    def running_pods(self, count=1, seconds=60):
+        """Waits until that many are known to run. Returns them in the order of their names."""
+
+        def find():
+            pods = [p for p in self.pods if p.is_running and p.reported["phase"] == "Running"]
+            return len(pods) >= count and sorted(pods, key=lambda pod: pod.name)
+
+        return wait_until(find, seconds)
+
+    def start_pod(self, name="pod", container=None, **spec):
+        """A bare pod that only waits, unless `container` gives another command."""
+        idle = ["bash", "-c", "trap exit TERM; while :; do sleep infinity & wait; done"]
+        first = {"name": "main", "image": "python:3.12-bookworm", "command": idle}
+        spec = {"restartPolicy": "Never", "containers": [first | (container or {})]} | spec
+        self.create({"kind": "Pod", "metadata": {"name": name}, "spec": spec})
+        wait_until(lambda: self.admin.get("pods", name)["status"]["phase"] != "Pending", 60)
+        return next(pod for pod in reversed(self.pods) if pod.name == name)
 
     def let_user_read_nodes(self):
         """Grants the optional ClusterRole that we ship."""
