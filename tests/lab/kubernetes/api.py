@@ -29,7 +29,7 @@ CLUSTER_WIDE = {
 class ApiError(Exception):
     def __init__(self, status, text):
         super().__init__(f"{status}: {text}")
-        self.status = status
+        self.status, self.text = status, text
 
 
 def plural(kind):

@@ -21,7 +21,7 @@ class Kubernetes:
     """The namespace enforces the `baseline` Pod Security level."""
 
     def __init__(self, control_plane, folder):
-        self._control_plane, self._folder = control_plane, folder
+        self.control_plane, self._folder = control_plane, folder
         self.namespace = f"test-{next(_NUMBERS)}"
         self.admin = control_plane.admin.within(self.namespace)
         self.kubelet = Kubelet(control_plane, self.admin, folder)
@@ -137,19 +137,19 @@ class Kubernetes:
         return ["/".join(item) for item in found if item not in others]
 
     def stop_api_server(self):
-        self._control_plane.stop_api_server()
+        self.control_plane.stop_api_server()
 
     def start_api_server(self):
-        self._control_plane.start_api_server()
+        self.control_plane.start_api_server()
 
     def restart_api_server(self):
         self.stop_api_server()
         self.start_api_server()
 
     def kubectl_command(self, *, as_admin=False):
-        kubeconfig = self._control_plane.kubeconfig if as_admin else self.kubeconfig
+        kubeconfig = self.control_plane.kubeconfig if as_admin else self.kubeconfig
         where = [f"--kubeconfig={kubeconfig}", f"--namespace={self.namespace}"]
-        return [str(program("kubectl")), *where, f"--cache-dir={self._control_plane.folder}/cache"]
+        return [str(program("kubectl")), *where, f"--cache-dir={self.control_plane.folder}/cache"]
 
     def kubectl(self, *arguments, as_admin=False, check=True, **options):
         command = [*self.kubectl_command(as_admin=as_admin), *arguments]

@@ -70,6 +70,7 @@ class Kubelet:
         """All that a node has ever been given."""
         self.execs = []
         """The words of each."""
+        self.on_arrival = lambda pod: None
         self.on_start = lambda pod: None
         """Called once a pod's containers run, before its node says so."""
         self.is_closing = False
@@ -136,5 +137,6 @@ class Kubelet:
                 pod.manifest, pod.is_deleted = manifest, change == "DELETED"
             elif node and change != "DELETED" and not self.is_closing:
                 self.pods.append(pod := Pod(self, node, manifest))
+                self.on_arrival(pod)
                 self._threads.append(threading.Thread(target=self.guard, args=[pod.live]))
                 self._threads[-1].start()

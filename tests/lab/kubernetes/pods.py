@@ -118,6 +118,8 @@ class Pod:
 
     def preempt(self):
         """The real scheduler does it, for a more important pod that cannot bear this one."""
+        if self._is_to_be_deleted or self._is_over:
+            return
         elsewhere, host = self._api.within("default"), "kubernetes.io/hostname"
         term = {"topologyKey": host, "labelSelector": {}, "namespaces": [self._api.namespace]}
         apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
@@ -129,7 +131,7 @@ class Pod:
             "containers": [{"name": "urgent", "image": "urgent"}],
         }
         elsewhere.create({"kind": "Pod", "metadata": {"name": self.uid}, "spec": spec})
-        wait_until(lambda: self._is_to_be_deleted)
+        wait_until(lambda: self._is_to_be_deleted or self._is_over)
         elsewhere.delete("pods", self.uid, gracePeriodSeconds=0)
         elsewhere.close()
 
