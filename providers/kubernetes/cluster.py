@@ -102,6 +102,7 @@ class Cluster:
             found += page.get("items") or ()
             if not (token := page.get("metadata", {}).get("continue")):
                 return found
+            query.pop("resourceVersion", None)  # The token holds it.
             query["continue"] = token
 
     def create(self, kind: str, body: Mapping[str, Any], *, is_dry_run: bool = False) -> Json:

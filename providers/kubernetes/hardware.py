@@ -122,6 +122,8 @@ def _gpus_asked_for(machine: MachineSpec) -> int:
     known = gpus_of_type(spec.machine_type)
     if known and (spec.gpu_count or 0) > known.number:
         raise _Invalid(f"--gpu_count: {spec.machine_type} has only {known.number}.")
+    if known and spec.gpu_type and not gpu_labels.is_of(known.model, spec.gpu_type):
+        raise _Invalid(f"--gpu_type: {spec.machine_type} has the GPU {known.model}.")
     if spec.gpu_count is not None:
         return spec.gpu_count
     return known.number if known else int(bool(spec.gpu_type))

@@ -5,6 +5,7 @@ send a run to another cluster than kubectl shows.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,9 @@ from accelbench.files import absolute
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _Invalid = errors.Config.InvalidValue
+_SERVER = re.compile(
+    r"https?://([^\s/]*@)?([\w.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[!-~]*)?", re.ASCII
+)
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -82,6 +86,8 @@ def read(files: Sequence[str], name: str | None) -> Context:
         raise _Invalid(f"The cluster of the context '{name}' in {where} has no server.")
     secrets.learn([server, cluster.get("proxy-url")])
     cluster["server"] = server if "://" in server else f"https://{server}"
+    if not _SERVER.fullmatch(cluster["server"]):
+        raise _Invalid(f"The server of the context '{name}' in {where} is not an address.")
     return Context(name, str(context.get("namespace") or "default"), cluster, user)
 
 

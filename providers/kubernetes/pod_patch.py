@@ -17,6 +17,7 @@ _MERGE_KEYS = {
 }
 """Items of these lists are merged with ours of the same key. Other lists replace ours."""
 _ADDED_TO = ("tolerations", "requiredDuringSchedulingIgnoredDuringExecution")
+_MAPS_OF_TEXT = ("labels", "annotations", "nodeSelector")
 _DEADLINE = "it keeps the run's deadline"
 _MACHINE = ("spec", "containers", 0)
 _KEPT: dict[tuple[str | int, ...], str] = {
@@ -70,13 +71,30 @@ def read(file: str) -> Json:
     parts = {key: root.child(key).mapping() for key in ("metadata", "spec")}
     if not any(parts.values()):
         raise root.invalid("it holds neither a pod's `metadata` nor its `spec`.")
+    if "template" in parts["spec"]:
+        raise root.invalid("this is a Job's shape. Give what is under its `spec.template`.")
     patch: Json = json.loads(json.dumps(parts))
+    for problem in _problems_in(patch, ""):
+        raise root.invalid(problem)
     for name in _secrets_in(patch):
         raise root.invalid(
             f"{name} looks like a secret, which all who may list pods could read. Put it in a "
             "Secret, and name that with valueFrom.secretKeyRef."
         )
     return patch
+
+
+def _problems_in(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _problems_in(each, key)
+    for name, each in value.items() if isinstance(value, dict) else ():
+        if name.startswith("$"):
+            yield f"directives such as {name} are not supported."
+        must_be_text = key in _MAPS_OF_TEXT or (key, name) == ("env", "value")
+        if must_be_text and isinstance(each, int | float):
+            yield f"Kubernetes takes only text in `{key}`. Put each number, true or false in quotes."
+        yield from _problems_in(each, name)
 
 
 def _secrets_in(value: Any, key: str = "") -> Iterator[str]:
@@ -107,8 +125,6 @@ def _merged(ours: Any, theirs: Any, path: tuple[str, ...]) -> Any:
     if isinstance(theirs, dict):
         result = dict(ours) if isinstance(ours, dict) else {}
         for name, value in theirs.items():
-            if name.startswith("$"):
-                raise ValueError(f"directives such as {name} are not supported.")
             if value is None:
                 result.pop(name, None)
             else:
