@@ -19,6 +19,7 @@ NOT_OURS = {
     "configuration.md": "flag noflag",
     "flags.md": "constraint gpu_copy_streams qos",
     "gcp.md": "requirement",
+    "kubernetes.md": "role user",
     "mlcube.md": "gpus",
     "plugins.md": "python rack_shelf",
     "schedule.md": "user",
