@@ -45,6 +45,12 @@ class Obstacle(NamedTuple):
     """How many seconds it may last before the run fails with `error`."""
     remedy: str = ""
 
+    @property
+    def kind(self) -> str:
+        """The same from one of the cluster's tries to the next, whose ports and ids differ."""
+        is_retried = self.patience == _HICCUP_SECONDS
+        return self.text.partition(":")[0] if is_retried else re.sub(r"\d+", "", self.text)
+
 
 def worst(seen: Snapshot, options: Options) -> Obstacle | None:
     """None if the pods are simply on their way."""
@@ -194,9 +200,9 @@ def _not_pulled(image: str, waiting: Json, events: list[Json]) -> Obstacle:
     said = words(waiting)
     if waiting["reason"] == "ImagePullBackOff":  # Only the first try's event has the cause.
         said = next(failures, said)
-    text = f"The image {image} cannot be pulled ({waiting['reason']}): {said}."
+    text = f"The image {image} cannot be pulled: {said}."
     if lacking := newest(events, "FailedToRetrieveImagePullSecret"):
         text += f" {words(lacking)}."
-    if _NO_SUCH_IMAGE.search(text):
+    if _NO_SUCH_IMAGE.search(f"{waiting['reason']} {said}".replace(image, "")):
         return Obstacle(text, _Invalid, 0, "Check --container_image and --k8s_image_pull_secrets.")
     return Obstacle(text, errors.Benchmarks.KnownIntermittentError, _HICCUP_SECONDS)

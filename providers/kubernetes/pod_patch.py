@@ -93,7 +93,7 @@ def _problems_in(value: Any, key: str) -> Iterator[str]:
             yield f"directives such as {name} are not supported."
         must_be_text = key in _MAPS_OF_TEXT or (key, name) == ("env", "value")
         if must_be_text and isinstance(each, int | float):
-            yield f"Kubernetes takes only text in `{key}`. Put each number, true or false in quotes."
+            yield f"Kubernetes takes only text in `{key}`. Put numbers and booleans in quotes."
         yield from _problems_in(each, name)
 
 

@@ -34,6 +34,7 @@ class Startup:
         self._asked = self._resumed = self._next_look = time.monotonic()
         self._obstacle: Obstacle | None = None
         self._blocked_since = math.inf
+        self._said: set[str] = set()
 
     def step(self, request: Request) -> Progress:
         now = time.monotonic()
@@ -62,7 +63,10 @@ class Startup:
             )
         is_placed = seen.pods and all(pod["spec"].get("nodeName") for pod in seen.pods)
         self._next_look = now + min(waited / 50, 1 if is_placed else _LONGEST_PAUSE)
-        return Progress(is_billed=False, reason=obstacle.text if obstacle else "")
+        if not obstacle or obstacle.kind in self._said:
+            return Progress(is_billed=False)
+        self._said.add(obstacle.kind)
+        return Progress(is_billed=False, reason=obstacle.text)
 
     def _note(self, obstacle: Obstacle | None, now: float) -> Obstacle | None:
         """Its patience runs for as long as the failure stays of one kind, whatever its words."""
