@@ -138,7 +138,8 @@ def _rehearse_job(cluster: Cluster, run: RunSpec) -> Json:
                 remedy="Name another with --k8s_namespace.",
             ) from None
         if "exceeded quota" not in refusal.cause and "dry run" not in refusal.cause:
-            raise _Invalid(f"The cluster refuses the Job: {refusal}.") from None
+            said = refusal.cause.rpartition("strict decoding error: ")[2]
+            raise _Invalid(f"The cluster refuses the Job: {said}.") from None
     return body
 
 
