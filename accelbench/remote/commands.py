@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 from accelbench import errors
 from accelbench.config import secrets
 from accelbench.remote.limits import Limit
-from accelbench.remote.transport import Command, Outcome
+from accelbench.remote.transport import KILLED, Command, Outcome
 
 _log = logging.getLogger(__name__)
 _T = TypeVar("_T")
@@ -73,6 +73,8 @@ def check(
             idle = "did no work" if limit.works_alone else "the machine was idle"
             silence = f"for {limit.stall_seconds:g} s it printed nothing, and {idle}"
             ending = f"made no progress: {silence}. {limit.advice}"
+        case None if outcome.code and outcome.ran_out_of_memory:
+            ending = f"{describe_memory_kill(outcome.code)}. Give it more, or make it use less."
         case None:
             ending = f"failed with exit status {outcome.code}."
         case cause:
@@ -91,6 +93,13 @@ def describe_status(status: int) -> str:
         return f"failed with exit status {status}"
     name = signal.Signals(status - 128).name
     return f"was killed by {name}" + (", perhaps for want of memory" if name == "SIGKILL" else "")
+
+
+def describe_memory_kill(status: int) -> str:
+    """The kernel counts its kills, and does not say whose process each was."""
+    if status == KILLED:
+        return "was killed by the kernel for want of memory"
+    return f"failed with exit status {status} after the kernel killed a process for want of memory"
 
 
 def last_lines(output: str, count: int = _SHOWN_LINES) -> str:

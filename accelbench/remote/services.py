@@ -46,10 +46,12 @@ def is_running(vm: Vm, name: str) -> bool:
 def end(vm: Vm, name: str) -> Ending:
     """Stops it if it runs, and moves its output to the controller."""
     with closing(Output(*vm.output_paths("service"), keep=True)) as output:
-        code, stopped = vm.transport.end_service(name, output)
+        code, stopped, ran_out_of_memory = vm.transport.end_service(name, output)
         last_lines = "\n".join(filter(None, map(commands.last_lines, output.texts())))
     if stopped or code is None:
         return Ending(f"was stopped ({stopped})", None, last_lines)
+    if ran_out_of_memory:
+        return Ending(commands.describe_memory_kill(code), code, last_lines)
     return Ending(commands.describe_status(code) if code else "exited", code, last_lines)
 
 

@@ -5,7 +5,7 @@ import itertools
 import json
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib import resources
 from typing import Any, Protocol
@@ -13,9 +13,11 @@ from typing import Any, Protocol
 from accelbench import errors
 from accelbench.remote.agent import wire
 
-# In the order of their imports.
-_AGENT_MODULES = ("wire", "copying", "killing", "stalls", "process", "jobs", "runs", "server")
+# In the order of their imports. The last is the one that runs.
+_AGENT = ("wire", "copying", "killing", "memory", "stalls", "process", "jobs", "runs", "server")
+_RESUMABLE_AGENT = (*_AGENT, "stream", "relay")
 _STARTUP_SECONDS = 60
+_SHORTEST_WAIT_SECONDS = 0.05
 ANSWER_SECONDS = 300
 """How long the agent may stay silent about a call, as it does on a disk that hangs."""
 _LOADER = """
@@ -27,7 +29,7 @@ for name, source in {sources}:
     module.__package__ = "agent"
     setattr(package, name, module)
     exec(compile(source, name + ".py", "exec"), vars(module))
-package.server.main()
+module.main()
 """
 
 
@@ -41,15 +43,47 @@ class Link(Protocol):
 
 
 @cache
-def _agent_source() -> bytes:
+def _agent_source(resumable: bool) -> bytes:
     folder = resources.files("accelbench.remote.agent")
-    sources = [(name, (folder / f"{name}.py").read_text("utf-8")) for name in _AGENT_MODULES]
+    names = _RESUMABLE_AGENT if resumable else _AGENT
+    sources = [(name, (folder / f"{name}.py").read_text("utf-8")) for name in names]
     return _LOADER.format(sources=json.dumps(sources)).encode()
 
 
-def agent_arguments() -> list[str]:
-    program = f"import sys; exec(sys.stdin.buffer.read({len(_agent_source())}))"
+def agent_arguments(*, resumable: bool = False) -> list[str]:
+    program = f"import sys; exec(sys.stdin.buffer.read({len(_agent_source(resumable))}))"
     return ["-I", "-S", "-X", "utf8", "-c", program, "accelbench-agent"]
+
+
+def start_agent(link: Link, *, resumable: bool = False) -> Link:
+    """Returns the link once the agent has answered, or else closes it."""
+    heard = b""  # Login scripts may print anything before the agent does.
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(link.close)
+        try:
+            link.settimeout(_STARTUP_SECONDS)
+            with contextlib.suppress(OSError):  # If there is no Python, the reply says so.
+                link.sendall(_agent_source(resumable))
+            while not heard.endswith(wire.GREETING):
+                if not (data := link.recv(4096)):
+                    raise EOFError("the connection was closed")
+                heard = heard[-2000:] + data
+        except (OSError, EOFError) as error:
+            if said := heard.decode(errors="replace").strip():
+                raise errors.Setup.InvalidSetupError(
+                    f"python3 (3.8 or newer) did not start: {said.splitlines()[-1]}"
+                ) from None
+            raise LinkLost(str(error) or "python3 did not start") from None
+        on_failure.pop_all()
+    return link
+
+
+def pauses() -> Iterator[float]:
+    """Between tries to connect."""
+    pause = 0.2
+    while True:
+        yield pause
+        pause = min(pause * 2, 3)
 
 
 class LinkLost(Exception):
@@ -78,20 +112,19 @@ class _Call:
 
 
 class Session:
-    def __init__(self, link: Link, silence_limit: float | None) -> None:
+    """`link` leads to an agent that has started. `clock` times the waits for its answers."""
+
+    def __init__(
+        self, link: Link, silence_limit: float | None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._clock = clock
         self._link = link
         self._silence_limit = silence_limit
         self._numbers = itertools.count(1)
         self._calls: dict[int, _Call] = {}
         self._send_lock = threading.Lock()
         self._lost: str | None = None
-        try:
-            link.settimeout(_STARTUP_SECONDS)
-            self._start_agent()
-            link.settimeout(silence_limit)
-        except BaseException:
-            link.close()
-            raise
+        link.settimeout(silence_limit)
         self.last_heard = time.monotonic()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -124,7 +157,7 @@ class Session:
             heard = -1
             while heard != call.frames and not call.finished.is_set():
                 heard = call.frames
-                if not call.finished.wait(timeout) and not may_stream_on:
+                if not self._wait(call, timeout) and not may_stream_on:
                     break
             if not call.finished.is_set():
                 raise NoAnswer(f"no answer within {timeout:g} s")
@@ -142,28 +175,22 @@ class Session:
             request = wire.encode({"operation": operation, **arguments})
             self._send(next(self._numbers), wire.REQUEST, request)
 
-    def close(self, cause: str = "the connection was closed") -> None:
-        self._lost = self._lost or cause
+    def close(self, cause: str | errors.Error = "the connection was closed") -> None:
+        """An error says what became of the machine, and the calls under way raise it."""
+        self._lost = self._lost or str(cause)
         for call in list(self._calls.values()):
-            call.fail(LinkLost(self._lost))
+            if not call.finished.is_set():
+                call.fail(cause if isinstance(cause, errors.Error) else LinkLost(self._lost))
         self._link.close()
 
-    def _start_agent(self) -> None:
-        # Login scripts may print anything before the agent does.
-        heard = b""
-        try:
-            with contextlib.suppress(OSError):  # If there is no Python, the reply says so.
-                self._link.sendall(_agent_source())
-            while not heard.endswith(wire.GREETING):
-                if not (data := self._link.recv(4096)):
-                    raise EOFError("the connection was closed")
-                heard = heard[-2000:] + data
-        except (OSError, EOFError) as error:
-            if said := heard.decode(errors="replace").strip():
-                raise errors.Setup.InvalidSetupError(
-                    f"python3 (3.8 or newer) did not start: {said.splitlines()[-1]}"
-                ) from None
-            raise LinkLost(str(error) or "python3 did not start") from None
+    def _wait(self, call: _Call, seconds: float | None) -> bool:
+        if seconds is None:
+            return call.finished.wait()
+        deadline = self._clock() + seconds
+        while (left := deadline - self._clock()) > 0:
+            if call.finished.wait(max(left, _SHORTEST_WAIT_SECONDS)):
+                return True
+        return False
 
     def _send(self, number: int, kind: int, payload: bytes = b"") -> None:
         with self._send_lock:
@@ -186,7 +213,7 @@ class Session:
         except TimeoutError:
             self.close(f"nothing was heard for {self._silence_limit} s")
         except Exception as error:
-            self.close(str(error))
+            self.close(error if isinstance(error, errors.Error) else str(error))
 
     def _deliver(self, number: int, kind: int, payload: bytes) -> None:
         call = self._calls.get(number)

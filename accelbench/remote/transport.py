@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import threading
 import time
 import uuid
@@ -14,11 +15,23 @@ from accelbench.config.settings import Ssh
 from accelbench.remote.agent import copying, wire
 from accelbench.remote.footprint import Footprint
 from accelbench.remote.output import Output
-from accelbench.remote.session import ANSWER_SECONDS, CallFailed, Link, LinkLost, NoAnswer, Session
+from accelbench.remote.resuming import FragileRoute, ResumingLink
+from accelbench.remote.session import (
+    ANSWER_SECONDS,
+    CallFailed,
+    Link,
+    LinkLost,
+    NoAnswer,
+    Session,
+    pauses,
+    start_agent,
+)
 
 _log = logging.getLogger(__name__)
 _Unreachable = errors.VirtualMachine.UnreachableError
 
+KILLED = 128 + signal.SIGKILL
+"""The exit status of a command that was killed by force."""
 _STOP_SECONDS = 15
 """How long the agent may take to end a command and say so."""
 _CLEARING_SECONDS = 2 * copying.REMOVAL_SECONDS
@@ -61,6 +74,8 @@ class Outcome(NamedTuple):
     code: int | None
     stopped: str | None
     """`timeout`, `stalled`, `hangup` or another cause, if the command did not end by itself."""
+    ran_out_of_memory: bool = False
+    """It failed, and meanwhile the kernel killed a process of its control group for memory."""
 
 
 class Transport:
@@ -77,6 +92,7 @@ class Transport:
         self._folder = folder
         self._hello: dict[str, Any] = {}
         self._session: Session | None = None
+        self._resuming: ResumingLink | None = None
         self._connect_lock = threading.Lock()
         self._was_unreachable = False
         self._stopped_threads: set[threading.Thread] = set()
@@ -96,16 +112,18 @@ class Transport:
 
     @property
     def is_connected(self) -> bool:
-        return bool(self._session and self._session.is_open)
+        is_cut = self._resuming and not self._resuming.is_connected
+        return bool(self._session and self._session.is_open and not is_cut)
 
     def run(self, command: Command, output: Output) -> Outcome:
-        """Sends the command once. If the link breaks, the agent ends it and this raises."""
+        """Sends the command once. If the link is lost, the agent ends it and this raises."""
         limit = None if command.timeout is None else command.timeout + _STOP_SECONDS
         with self._explaining("the command"):
             session = self._tested_session(limit or ANSWER_SECONDS)
             arguments = {"command": command._asdict()}
             try:
-                return Outcome(**session.call("run", arguments, receive=output.feed, timeout=limit))
+                answer = session.call("run", arguments, receive=output.feed, timeout=limit)
+                return self._outcome(session, answer)
             except NoAnswer:
                 return Outcome(None, "timeout")
 
@@ -163,7 +181,8 @@ class Transport:
                 try:
                     request = {**arguments, "offsets": output.sizes}
                     wait = _seconds_until(deadline)
-                    return Outcome(**session.call("job", request, receive=receive, timeout=wait))
+                    answer = session.call("job", request, receive=receive, timeout=wait)
+                    return self._outcome(session, answer)
                 except NoAnswer:
                     return Outcome(None, "timeout")
                 except LinkLost as cause:
@@ -177,6 +196,13 @@ class Transport:
                         return Outcome(None, "timeout")
                     raise
                 _log.info("Reconnected to %s.", self.route)
+
+    def _outcome(self, session: Session, answer: dict[str, Any]) -> Outcome:
+        outcome = Outcome(**answer)
+        if self._resuming and outcome.code == KILLED:
+            # A container's processes are killed one by one. If the agent is next, this says why.
+            session.call("ping", {})
+        return outcome
 
     def upload(self, local_path: str, remote_path: str) -> None:
         with self._explaining(f"the upload of {local_path}"):
@@ -205,11 +231,26 @@ class Transport:
         limit = _CLEARING_SECONDS if tidy_up else ANSWER_SECONDS
         with self._explaining("the stopping of its jobs"):
             try:
-                session = self._tested_session(_STOP_SECONDS, always=True)
+                with self._not_waiting_out_an_outage():
+                    session = self._tested_session(_STOP_SECONDS, always=True)
                 session.call("stop_all", arguments, timeout=limit)
             except (LinkLost, NoAnswer):
                 self.close()
                 self._open_session(tries=1).call("stop_all", arguments, timeout=limit)
+
+    @contextlib.contextmanager
+    def _not_waiting_out_an_outage(self) -> Iterator[None]:
+        def give_up(link: ResumingLink) -> None:
+            self._was_unreachable = True
+            link.close()
+
+        timer = threading.Timer(_STOP_SECONDS, give_up, [self._resuming])
+        if self._resuming:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def set_undo(self, change: str, commands: Sequence[Sequence[str]], removes_files: bool) -> None:
         action = f"the noting of {change}"
@@ -242,14 +283,14 @@ class Transport:
     def wait_for_session(self, seconds: float) -> Session:
         """Tries to connect for that long."""
         deadline = time.monotonic() + seconds
-        pauses = _pauses()
+        waits = pauses()
         while True:
             try:
                 return self._open_session(tries=1)
             except _Unreachable:
                 if time.monotonic() >= deadline:
                     raise
-            time.sleep(next(pauses))
+            time.sleep(next(waits))
 
     def _tested_session(self, timeout: float = ANSWER_SECONDS, *, always: bool = False) -> Session:
         """Finds a dead connection now, while it is still certain that nothing was started."""
@@ -264,7 +305,7 @@ class Transport:
     def _open_session(self, tries: int | None = None) -> Session:
         # Once a machine is known to be down, each step of the clean-up tries only once.
         tries_left = tries or (1 if self._was_unreachable else self.timeouts.connect_tries)
-        pauses = _pauses()
+        waits = pauses()
         while True:
             self._refuse_stopped_thread()
             try:
@@ -280,7 +321,7 @@ class Transport:
                 if tries_left <= 0:
                     raise
                 _log.debug("%s Trying again.", error)
-            time.sleep(next(pauses))
+            time.sleep(next(waits))
 
     def _connect(self) -> Session:
         hello = {
@@ -291,7 +332,7 @@ class Transport:
         }
         try:
             with contextlib.ExitStack() as on_failure:
-                session = Session(self.route.open(), self.timeouts.silence_seconds)
+                session = self._start_session()
                 on_failure.callback(session.close)
                 self._hello = session.call("hello", hello)
                 on_failure.pop_all()
@@ -300,6 +341,19 @@ class Transport:
         except (CallFailed, errors.Setup.InvalidSetupError) as cause:
             raise errors.Setup.InvalidSetupError(f"Cannot use {self.route}: {cause}") from None
         return session
+
+    def _start_session(self) -> Session:
+        if not isinstance(self.route, FragileRoute):
+            return Session(start_agent(self.route.open()), self.timeouts.silence_seconds)
+        link = self._resuming = ResumingLink(
+            self.route,
+            self._folder,
+            lambda: self.check_alive(),  # The runner replaces it.
+            heartbeat_seconds=self.timeouts.heartbeat_seconds or Ssh.server_alive_interval,
+            silence_seconds=self.timeouts.silence_seconds or ANSWER_SECONDS,
+            outage_seconds=self.timeouts.outage_seconds,
+        )
+        return Session(link, None, lambda: link.seconds_connected)
 
     def _from_hello(self, key: str) -> str:
         if not self._hello:
@@ -322,13 +376,6 @@ class Transport:
             raise errors.VirtualMachine.RemoteCommandError(
                 f"On {self.route}, {action} failed: {cause}"
             ) from None
-
-
-def _pauses() -> Iterator[float]:
-    pause = 0.2
-    while True:
-        yield pause
-        pause = min(pause * 2, 3)
 
 
 def _seconds_until(deadline: float | None) -> float | None:

@@ -26,6 +26,7 @@ from accelbench.providers.base import (
 )
 from accelbench.providers.kubernetes import endings, hardware, job, nodes, pod, pod_patch, rehearsal
 from accelbench.providers.kubernetes.cluster import Cluster, Json, Refused
+from accelbench.providers.kubernetes.exec_route import PodRoute
 from accelbench.providers.kubernetes.hardware import Hardware
 from accelbench.providers.kubernetes.options import KUBERNETES, Options
 from accelbench.providers.kubernetes.snapshot import Snapshot, machine_status
@@ -142,8 +143,6 @@ class KubernetesProvider(Allocator):
         return None if None in found else list(filter(None, found))
 
     def transport(self, order: Order, machine: Machine) -> Transport:
-        from accelbench.providers.kubernetes.exec_route import PodRoute  # type: ignore[import-not-found,unused-ignore]
-
         assert machine.account
         assert machine.instance_id
         route = PodRoute(Cluster.restore(*machine.account), machine.instance_id, pod.CONTAINER)

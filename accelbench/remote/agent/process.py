@@ -11,7 +11,7 @@ import threading
 from functools import partial
 from typing import Any, Callable
 
-from . import killing, stalls, wire
+from . import killing, memory, stalls, wire
 
 _TICK_MS = 100
 # Every process inherits these, so even a daemon that left its parent can be told to be ours.
@@ -27,6 +27,7 @@ class Process:
         self._stop_lock = threading.Lock()
         self._stop_reason: str | None = None
         self._killed = False
+        self._earlier_kills = memory.kills()
         self._mark = os.urandom(8).hex()
         variables = dict(command["env"])
         self._variable = f"{_COMMAND_VARIABLE}={self._mark}"
@@ -94,7 +95,11 @@ class Process:
         self._timer.cancel()
         self._ended.set()
         with self._stop_lock:
-            return {"code": code if code >= 0 else 128 - code, "stopped": self._stop_reason}
+            return {
+                "code": code if code >= 0 else 128 - code,
+                "stopped": self._stop_reason,
+                "ran_out_of_memory": bool(code) and memory.kills() > self._earlier_kills,
+            }
 
     def stop(self, reason: str) -> None:
         """Ends the command and its descendants: politely, then by force."""

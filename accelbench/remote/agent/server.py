@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import signal
 import threading
 import time
-from typing import Any, BinaryIO, Callable
+from typing import Any, Callable
 
 from . import copying, jobs, process, runs, wire
 
@@ -32,8 +33,8 @@ class Call:
 
 
 class Server:
-    def __init__(self, output: BinaryIO) -> None:
-        self._output = output
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
         self._output_lock = threading.Lock()
         self._calls: dict[int, Call] = {}
         self._folder = ""
@@ -64,13 +65,13 @@ class Server:
                 call.unpacker = copying.Unpacker(os.path.expanduser(arguments["path"]) or ".")
             else:
                 handler = functools.partial(getattr(self, f"do_{operation}"), call, **arguments)
-                _in_background(self._answer, number, handler)
+                in_background(self._answer, number, handler)
             return
         addressee = self._calls.get(number)
         if addressee and addressee.unpacker:
             self._unpack(number, addressee.unpacker, kind, payload)
         elif addressee and kind == wire.CANCEL:
-            _in_background(addressee.cancel)
+            in_background(addressee.cancel)
 
     def _unpack(self, number: int, unpacker: copying.Unpacker, kind: int, payload: bytes) -> None:
         try:
@@ -99,8 +100,7 @@ class Server:
     def _send(self, number: int, kind: int, payload: bytes) -> None:
         # A broken link shows on the reading side too, and is dealt with there.
         with self._output_lock, contextlib.suppress(OSError):
-            self._output.write(wire.frame(number, kind, payload))
-            self._output.flush()
+            self._write(wire.frame(number, kind, payload))
 
     def _beat(self, seconds: float) -> None:
         while True:
@@ -119,7 +119,7 @@ class Server:
 
     def _cancel_commands(self, reason: str) -> None:
         calls = [call for call in list(self._calls.values()) if call.process]
-        for thread in [_in_background(call.cancel, reason) for call in calls]:
+        for thread in [in_background(call.cancel, reason) for call in calls]:
             thread.join()
 
     def do_hello(
@@ -137,9 +137,9 @@ class Server:
         if folder:
             self._folder = os.environ[process.RUN_VARIABLE] = os.path.join(self._cache, folder)
             runs.attach(self._folder, lease_seconds)
-            _in_background(self._keep_lease)
+            in_background(self._keep_lease)
         if heartbeat:
-            _in_background(self._beat, heartbeat)
+            in_background(self._beat, heartbeat)
         return {"identity": _identity(os.getpid()), "folder": self._folder, "cache": self._cache}
 
     def do_ping(self, call: Call) -> None:
@@ -186,7 +186,7 @@ class Server:
         return outcome
 
     def do_stop_all(self, call: Call, tidy_up: bool, may_sudo: bool) -> None:
-        commands = _in_background(self._cancel_commands, "cancelled")
+        commands = in_background(self._cancel_commands, "cancelled")
         runs.stop_jobs(self._folder, "cancelled")
         commands.join()
         if tidy_up:
@@ -241,7 +241,7 @@ def _describe(error: Exception) -> str:
     return str(error) or repr(error)
 
 
-def _in_background(function: Callable[..., object], *arguments: object) -> threading.Thread:
+def in_background(function: Callable[..., object], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread
@@ -258,7 +258,8 @@ def _undo_locale_coercion() -> None:
             os.environ.pop("LC_CTYPE", None)
 
 
-def main() -> None:
+def greet() -> tuple[io.BufferedReader, io.BufferedWriter]:
+    """Returns the link."""
     _undo_locale_coercion()
     # The link moves off the standard streams, where a stray print would corrupt it.
     reader, writer = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -269,5 +270,15 @@ def main() -> None:
     signal.signal(signal.SIGHUP, _hang_up)
     writer.write(wire.GREETING)
     writer.flush()
-    Server(writer).serve(reader.read)
+    return reader, writer
+
+
+def main() -> None:
+    reader, writer = greet()
+
+    def write(data: bytes) -> None:
+        writer.write(data)
+        writer.flush()
+
+    Server(write).serve(reader.read)
     os._exit(0)

@@ -35,11 +35,11 @@ def frame(call: int, kind: int, payload: bytes = b"") -> bytes:
 
 def read_frame(receive: Callable[[int], bytes]) -> tuple[int, int, bytes]:
     """Returns the call, the kind and the payload. Raises EOFError when the stream ends."""
-    call, kind, size = _HEADER.unpack(_read_exactly(receive, _HEADER.size))
-    return call, kind, _read_exactly(receive, size)
+    call, kind, size = _HEADER.unpack(read_exactly(receive, _HEADER.size))
+    return call, kind, read_exactly(receive, size)
 
 
-def _read_exactly(receive: Callable[[int], bytes], size: int) -> bytes:
+def read_exactly(receive: Callable[[int], bytes], size: int) -> bytes:
     parts = []
     while size:
         part = receive(size)

@@ -1,0 +1,111 @@
+"""A link that is cut and made again without its calls noticing."""
+
+import hashlib
+import logging
+import threading
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from accelbench import errors
+from accelbench.remote.agent import stream, wire
+from accelbench.remote.session import Link, LinkLost, pauses, start_agent
+
+_log = logging.getLogger(__name__)
+
+
+class FragileRoute(ABC):
+    """A route whose connections are cut as a matter of course, while the machine stays up."""
+
+    @abstractmethod
+    def open(self) -> Link:
+        """To a Python that was started with `agent_arguments(resumable=True)`."""
+
+
+class ResumingLink(stream.Stream):
+    """It starts an agent, which replaces any other of that `folder`, and keeps coming back to it.
+
+    Once `check_alive` raises, or the outage has lasted too long, so does `recv`.
+    """
+
+    def __init__(
+        self,
+        route: FragileRoute,
+        folder: str | None,
+        check_alive: Callable[[], None],
+        *,
+        heartbeat_seconds: float,
+        silence_seconds: float,
+        outage_seconds: float,
+    ) -> None:
+        super().__init__(heartbeat_seconds, silence_seconds)
+        self._route = route
+        self._outage_seconds = outage_seconds
+        self._check_alive = check_alive
+        self._failure: Exception | None = None
+        name = uuid.uuid4().hex
+        self._terms = {
+            "prefix": f"accelbench-{hashlib.sha256((folder or name).encode()).hexdigest()[:16]}-",
+            "name": name,
+            "heartbeat_seconds": heartbeat_seconds,
+            "silence_seconds": silence_seconds,
+            "lease_seconds": 2 * silence_seconds + outage_seconds,
+        }
+        first = self._connect(is_first=True)
+        threading.Thread(target=self._keep_up, args=(first,), daemon=True).start()
+
+    def settimeout(self, seconds: float | None) -> None:
+        """Silence ends only a connection, and not the link."""
+
+    def recv(self, size: int) -> bytes:
+        if data := super().recv(size):
+            return data
+        raise self._failure or EOFError("its agent has ended")
+
+    def _connect(self, *, is_first: bool) -> Link:
+        link = start_agent(self._route.open(), resumable=True)
+        try:
+            terms = wire.encode({**self._terms, "is_first": is_first})
+            link.sendall(wire.frame(0, wire.REQUEST, terms))
+        except OSError as error:
+            link.close()
+            raise LinkLost(str(error)) from None
+        return link
+
+    def _keep_up(self, link: Link | None) -> None:
+        try:
+            while link:
+                cause = self.carry(link)
+                link = self._reconnect(cause)
+        except Exception as error:
+            self._failure = error
+        finally:
+            self.close()
+
+    def _reconnect(self, cause: str) -> Link | None:
+        """None if the link was closed meanwhile."""
+        waits, has_warned = pauses(), False
+        deadline = self.last_heard + self._silence_seconds + self._outage_seconds
+        deadline = min(deadline, time.monotonic() + self._outage_seconds)
+        while not self.ended.is_set():
+            if time.monotonic() >= deadline:
+                raise errors.VirtualMachine.UnreachableError(
+                    f"Lost {self._route} for {self._outage_seconds:g} s (--default_timeout): "
+                    f"{cause.rstrip('.')}."
+                )
+            try:
+                link = self._connect(is_first=False)
+            # Even a refusal may pass: a server that has just started has yet to read its rules.
+            except (errors.Error, LinkLost) as error:
+                cause = str(error)
+            else:
+                level = logging.INFO if has_warned else logging.DEBUG
+                _log.log(level, "Reconnected to %s.", self._route)
+                return link
+            self._check_alive()
+            if not has_warned:
+                _log.warning("Lost %s. Its work goes on; reconnecting. %s", self._route, cause)
+                has_warned = True
+            self.ended.wait(next(waits))
+        return None
