@@ -51,7 +51,7 @@ def text_flags():
     """Each, with the flags that make it count."""
     found = dict.fromkeys(takes_text(core_groups()), ("--benchmarks=mlperf",))
     for entry in registry.entry_points(registry.OPTIONS):
-        cloud = next(n for n in ("GCP", "AWS", "Slurm") if n.lower().startswith(entry.name))
+        cloud = entry.module.split(".")[-2]
         names = takes_text([FlagGroup.of(entry.load())])
         found |= dict.fromkeys(names, (f"--cloud={cloud}",))
     catalog = Catalog(None)

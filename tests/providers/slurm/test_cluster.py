@@ -59,6 +59,7 @@ def start_waiting(pkb, cluster, *flags):
 def test_one_job_holds_the_nodes_with_their_gpus_and_leaves_nothing(pkb, cluster):
     (cluster.home / ".bash_profile").write_text("export SLURM_LABELIO=1 SLURM_EXACT=1")
     flags = ["--num_vms=2", "--gpu_count=2", "--gpu_type=pretend", "--slurm_account=physics"]
+    flags += ["--hourly_price_usd=3"]
     pkb(
         *pkb.module(LOOKS), *cluster.flags, *flags, "--slurm_partition=brief", "--timeout_minutes=9"
     )
@@ -66,6 +67,7 @@ def test_one_job_holds_the_nodes_with_their_gpus_and_leaves_nothing(pkb, cluster
     [sample] = pkb.samples("intact")
     assert sample["value"] == 1
     assert (sample["labels"]["cloud"], sample["labels"]["slurm_partition"]) == ("Slurm", "brief")
+    assert pkb.values("hourly_price") == [6]
     assert cluster.run("squeue -h -t all -o '%a %l %D'").split() == ["physics", "9:00", "2"]
 
 
