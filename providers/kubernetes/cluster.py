@@ -22,6 +22,7 @@ ROLE_ADVICE = "Ask for the Role in configs/kubernetes/role.yaml."
 _CONNECT_SECONDS, _READ_SECONDS = 10, 45
 """An admission webhook may take 30."""
 _PAGE = 500
+_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "accelbench"}
 _GROUPS = {
     "jobs": "apis/batch/v1",
     "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1",
@@ -174,13 +175,12 @@ class Cluster:
         import urllib3
 
         kind = "merge-patch+json" if method == "PATCH" else "json"
-        headers = {"Accept": "application/json", "Content-Type": f"application/{kind}"}
         try:
             reply = client.pool_manager.request(
                 method,
                 self.server + target,
                 body=None if body is None else json.dumps(body),
-                headers=headers | login.headers | {"User-Agent": "accelbench"},
+                headers=_HEADERS | login.headers | {"Content-Type": f"application/{kind}"},
                 timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
                 redirect=False,
             )

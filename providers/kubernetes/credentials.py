@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -23,6 +24,7 @@ _PLUGIN_SECONDS = 180
 _REREAD_SECONDS = 60
 """A token in a file is replaced well before it ends."""
 _EARLY_SECONDS = 10
+_PEM_KEYS = ("certificate-authority", "client-certificate", "client-key")
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -73,11 +75,28 @@ def _called(context: Context) -> str:
 
 
 def _alone(context: Context, user: Mapping[str, Any]) -> dict[str, Any]:
+    cluster = _off_the_disk({**context.cluster, "server": context.server})
     return {
         "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": {**context.cluster, "server": context.server}}],
-        "users": [{"name": "it", "user": dict(user)}],
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": _off_the_disk(user)}],
     }
+
+
+def _off_the_disk(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The client would write a private key to /tmp, and leave it there if we are killed."""
+    found = dict(entry)
+    for key in _PEM_KEYS if os.path.isdir("/proc/self/fd") and hasattr(os, "memfd_create") else ():
+        if f"{key}-data" in found:
+            found[key] = _in_memory(base64.b64decode(found.pop(f"{key}-data")))
+    return found
+
+
+@cache
+def _in_memory(content: bytes) -> str:
+    descriptor = os.memfd_create("kubeconfig")
+    os.write(descriptor, content)
+    return f"/proc/self/fd/{descriptor}"
 
 
 def _impersonation(context: Context) -> dict[str, str]:

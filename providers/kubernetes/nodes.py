@@ -1,7 +1,9 @@
 """What the nodes under a run's pods say of themselves, where we may read them."""
 
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from accelbench import errors
@@ -13,6 +15,7 @@ from accelbench.providers.kubernetes.cluster import Cluster, Json
 from accelbench.providers.kubernetes.hardware import Hardware, gpus_of_type
 from accelbench.providers.kubernetes.options import Options
 
+_FRESH_SECONDS = 60
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
 _SPOT = {
     ("cloud.google.com/gke-spot", "true"),
@@ -30,7 +33,13 @@ _CLOUDS = {"gce": "GCP", "aws": "AWS"}
 
 
 def readable(cluster: Cluster) -> list[Json]:
-    """From the API server's cache. Empty with a namespace's Role alone."""
+    """Empty with a namespace's Role alone."""
+    return _listed(cluster, time.monotonic() // _FRESH_SECONDS)
+
+
+@lru_cache(1)
+def _listed(cluster: Cluster, period: float) -> list[Json]:
+    """A large cluster's list is many megabytes, so it comes from the server's cache, and seldom."""
     try:
         return cluster.items("nodes", resourceVersion="0")
     except errors.Resource.AccessDenied:

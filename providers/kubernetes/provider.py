@@ -25,7 +25,7 @@ from accelbench.providers.base import (
     Slot,
 )
 from accelbench.providers.kubernetes import endings, hardware, job, nodes, pod, pod_patch, rehearsal
-from accelbench.providers.kubernetes.cluster import Cluster, Json, Refused
+from accelbench.providers.kubernetes.cluster import Cluster, Forbidden, Json, Refused
 from accelbench.providers.kubernetes.exec_route import PodRoute
 from accelbench.providers.kubernetes.hardware import Hardware
 from accelbench.providers.kubernetes.options import KUBERNETES, Options
@@ -152,15 +152,14 @@ class KubernetesProvider(Allocator):
         return endings.why_ended(Snapshot.of(resource), has_started=True)
 
     def delete(self, resource: Resource) -> bool:
-        """The Job goes last, once the cluster has removed all that it owns."""
+        """The cluster keeps the Job until its pods are gone."""
         if refusals.was_refused(resource):
             return True
-        cluster = _cluster(resource)
-        found = cluster.get("jobs", resource.name)
-        if not found or found["metadata"].get("labels", {}).get(claims.RUN_ID) != resource.run_id:
+        is_gone = _delete("jobs", resource)
+        with contextlib.suppress(Forbidden):  # Then the run cannot have made one.
+            is_gone &= _delete("services", resource)
+        if is_gone:
             return True
-        if "deletionTimestamp" not in found["metadata"]:
-            cluster.delete("jobs", found)
         since = self._deleted_at.setdefault(resource, time.monotonic())
         if time.monotonic() - since > _STOPPING_SECONDS:
             _raise_if_stuck(Snapshot.of(resource))
@@ -204,6 +203,17 @@ def _ensure(cluster: Cluster, kind: str, body: Mapping[str, Any]) -> Json:
         is_quota = "exceeded quota" in refusal.cause
         error = errors.Benchmarks.QuotaFailure if is_quota else errors.Resource.CreationError
         raise error(f"The cluster refuses the {body['kind']}: {refusal}.") from None
+
+
+def _delete(kind: str, resource: Resource) -> bool:
+    """Returns whether it was gone already."""
+    cluster = _cluster(resource)
+    found = cluster.get(kind, resource.name)
+    if not found or found["metadata"].get("labels", {}).get(claims.RUN_ID) != resource.run_id:
+        return True
+    if "deletionTimestamp" not in found["metadata"]:
+        cluster.delete(kind, found)
+    return False
 
 
 def _labels(started: Started, asked: Hardware, options: Options) -> dict[str, Any]:

@@ -50,11 +50,12 @@ def test_no_benchmark_package_or_engine_file_names_a_provider():
 @pytest.mark.parametrize(
     ("cloud", "true"),
     [
-        ("Local", "is_controller is_shared keeps_leftovers"),
-        ("Static", "may_use_root keeps_leftovers"),
-        ("Slurm", "is_shared assigns_gpus shares_folders is_allocated"),
-        ("GCP", "may_use_root is_allocated is_rented"),
-        ("AWS", "may_use_root has_nccl_tests is_allocated is_rented"),
+        ("Local", "is_controller is_shared has_sshd keeps_leftovers"),
+        ("Static", "may_use_root has_sshd keeps_leftovers"),
+        ("Slurm", "is_shared assigns_gpus shares_folders has_sshd is_allocated"),
+        ("Kubernetes", "assigns_gpus selects_nodes shares_folders is_allocated"),
+        ("GCP", "may_use_root has_sshd is_allocated is_rented"),
+        ("AWS", "may_use_root has_sshd has_nccl_tests is_allocated is_rented"),
     ],
 )
 def test_what_each_provider_allows(cloud, true):

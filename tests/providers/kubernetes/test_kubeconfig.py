@@ -1,6 +1,10 @@
 """Kubeconfigs as people have them, against a small server on loopback that notes who asks."""
 
+import base64
 import json
+import ssl
+import subprocess
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,6 +17,7 @@ from accelbench import errors
 from accelbench.config import secrets
 from accelbench.providers.kubernetes import credentials, kubeconfig
 from accelbench.providers.kubernetes.cluster import Cluster, Forbidden, Refused
+from tests.lab import require_programs
 
 EXEC = "client.authentication.k8s.io/v1"
 
@@ -181,6 +186,30 @@ def test_the_kubeconfigs_proxy_is_used_and_the_environments_is_not_for_loopback(
     Cluster.of({"kubeconfig": write(tmp_path / "behind", behind)}).get("jobs", "x")
     path = "/k8s/c-1/apis/batch/v1/namespaces/default/jobs/x"
     assert [asked for asked, _ in server.asked] == ["/version", f"http://127.0.0.1:2{path}"]
+
+
+def test_a_client_certificate_is_used_and_its_key_reaches_no_file(tmp_path, server, monkeypatch):
+    require_programs("openssl")
+    pem = tmp_path / "self-signed.pem"
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=me"
+    more = ["-addext", "subjectAltName=DNS:api.test", "-keyout", "-", "-out", "-"]
+    pem.write_bytes(subprocess.run([*request.split(), *more], capture_output=True).stdout)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pem)
+    tls.load_cert_chain(pem)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    accept = server.get_request
+    server.get_request = lambda: (tls.wrap_socket(accept()[0], server_side=True), ("", 0))
+    server.url = server.url.replace("http", "https")
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
+    data = base64.b64encode(pem.read_bytes()).decode()
+    user = {"client-certificate-data": data, "client-key-data": data}
+    trusting = {"certificate-authority-data": data, "tls-server-name": "api.test"}
+    assert login(cluster_of(tmp_path, server, user=user, cluster=trusting), server) is None
+    assert not list(temporary.iterdir())
+    with pytest.raises(errors.Resource.AccessDenied, match=r"no safe connection.*verify failed"):
+        login(cluster_of(tmp_path / "wary", server, user=user), server)
 
 
 def test_in_a_pod_its_own_account_is_used(tmp_path, monkeypatch):

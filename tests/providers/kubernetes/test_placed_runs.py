@@ -102,7 +102,14 @@ def test_runs_share_a_job_and_a_bad_node_is_left_out_with_no_new_series(pkb, kub
     assert term["matchFields"][0]["values"] == [bad.node.name]
 
     kubernetes.admin.patch("nodes", good.node.name, {"spec": {"unschedulable": True}})
-    pkb(*flags, "--bad=0", "--nocheck_machines", "--run_uri=next", "--num_benchmark_copies=2", "--reuse_machines")
+    pkb(
+        *flags,
+        "--bad=0",
+        "--nocheck_machines",
+        "--run_uri=next",
+        "--num_benchmark_copies=2",
+        "--reuse_machines",
+    )
     assert len(kubernetes.pods) == 3
     rows = results(pkb, "answer", "bad") + results(pkb, "answer", "next")
     found = [(from_labels(row["labels"]), row["run_uri"]) for row in rows]
@@ -127,7 +134,8 @@ def test_a_slice_is_one_group_whose_pods_know_each_other(pkb, kubernetes):
     looks = """
         def Run(spec):
             for vm in spec.tpus[0].workers:
-                script = "echo $TPU_WORKER_ID; until getent hosts ${TPU_WORKER_HOSTNAMES#*,}; do sleep 0.1; done"
+                last = "getent hosts ${TPU_WORKER_HOSTNAMES#*,}"
+                script = f"echo $TPU_WORKER_ID; until {last}; do sleep 0.1; done"
                 index, address = vm.RemoteCommand(script, timeout=60)[0].split()[:2]
                 note(f"{index} {address == spec.vms[1].internal_ip} {vm.accelerators.count}")
             return [Sample("answer", 42, "")]
@@ -155,12 +163,16 @@ def test_a_queue_that_takes_its_place_back_interrupts_the_run(pkb, kubernetes):
 
 
 def test_a_pod_that_its_node_does_not_stop_stays_in_the_journal(pkb, kubernetes):
-    impatient = "from accelbench.providers.kubernetes import provider\nprovider._STOPPING_SECONDS = 0"
+    impatient = (
+        "from accelbench.providers.kubernetes import provider\nprovider._STOPPING_SECONDS = 0"
+    )
     node = kubernetes.nodes[kubernetes.add_node()]
     flags = [*pkb.module(impatient), *kubernetes.flags, "--run_uri=r"]
     pkb(*flags, "--run_stage=provision")
     node.is_silent = True
-    said = pkb(*flags, "--run_stage=teardown", "--ssh_retries=1", "--ssh_connect_timeout=1", status=1).stderr
+    said = pkb(
+        *flags, "--run_stage=teardown", "--ssh_retries=1", "--ssh_connect_timeout=1", status=1
+    ).stderr
     assert f"the node {node.name} has not stopped the pod" in said
     [entry], _ = journal.read_all()
     assert entry.is_abandoned
