@@ -1,6 +1,7 @@
 """Where a run's pods land, how long they may stay, and what the samples say of them."""
 
 import json
+import time
 from datetime import datetime
 
 import pytest
@@ -22,6 +23,7 @@ def Run(spec):
         spec.vms[0].RemoteCommand("sleep 0.1")
     return [Sample("answer", 42, "units")]
 """
+LITTLE_SLACK = "from accelbench.providers.kubernetes import job\njob.SLACK_SECONDS = 1"
 
 
 def gke_node(kubernetes, kind, gpu, count):
@@ -48,12 +50,13 @@ def test_pods_wait_for_their_gpus_and_then_get_the_runs_whole_time(pkb, kubernet
     prices = {"GCP": {"hourly": {"a3-highgpu-8g": {"on_demand": 80}}}}
     flags = ["--num_vms=2", "--gpu_type=h100", "--gpu_count=2", "--k8s_wait_for_nodes", NO_CHECK]
     flags += ["--timeout_minutes=10", f"--price_file={pkb.write('prices.yaml', prices)}"]
-    process = pkb.start(*pkb.module(WAITS), *kubernetes.flags, *flags)
-    wait_until(lambda: "anti-affinity" in "".join(map(str, kubernetes.admin.list("pods"))))
+    process = pkb.start(*pkb.module(WAITS + LITTLE_SLACK), *kubernetes.flags, *flags)
+    assert any("No node takes the pod: 0/2 nodes are available" in line for line in process.stderr)
     [job], [service] = kubernetes.admin.list("jobs"), kubernetes.admin.list("services")
     assert job["spec"]["activeDeadlineSeconds"] >= 70 * 60
     assert service["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
 
+    time.sleep(3)  # Longer than the slack.
     nodes.append(gke_node(kubernetes, "a3-highgpu-8g", "nvidia-h100-80gb", 8))
     wait_until(lambda: "Run" in pkb.notes(), 90)
     [job] = kubernetes.admin.list("jobs")
@@ -61,7 +64,7 @@ def test_pods_wait_for_their_gpus_and_then_get_the_runs_whole_time(pkb, kubernet
     last_start = max(pod.started_at for pod in kubernetes.pods)
     assert 600 <= began + job["spec"]["activeDeadlineSeconds"] - last_start < 700
     (pkb.folder / "go").touch()
-    assert "No node takes the pod: 0/2 nodes are available" in pkb.finish(process).stderr
+    pkb.finish(process)
 
     labels = pkb.samples("answer")[0]["labels"]
     assert sorted(labels["k8s_nodes"].split(",")) == nodes
@@ -71,7 +74,7 @@ def test_pods_wait_for_their_gpus_and_then_get_the_runs_whole_time(pkb, kubernet
     assert pkb.values("hourly_price") == [40]
     [cost] = pkb.samples("cost")
     assert cost["labels"]["priced_as"] == "0.25 x a3-highgpu-8g (on_demand)"
-    assert cost["value"] == pytest.approx(40 * sum(pkb.values("billed_time")) / 3600, rel=0.3)
+    assert cost["value"] * 3600 / 40 == pytest.approx(sum(pkb.values("billed_time")), abs=1.01)
 
 
 def test_later_stages_find_the_pod_though_the_current_context_has_changed(pkb, kubernetes):
@@ -168,7 +171,8 @@ def test_a_pod_that_its_node_does_not_stop_stays_in_the_journal(pkb, kubernetes)
     )
     node = kubernetes.nodes[kubernetes.add_node()]
     flags = [*pkb.module(impatient), *kubernetes.flags, "--run_uri=r"]
-    pkb(*flags, "--run_stage=provision")
+    kubernetes.user.revoke("jobs", "patch")
+    assert "deadline cannot be moved" in pkb(*flags, "--run_stage=provision").stderr
     node.is_silent = True
     said = pkb(
         *flags, "--run_stage=teardown", "--ssh_retries=1", "--ssh_connect_timeout=1", status=1
