@@ -59,7 +59,7 @@ class Campaign(NamedTuple):
         endings = tuple(name for _, steps in self.scenarios.values() for name, _ in steps)
         return [call for call in set(cloud.calls) if not call.endswith(endings)]
 
-    def check(self, pkb, cloud, scenario, step, fault):
+    def check(self, pkb, cloud, scenario, step, fault, before_sweep=lambda: None):
         seen, struck = Counter(), []
         choices = random.Random(f"{SEED}{scenario}{step}{fault}")
         # A signal may come as the request arrives, or once it has taken effect.
@@ -93,6 +93,7 @@ class Campaign(NamedTuple):
             assert cloud.holdings() == [], stderr
 
         cloud.settle()
+        before_sweep()
         pkb("sweep", "--delete", seconds_ahead=86400)
         assert cloud.holdings() == []
         assert journal.read_all() == ([], [])

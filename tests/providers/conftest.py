@@ -28,6 +28,10 @@ def place(request, pkb, tmp_path):
     elif name == "Slurm":
         cluster = request.getfixturevalue("cluster")
         found = Place(name, pkb, cluster.flags, cluster.jobs)
+    elif name == "Kubernetes":
+        cluster = request.getfixturevalue("kubernetes")
+        cluster.add_nodes(3)
+        found = Place(name, pkb, cluster.flags, cluster.holdings)
     else:
         server = request.getfixturevalue(name.lower())
         found = Place(

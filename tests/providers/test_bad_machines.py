@@ -87,6 +87,17 @@ def test_the_next_job_leaves_out_the_bad_node(place, cluster):
     assert good != bad == left_out
 
 
+@pytest.mark.parametrize("place", ["Kubernetes"], indirect=True)
+def test_the_next_pods_keep_off_the_bad_node(place, kubernetes):
+    place.pkb(*checked(place, "--num_vms=2", "--bad=1", "--retries=1"))
+    assert place.pkb.notes() == ["check [0, 0]", "check [0, 0]", "Prepare", "Run [1, 1]", "Cleanup"]
+    first, second = kubernetes.pods[:2], kubernetes.pods[2:]
+    [bad] = (pod.node.name for pod in first if pod.name.split("-")[-2] == "1")
+    assert {pod.node.name for pod in second} == set(kubernetes.nodes) - {bad}
+    for pod in second:  # The scheduler may have chosen those by chance.
+        assert bad in json.dumps(pod.manifest["spec"]["affinity"]["nodeAffinity"])
+
+
 def test_a_bad_machine_of_ones_own_runs_no_benchmark(pkb):
     done = pkb(*pkb.module(CHECKED), "--cloud=Local", "--check_machines", "--bad=0", status=1)
     assert "Prepare" not in pkb.notes()

@@ -13,7 +13,7 @@ from tests.lab.waiting import wait_until
 pytestmark = pytest.mark.slow
 
 CLOUDS = ["GCP", "AWS"]
-ALLOCATORS = [*CLOUDS, "Slurm"]
+ALLOCATORS = [*CLOUDS, "Slurm", "Kubernetes"]
 EVERY = ["Local", "Static", *ALLOCATORS]
 USES_THE_MACHINE = """
     def Prepare(spec):
@@ -55,7 +55,8 @@ def test_from_plan_to_teardown_each_stage_in_a_process_of_its_own(place):
     assert bool(pkb.samples("billed_time")) >= (place.name in CLOUDS)
 
 
-@pytest.mark.parametrize("place", ["AWS", "Slurm"], indirect=True)  # GCP has tests of its own.
+# GCP has tests of its own.
+@pytest.mark.parametrize("place", ["AWS", "Slurm", "Kubernetes"], indirect=True)
 def test_runs_take_turns_on_the_machines(place):
     pkb = place.pkb
     pkb(*pkb.module(USES_THE_MACHINE), *place.flags, "--num_benchmark_copies=2", "--reuse_machines")

@@ -14,6 +14,7 @@ from tests.lab.waiting import wait_until
 _NUMBERS = itertools.count()
 _RESOURCES = {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "500Gi", "pods": "110"}
 _MADE_BY_RUNS = ("jobs", "pods", "services", "secrets", "configmaps", "persistentvolumeclaims")
+_VOLUME_SIZE = "1Ti"
 _ROOT_CERTIFICATE = "kube-root-ca.crt"
 
 
@@ -92,16 +93,25 @@ class Kubernetes:
     def add_claim(self, name, folder=None, mode="ReadWriteMany"):
         """Returns the folder behind it, which root owns."""
         folder = folder or self._folder / f"claim-{name}"
-        folder.mkdir(exist_ok=True)
-        size, volume = {"storage": "100Gi"}, f"{self.namespace}-{name}"
-        spec = {"accessModes": [mode], "capacity": size, "hostPath": {"path": str(folder)}}
-        self.create({"kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec})
+        volume, size = self._add_volume(name, folder, mode), {"storage": _VOLUME_SIZE}
         spec = {"accessModes": [mode], "resources": {"requests": size}, "volumeName": volume}
         self.create({"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
         wait_until(
             lambda: self.admin.get("persistentvolumeclaims", name)["status"]["phase"] == "Bound"
         )
         return folder
+
+    def add_storage_class(self, name, volumes=2):
+        """Nothing provisions volumes here, so that many are made beforehand."""
+        for each in (f"{name}-{number}" for number in range(volumes)):
+            self._add_volume(each, self._folder / each, "ReadWriteOnce", storageClassName=name)
+
+    def _add_volume(self, name, folder, mode, **spec):
+        folder.mkdir(exist_ok=True)
+        name, size = f"{self.namespace}-{name}", {"storage": _VOLUME_SIZE}
+        spec |= {"accessModes": [mode], "capacity": size, "hostPath": {"path": str(folder)}}
+        self.create({"kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec})
+        return name
 
     def running_pods(self, count=1, seconds=60):
         """Waits until that many are known to run. Returns them in the order of their names."""

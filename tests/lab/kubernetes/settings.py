@@ -145,8 +145,9 @@ def make_volume(api, pod, volume, folder):
         _give_to(group, folder)
         size = f",size={quantity(source['sizeLimit']):.0f}" if "sizeLimit" in source else ""
         return folder, False, f"mode=1777{size}" if source.get("medium") == "Memory" else None
-    if kind == "persistentVolumeClaim":
-        claim = api.get("persistentvolumeclaims", source["claimName"])
+    if kind in ("persistentVolumeClaim", "ephemeral"):
+        name = source.get("claimName", f"{pod['metadata']['name']}-{volume['name']}")
+        claim = api.get("persistentvolumeclaims", name)
         behind = api.get("persistentvolumes", claim["spec"]["volumeName"])
         folder = Path(behind["spec"]["hostPath"]["path"])
         if not source.get("readOnly"):
