@@ -28,7 +28,3 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create, get, delete]
-  # They say why Kueue holds a Job back.
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [workloads]
-    verbs: [list]

@@ -8,7 +8,7 @@ from tests.lab.kubernetes.api import CLUSTER_WIDE, plural
 from tests.lab.kubernetes.images import Image
 from tests.lab.kubernetes.kubelet import Kubelet
 from tests.lab.kubernetes.programs import program
-from tests.lab.kubernetes.users import User, shipped
+from tests.lab.kubernetes.users import User, shipped_rules
 from tests.lab.waiting import wait_until
 
 _NUMBERS = itertools.count()
@@ -34,8 +34,7 @@ class Kubernetes:
         labels = {"pod-security.kubernetes.io/enforce": "baseline"}
         self.create({"kind": "Namespace", "metadata": {"name": self.namespace, "labels": labels}})
         self.user = User(self, self._folder)
-        for role in shipped("Role"):
-            self.user.grant(role["rules"])
+        self.user.grant(shipped_rules("role"))
         self.kubeconfig = self.user.kubeconfig
         self.flags = ["--cloud=Kubernetes", f"--kubeconfig={self.kubeconfig}"]
         wait_until(lambda: self.admin.get("serviceaccounts", "default"), 90)
@@ -133,8 +132,7 @@ class Kubernetes:
 
     def let_user_read_nodes(self):
         """Grants the optional ClusterRole that we ship."""
-        for role in shipped("ClusterRole"):
-            self.user.grant(role["rules"], "ClusterRole")
+        self.user.grant(shipped_rules("node-reader"), "ClusterRole")
 
     def holdings(self):
         """What is in the namespace, but for what the test itself has put there."""

@@ -18,10 +18,8 @@ printf '{{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredenti
 """
 
 
-def shipped(kind):
-    files = sorted((ROOT / "configs/kubernetes").glob("*.yaml"))
-    documents = (document for file in files for document in yaml.safe_load_all(file.read_text()))
-    return [document for document in documents if document and document.get("kind") == kind]
+def shipped_rules(name):
+    return yaml.safe_load((ROOT / f"configs/kubernetes/{name}.yaml").read_text())["rules"]
 
 
 class User:

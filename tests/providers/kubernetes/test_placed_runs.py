@@ -11,7 +11,6 @@ from accelbench.results.history import labels as series
 from accelbench.results.records import from_labels
 from accelbench.runner import journal
 from tests.lab.waiting import wait_until
-from tests.providers.test_bad_machines import CHECKED
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nothing_is_left")]
 
@@ -93,30 +92,17 @@ def test_later_stages_find_the_pod_though_the_current_context_has_changed(pkb, k
     assert pkb.values("cost")[0] > 0
 
 
-def test_runs_share_a_job_and_a_bad_node_is_left_out_with_no_new_series(pkb, kubernetes):
-    kubernetes.add_nodes(2)
-    flags = [*pkb.module(CHECKED), *kubernetes.flags, "--check_machines", "--retries=1"]
-    pkb(*flags, "--bad=0", "--run_uri=bad")
-    bad, good = kubernetes.pods
-    assert bad.node.name != good.node.name
-    [term] = next(iter(good.manifest["spec"]["affinity"]["nodeAffinity"].values()))[
-        "nodeSelectorTerms"
-    ]
-    assert term["matchFields"][0]["values"] == [bad.node.name]
-
-    kubernetes.admin.patch("nodes", good.node.name, {"spec": {"unschedulable": True}})
-    pkb(
-        *flags,
-        "--bad=0",
-        "--nocheck_machines",
-        "--run_uri=next",
-        "--num_benchmark_copies=2",
-        "--reuse_machines",
-    )
-    assert len(kubernetes.pods) == 3
-    rows = results(pkb, "answer", "bad") + results(pkb, "answer", "next")
+def test_runs_take_turns_in_one_pod_and_another_node_starts_no_new_series(pkb, kubernetes):
+    first = kubernetes.add_node()
+    flags = [*pkb.module(), *kubernetes.flags]
+    pkb(*flags, "--run_uri=a", "--num_benchmark_copies=2", "--reuse_machines")
+    assert len(kubernetes.pods) == 1
+    kubernetes.admin.patch("nodes", first, {"spec": {"unschedulable": True}})
+    second = kubernetes.add_node()
+    pkb(*flags, "--run_uri=b")
+    rows = results(pkb, "answer", "a") + results(pkb, "answer", "b")
     found = [(from_labels(row["labels"]), row["run_uri"]) for row in rows]
-    assert [labels["k8s_nodes"] for labels, _ in found] == [good.node.name, *[bad.node.name] * 2]
+    assert [labels["k8s_nodes"] for labels, _ in found] == [first, first, second]
     assert len({repr(sorted(series.identity(*each).items())) for each in found}) == 1
 
 

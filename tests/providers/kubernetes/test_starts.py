@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.forked import ForkedPkb
+from tests.lab.kubernetes.users import shipped_rules
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -44,8 +45,27 @@ def set_quota(kubernetes, hard):
     wait_until(lambda: kubernetes.admin.get("resourcequotas", "team")["status"].get("used"))
 
 
-def log(pkb):
-    return "".join(path.read_text() for path in pkb.temp_dir.glob("runs/*/pkb.log"))
+@pytest.fixture
+def workloads(kubernetes):
+    """The path of Kueue's kind of object, in an older version, with no Kueue to act on it."""
+    group, definitions = "kueue.x-k8s.io", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": "workloads", "kind": "Workload"},
+        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+    }
+
+    def is_served():
+        return group in kubernetes.admin.request("GET", "/apis").text
+
+    definition = {"metadata": {"name": f"workloads.{group}"}, "spec": spec}
+    kubernetes.admin.request("POST", definitions, json=definition)
+    wait_until(is_served)
+    yield f"/apis/{group}/v1beta1/namespaces/{kubernetes.namespace}/workloads"
+    kubernetes.admin.request("DELETE", f"{definitions}/workloads.{group}")
+    wait_until(lambda: not is_served())
 
 
 def test_a_pod_that_fits_no_node_gives_the_schedulers_reason(pkb, kubernetes):
@@ -133,4 +153,20 @@ def test_a_job_that_a_queue_holds_is_swept_and_ends_by_itself_if_it_starts_late(
     with pytest.MonkeyPatch.context() as elsewhere:  # A colleague, who has no journal.
         elsewhere.setenv("XDG_STATE_HOME", str(pkb.folder / "colleague"))
         assert name in pkb("sweep", "--delete").stdout
+    assert not kubernetes.holdings()
+
+
+def test_kueues_own_reason_is_given(pkb, kubernetes, workloads):
+    kubernetes.user.grant(shipped_rules("queue-reader"))
+    process = pkb.start("--k8s_queue=taem")
+    [job] = wait_until(lambda: kubernetes.admin.list("jobs"))
+    held = {"type": "QuotaReserved", "status": "False", "message": "LocalQueue taem doesn't exist"}
+    workload = {
+        "apiVersion": "kueue.x-k8s.io/v1beta1",
+        "kind": "Workload",
+        "metadata": {"name": "w", "labels": {"kueue.x-k8s.io/job-uid": job["metadata"]["uid"]}},
+        "status": {"conditions": [held]},
+    }
+    kubernetes.admin.request("POST", workloads, json=workload)
+    assert "taem doesn't exist. Name another with --k8s_queue" in pkb.finish(process, 1).stderr
     assert not kubernetes.holdings()
