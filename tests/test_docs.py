@@ -22,7 +22,7 @@ NOT_OURS = {
     "kubernetes.md": "role user",
     "mlcube.md": "gpus",
     "plugins.md": "python rack_shelf",
-    "schedule.md": "user",
+    "schedule.md": "clusterrole from serviceaccount user",
     "slurm.md": "account exclusive gres mem nodes partition time",
     "storage.md": "no",
     "training.md": "mlcube task workspace",

@@ -22,6 +22,7 @@ from accelbench.schedule.plan import Plan, Schedule
 _HOME = PurePosixPath("/var/lib/accelbench")
 """Where the claim is mounted."""
 _ROLE = text_files.SHIPPED_CONFIGS / "kubernetes/role.yaml"
+_KUEUE = "kueue.x-k8s.io"
 _CONFIG_MAP_BYTES = 1 << 20
 _STEM_LENGTH = 28
 """Keeps the sweep's name within the 52 characters that a CronJob may have."""
@@ -55,7 +56,7 @@ def schedule(plan: Plan) -> Schedule:
     shared = {
         "kubectl": kubectl,
         "namespace_name": plan.runs[0].flags.get("k8s_namespace"),
-        "rules": yaml.safe_load(_ROLE.read_bytes())["rules"],
+        "rules": _rules(plan),
         "image": _image(flags),
         "pull_secrets": list(plan.runs[0].flags.get("k8s_image_pull_secrets") or ()),
         "address": address,
@@ -97,6 +98,13 @@ def _kubectl(plan: Plan) -> list[str]:
         "namespace": given.get("k8s_namespace"),
     }
     return ["kubectl", *(f"--{name}={value}" for name, value in chosen.items() if value)]
+
+
+def _rules(plan: Plan) -> list[dict[str, list[str]]]:
+    """One can grant only the rights that one has, and with no Kueue an admin lacks Kueue's."""
+    rules = yaml.safe_load(_ROLE.read_bytes())["rules"]
+    has_queue = any(run.flags.get("k8s_queue") for run in plan.runs)
+    return [rule for rule in rules if has_queue or _KUEUE not in rule["apiGroups"]]
 
 
 def _in_pod(plan: Plan) -> Plan:

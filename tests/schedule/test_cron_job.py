@@ -93,7 +93,10 @@ def nights(kubernetes, site, tmp_path_factory):
 
     warn = {"pod-security.kubernetes.io/warn": "restricted"}
     kubernetes.admin.patch("namespaces", kubernetes.namespace, {"metadata": {"labels": warn}})
-    kubectl = shlex.join([*kubernetes.kubectl_command(as_admin=True), "--warnings-as-errors"])
+    owner = ("owner", "--clusterrole=admin", "--user=owner")  # Of the namespace alone.
+    kubernetes.kubectl("create", "rolebinding", *owner, as_admin=True)
+    as_owner = [*kubernetes.kubectl_command(as_admin=True), "--as=owner"]
+    kubectl = shlex.join([*as_owner, "--warnings-as-errors"])
     site.program("kubectl", f'#!/bin/sh\nexec {kubectl} "$@"')
 
     site.suite(["job"], cloud="Kubernetes", benchmark_modules="job.yaml", deadline_minutes=100)

@@ -63,7 +63,7 @@ def test_a_night_runs_once_and_has_time_to_tear_down(site):
     assert container["command"][-5:] == ["timeout", "--foreground", "-k20m", "130m", "pkb"]
     assert NOTE in map(as_the_kubelet_passes_it, container["args"])
     shipped = yaml.safe_load((SHIPPED_CONFIGS / "kubernetes/role.yaml").read_text())
-    assert objects["Role"]["rules"] == shipped["rules"]
+    assert written(site, "--k8s_queue=gpus")["Role"]["rules"] == shipped["rules"]
 
 
 def test_all_that_the_suite_reads_travels_unchanged_and_nothing_else(site):

@@ -28,7 +28,7 @@ _CONTROLLERS = (
     *("job", "cronjob", "ttl-after-finished", "garbagecollector", "podgc", "namespace"),
     *("serviceaccount", "root-ca-cert-publisher", "resourcequota", "endpointslice", "disruption"),
     *("persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume"),
-    "taint-eviction-controller",
+    *("taint-eviction-controller", "clusterrole-aggregation"),
 )
 
 
