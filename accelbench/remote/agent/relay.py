@@ -113,12 +113,14 @@ def _relay(reader: io.BufferedReader, writer: io.BufferedWriter, agent: _Socket)
 
 
 def main() -> None:
+    # containerd closes our input once either output ends, so standard error has to stay open.
+    stderr = os.fdopen(os.dup(2), "wb")
     reader, writer = server.greet()
     terms = wire.decode(wire.read_frame(reader.read)[2])
     name = terms["prefix"] + terms["name"]
     if terms["is_first"]:
         _dismiss_others(terms["prefix"])
-        _start_agent(name, terms, (reader, writer))
+        _start_agent(name, terms, (reader, writer, stderr))
     if agent := _connect(name):
         _relay(reader, writer, agent)
     else:
