@@ -34,7 +34,8 @@ def lend(folder: str) -> None:
     programs = {name: shutil.which(name) or name for name in _PROGRAMS}
     programs["python3"] = sys.executable
     modules = glob.glob(f"{sysconfig.get_path('stdlib')}/lib-dynload/*.so")
-    needs = subprocess.run(["ldd", *programs.values(), *modules], capture_output=True, text=True)
+    ldd = ["ldd", *programs.values(), *modules]
+    needs = subprocess.run(ldd, capture_output=True, text=True, timeout=600)
     libraries = set(re.findall(r"(/\S+) \(0x", needs.stdout))
     libc, loader = (next(p for p in libraries if name in p) for name in ("/libc.so", "/ld-linux"))
     for name in _FOR_WHEELS:
