@@ -104,6 +104,17 @@ def put_driver(host, version):
     apt.put(host, "/usr/bin/nvidia-smi", _program("nvidia-smi", VERSION=version))
 
 
+def lend_gpus(pod, count, state=None):
+    """As GKE's device plug-in does: the driver's folder is on none of the image's paths."""
+    plug_in(pod, *[H100] * count)
+    program = _program("nvidia-smi", VERSION=DRIVER).replace("/usr/bin/python3", "/bin/env python3")
+    apt.put(pod, "/usr/local/nvidia/bin/nvidia-smi", program)
+    pod.path("/usr/local/nvidia/lib64").mkdir()
+    for number in range(count):
+        pod.path(f"/dev/nvidia{number}").touch()
+    set_gpus(pod, state or {})
+
+
 def set_gpus(host, state):
     """See the stand-in nvidia-smi for what `state` may hold."""
     host.path("/var/lib/gpus.new").write_text(json.dumps(state))

@@ -189,7 +189,7 @@ class _Handler(QuietHandler):
         checksum = hashlib.sha256(content).hexdigest()
         hub.large[path := f"/{checksum}/{quote(name)}"] = name, content
         headers |= {"X-Linked-Etag": f'"{checksum}"', "X-Linked-Size": len(content)}
-        place = f"http://127.0.0.1:{hub.storage.server_port}{path}?Signature=signed"
+        place = f"http://{hub.address}:{hub.storage.server_port}{path}?Signature=signed"
         return self._send(302, headers | {"Location": place})
 
     def _content(self, name, content, headers=None):
@@ -228,7 +228,8 @@ def _refusal(repository, token, kind):
 class Hub:
     """Large files are redirected to a second server, which no token may reach."""
 
-    def __init__(self):
+    def __init__(self, address="127.0.0.1"):
+        self.address = address
         self.repositories, self.renamed, self.large = {}, {}, {}
         self.tokens, self.tokens_at_storage = [], []
         """One for each request, or None."""
@@ -238,10 +239,10 @@ class Hub:
         """The next requests get these."""
         self.on_download = lambda name, content: content
         self.front, self.storage = (self._serve() for _ in range(2))
-        self.url = f"http://127.0.0.1:{self.front.server_port}"
+        self.url = f"http://{address}:{self.front.server_port}"
 
     def _serve(self):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        server = ThreadingHTTPServer((self.address, 0), _Handler)
         server.hub = self
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         return server
