@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from accelbench.providers.aws import hardware as aws
 from accelbench.providers.gcp import hardware as gcp
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _GKE, _PRODUCT = "cloud.google.com/gke-accelerator", "nvidia.com/gpu.product"
+_SHARING = "nvidia.com/gpu.sharing-strategy"
+_GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
+_GKE_MIG = "cloud.google.com/gke-gpu-partition-size"
 KEYS = (
     _GKE,
     _PRODUCT,
@@ -50,10 +54,23 @@ def choices(
         for key in found.keys() & labels.keys():
             if is_of(gpu_type, labels[key]):
                 found[key].add(labels[key])
+    if _PRODUCT in found:
+        found[_PRODUCT].add(gpu_type)
     if not only_key:  # EKS's own node groups have no label for the GPU.
         types = aws.GPU_TYPES.items()
         found[INSTANCE_TYPE] = {n for n, t in types if t.model == gpu_type.lower() and t.share == 1}
     return {key: sorted(values) for key, values in found.items() if values}
+
+
+def not_shared(gpu_type: str) -> list[dict[str, Any]]:
+    """Requirements that keep a pod off GPUs that are split, which most labels name as if whole."""
+    if _PARTS & {*_words(gpu_type)}:
+        return []
+    return [
+        {"key": _GKE_SHARING, "operator": "DoesNotExist"},
+        {"key": _GKE_MIG, "operator": "DoesNotExist"},
+        {"key": _SHARING, "operator": "NotIn", "values": ["mps", "time-slicing"]},
+    ]
 
 
 def named_by(labels: Mapping[str, str], own_key: str | None = None) -> str | None:
@@ -64,9 +81,9 @@ def named_by(labels: Mapping[str, str], own_key: str | None = None) -> str | Non
 def sharing(labels: Mapping[str, str]) -> str | None:
     """How a node splits each GPU between pods, if it does."""
     ways = (
-        labels.get("cloud.google.com/gke-gpu-sharing-strategy"),
-        labels.get("nvidia.com/gpu.sharing-strategy"),
-        "mig" if "cloud.google.com/gke-gpu-partition-size" in labels else None,
+        labels.get(_GKE_SHARING),
+        labels.get(_SHARING),
+        "mig" if _GKE_MIG in labels else None,
         *sorted(_PARTS & {*_words(labels.get(_PRODUCT, ""))}),
     )
     return next((way for way in ways if way and way != "none"), None)

@@ -17,6 +17,8 @@ from accelbench.providers.kubernetes.options import Options
 
 _FRESH_SECONDS = 60
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+_NOT_TYPES = ("k3s", "rke2")
+"""These distributions give every node their own name as its instance type."""
 _SPOT = {
     ("cloud.google.com/gke-spot", "true"),
     ("cloud.google.com/gke-preemptible", "true"),
@@ -71,9 +73,10 @@ def sample_labels(nodes: Sequence[Json], asked: Hardware, options: Options) -> d
 
 def _described(node: Json, asked: Hardware, options: Options) -> dict[str, str | None]:
     labels, system = labels_of(node), node.get("status", {}).get("nodeInfo", {})
+    kind = labels.get(gpu_labels.INSTANCE_TYPE) or asked.machine_type
     of_gpus = labels if asked.gpu_count else {}
     return {
-        "machine_type": labels.get(gpu_labels.INSTANCE_TYPE) or asked.machine_type,
+        "machine_type": None if kind in _NOT_TYPES else kind,
         "zone": labels.get(_ZONE),
         "k8s_kubelet_version": system.get("kubeletVersion"),
         "k8s_container_runtime_version": system.get("containerRuntimeVersion"),

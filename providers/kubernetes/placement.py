@@ -21,17 +21,14 @@ def fields(
     nodes: Sequence[Json],
 ) -> Json:
     """`own_labels` select the run's pods. `nodes` are those that we may read."""
-    selector, choices = hardware.selector(), {}
-    if hardware.gpu_type:
-        seen = (node["metadata"].get("labels", {}) for node in nodes)
-        choices = gpu_labels.choices(hardware.gpu_type, options.gpu_label, seen)
+    selector = hardware.selector()
     for key, _, value in (each.partition("=") for each in options.node_selector):
         if selector.setdefault(key, value) != value:
             raise errors.Config.InvalidValue(
                 f"--k8s_node_selector: the run already asks for {key}={selector[key]}."
             )
     affinity: Json = {}
-    if terms := _node_terms(choices, avoided_nodes):
+    if terms := _without(avoided_nodes, _gpu_terms(hardware.gpu_type, options, nodes)):
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
     peers = {"labelSelector": {"matchLabels": dict(own_labels)}}
     if hardware.pods > 1 and options.anti_affinity:
@@ -47,14 +44,12 @@ def fits(spec: Json, node: Json) -> bool:
     """Whether a pod of ours could run on the node, if nothing else did."""
     labels, has = node["metadata"].get("labels", {}), node.get("status", {}).get("allocatable", {})
     wanted = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {})
-    choices = [
-        e for t in wanted.get("nodeSelectorTerms", ()) for e in t.get("matchExpressions", ())
-    ]
+    terms = [each.get("matchExpressions", ()) for each in wanted.get("nodeSelectorTerms", [{}])]
     limits = spec["containers"][0].get("resources", {}).get("limits", {})
     counts = ((str(n), has.get(name, "0")) for name, n in limits.items() if "/" in name)
     return (
         spec.get("nodeSelector", {}).items() <= labels.items()
-        and (not choices or any(_matches(choice, labels) for choice in choices))
+        and any(all(_matches(each, labels) for each in term) for term in terms)
         and all(int(n) <= int(most) for n, most in counts if (n + most).isdecimal())
         and not taints_in_the_way(spec, node)
     )
@@ -71,9 +66,14 @@ def taints_in_the_way(spec: Json, node: Json) -> list[str]:
 
 
 def _matches(expression: Json, labels: Mapping[str, str]) -> bool:
-    """Any operator but ours, which only a patch can bring, gets the benefit of the doubt."""
-    is_ours = expression.get("operator") == "In"
-    return not is_ours or labels.get(expression["key"]) in expression["values"]
+    value, values = labels.get(expression["key"]), expression.get("values", ())
+    answers = {
+        "In": value in values,
+        "NotIn": value not in values,
+        "Exists": value is not None,
+        "DoesNotExist": value is None,
+    }
+    return answers.get(expression["operator"], True)
 
 
 def _tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
@@ -85,12 +85,19 @@ def _tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
     )
 
 
-def _node_terms(choices: Mapping[str, list[str]], avoided_nodes: Sequence[str]) -> list[Json]:
+def _gpu_terms(gpu_type: str | None, options: Options, nodes: Sequence[Json]) -> list[Json]:
     """A node must match one of them."""
-    terms: list[Json] = [
-        {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
-        for key, values in choices.items()
+    if not gpu_type:
+        return []
+    seen = (node["metadata"].get("labels", {}) for node in nodes)
+    whole = [] if options.gpu_label else gpu_labels.not_shared(gpu_type)
+    return [
+        {"matchExpressions": [{"key": key, "operator": "In", "values": values}, *whole]}
+        for key, values in gpu_labels.choices(gpu_type, options.gpu_label, seen).items()
     ]
+
+
+def _without(avoided_nodes: Sequence[str], terms: list[Json]) -> list[Json]:
     if not avoided_nodes:
         return terms
     # A requirement on a field takes only one value.

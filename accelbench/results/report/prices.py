@@ -16,6 +16,8 @@ def seconds_of(criterion: Criterion, value: float) -> float | None:
 def _is_rented(run: RunSummary) -> bool:
     """PKB's runs have no bill, and a host of the user's own may be given a machine type."""
     keys = run.run.labels
+    if any(key.endswith(("slurm_nodes", "k8s_nodes")) for key in keys):  # A cluster's job has one.
+        return False
     has_type = any(key.endswith("machine_type") for key in keys)
     is_static = any(key.endswith("static_hosts") for key in keys)
     return "billed_time" in run.samples or (has_type and not is_static)

@@ -227,5 +227,5 @@ def test_a_pod_pays_for_its_share_and_nothing_is_guessed(found, asked, cpus, pri
 
 
 def test_mixed_nodes_do_not_pass_for_the_first_ones_kind():
-    found = [node("b", labels=SLICED), node("a", labels=SLICED)]
+    found = [node("b", labels=SLICED), node("a", labels=SLICED), node("k3s")]
     assert nodes.sample_labels(found, NO_GPUS, Options()) == {"machine_type": "a,b"}

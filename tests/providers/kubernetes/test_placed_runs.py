@@ -104,6 +104,8 @@ def test_runs_take_turns_in_one_pod_and_another_node_starts_no_new_series(pkb, k
     found = [(from_labels(row["labels"]), row["run_uri"]) for row in rows]
     assert [labels["k8s_nodes"] for labels, _ in found] == [first, first, second]
     assert len({repr(sorted(series.identity(*each).items())) for each in found}) == 1
+    priced = pkb("compare", "a", "b", "--metric=answer", "--hourly_price_usd=7", "--format=json")
+    assert {row["hourly_usd"] for row in json.loads(priced.stdout)["ranking"]} == {7}
 
 
 def test_a_slice_is_one_group_whose_pods_know_each_other(pkb, kubernetes):

@@ -114,12 +114,16 @@ def test_doctor_and_a_run_both_name_a_full_quota(pkb, kubernetes):
         return pkb("doctor", "--gpu_type=l4", *flags, status=status).stdout
 
     kubernetes.add_node(**GPU)
+    sliced = GPU["labels"] | {"nvidia.com/gpu.sharing-strategy": "time-slicing"}
+    kubernetes.add_node(labels=sliced, resources={"nvidia.com/gpu": 4})
     assert "node-reader.yaml" in findings(status=0)
     kubernetes.let_user_read_nodes()
-    assert "1 of 1 node could take a pod" in findings(status=0)
+    assert "1 of 2 nodes could take a pod" in findings(status=0)
     offer = " ".join(findings("--gpu_count=2", status=0).split())
-    assert "0 of 1 node could" in offer
+    assert "0 of 2 nodes could" in offer
     assert "1 x (NVIDIA-L4, nvidia.com/gpu=1)" in offer
+    line = failure(pkb, kubernetes, "sliced", "--gpu_type=l4", "--gpu_count=2", AT_ONCE)[1]
+    assert "1 node(s) didn't match Pod's node affinity" in line
     set_quota(kubernetes, {"requests.nvidia.com/gpu": "0"})
     assert "exceeded quota: team" in findings(status=1)
     assert not kubernetes.holdings()
