@@ -56,10 +56,17 @@ def _named(plan: Plan) -> Iterator[tuple[str, str | Path]]:
 
     for module in map(user_path, flags.benchmark_modules):
         if module.suffix.lower() in (".yaml", ".yml"):
-            yield from ((str(module), each.source) for each in definition.read(module).every_file)
+            yield from ((str(module), each) for each in _listed_in(module))
         else:
             yield from ((str(module), each) for each in _imported_by(module, module.parent, set()))
     yield from (("--schedule_files", name) for name in flags.schedule_files)
+
+
+def _listed_in(benchmark: Path) -> Iterator[Path]:
+    for file in definition.read(benchmark).every_file:
+        if user_path(str(file.node.value)).is_absolute():
+            raise file.node.invalid("the runner has other folders. Give a path from this file's.")
+        yield file.source
 
 
 def _imported_by(source: Path, folder: Path, seen: set[str]) -> Iterator[Path]:
@@ -77,10 +84,12 @@ def _imported_by(source: Path, folder: Path, seen: set[str]) -> Iterator[Path]:
     names -= {*seen, *sys.stdlib_module_names, "accelbench"}
     seen |= names
     for name in sorted(names):
-        for path in filter(Path.exists, (folder / f"{name}.py", folder / name)):
-            yield path
-            for each in path.rglob("*.py") if path.is_dir() else [path]:
-                yield from _imported_by(each, folder, seen)
+        module, package = folder / f"{name}.py", folder / name
+        sources = [module] if module.is_file() else sorted(package.rglob("*.py"))
+        if sources:
+            yield module if module.is_file() else package
+        for each in sources:
+            yield from _imported_by(each, folder, seen)
 
 
 def _files_in(path: Path, *, but: Path) -> Iterator[Path]:

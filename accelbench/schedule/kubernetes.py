@@ -21,8 +21,7 @@ from accelbench.schedule.plan import Plan, Schedule
 
 _HOME = PurePosixPath("/var/lib/accelbench")
 """Where the claim is mounted."""
-_ROLE = text_files.SHIPPED_CONFIGS / "kubernetes/role.yaml"
-_KUEUE = "kueue.x-k8s.io"
+_ROLES = text_files.SHIPPED_CONFIGS / "kubernetes"
 _CONFIG_MAP_BYTES = 1 << 20
 _STEM_LENGTH = 28
 """Keeps the sweep's name within the 52 characters that a CronJob may have."""
@@ -102,9 +101,9 @@ def _kubectl(plan: Plan) -> list[str]:
 
 def _rules(plan: Plan) -> list[dict[str, list[str]]]:
     """One can grant only the rights that one has, and with no Kueue an admin lacks Kueue's."""
-    rules = yaml.safe_load(_ROLE.read_bytes())["rules"]
     has_queue = any(run.flags.get("k8s_queue") for run in plan.runs)
-    return [rule for rule in rules if has_queue or _KUEUE not in rule["apiGroups"]]
+    files = ["role.yaml", "queue-reader.yaml"] if has_queue else ["role.yaml"]
+    return [rule for name in files for rule in yaml.safe_load((_ROLES / name).read_text())["rules"]]
 
 
 def _in_pod(plan: Plan) -> Plan:

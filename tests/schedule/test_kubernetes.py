@@ -10,8 +10,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench.config.text_files import SHIPPED_CONFIGS
 from accelbench.schedule import quoting
+from tests.lab.kubernetes.users import shipped_rules
 from tests.lab.webhook import TOKEN
 from tests.schedule.site import NOTE, SECRET
 
@@ -62,8 +62,12 @@ def test_a_night_runs_once_and_has_time_to_tear_down(site):
     [container] = pod["containers"]
     assert container["command"][-5:] == ["timeout", "--foreground", "-k20m", "130m", "pkb"]
     assert NOTE in map(as_the_kubelet_passes_it, container["args"])
-    shipped = yaml.safe_load((SHIPPED_CONFIGS / "kubernetes/role.yaml").read_text())
-    assert written(site, "--k8s_queue=gpus")["Role"]["rules"] == shipped["rules"]
+
+
+def test_the_account_has_the_shipped_rules_and_no_others(site):
+    assert written(site)["Role"]["rules"] == shipped_rules("role")
+    queued = written(site, "--k8s_queue=gpus")["Role"]["rules"]
+    assert queued == [*shipped_rules("role"), *shipped_rules("queue-reader")]
 
 
 def test_all_that_the_suite_reads_travels_unchanged_and_nothing_else(site):
@@ -77,11 +81,12 @@ def test_all_that_the_suite_reads_travels_unchanged_and_nothing_else(site):
         "jobs/src/empty": b"",
         "jobs/src/lines": "one\u2028two\x85\n".encode(),
         "probe.py": Path("probe.py").read_bytes() + b"\ndef later():\n    import helper\n",
-        "helper.py": b"from tools.more import *\n",
+        "helper.py": b"from tools.more import *\nimport datasets\n",
         "tools/more.py": b"import helper\n",
         "table.csv": b"\n",
     }
-    for name, content in {**wanted, "jobs/src/.env": b"A=1\n", "unused.py": b"\n"}.items():
+    unwanted = dict.fromkeys(("jobs/src/.env", "unused.py", "datasets/train.csv"), b"\n")
+    for name, content in (wanted | unwanted).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content)
     modules = f"--benchmark_modules={Path.cwd()}/probe.py,jobs/job.yaml"
@@ -169,6 +174,9 @@ def test_suites_that_a_cron_job_cannot_take(site):
     assert "only with pkb schedule kubernetes" in site.schedule("cron", IMAGE, status=1)
     site.suite(cloud="Kubernetes", benchmark_modules=str(Path("probe.py").absolute()))
     assert "benchmark_modules in the suite: the runner has no /" in refusal()
+    site.pkb.write("job.yaml", JOB | {"files": [str(Path("probe.py").absolute())]})
+    site.suite(["job"], cloud="Kubernetes", benchmark_modules="job.yaml")
+    assert "files[0]: the runner has other folders" in refusal()
     runs = [{"cluster_boot": {"flags": {"k8s_namespace": name}}} for name in ("one", "two")]
     site.suite(runs, cloud="Kubernetes")
     assert "differ in k8s_namespace" in refusal()
