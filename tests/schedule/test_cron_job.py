@@ -12,6 +12,7 @@ import pytest
 
 from tests.driver import read_json_lines
 from tests.lab import require
+from tests.lab.storage import Emulator, Proxy
 from tests.lab.waiting import wait_until
 from tests.lab.webhook import TOKEN
 from tests.schedule.site import NOTE, ODD
@@ -36,6 +37,7 @@ echo "host: $(hostname | cut -c1-4)"
 sleep "$seconds"
 echo "speed: 50"
 """
+_ENDPOINT = "STORAGE_EMULATOR_HOST"
 _PKB = """#!/usr/bin/python3 -I
 import sys
 sys.path += ["/opt/accelbench", "/opt/site-packages"]
@@ -51,6 +53,8 @@ class Nights:
 
     def install(self, *words):
         self.site.shell(self.site.schedule("kubernetes", "--schedule_image=accelbench:1", *words))
+        for each in self._admin.list("cronjobs"):  # Or the clock might start a Job of its own.
+            self._admin.patch("cronjobs", each["metadata"]["name"], {"spec": {"suspend": True}})
 
     def start(self, job, cron_job=NAME):
         self.cluster.kubectl("create", "job", job, f"--from=cronjob/{cron_job}", as_admin=True)
@@ -171,9 +175,15 @@ def test_a_deleted_night_tears_down_and_the_sweep_deletes_what_has_expired(night
     assert "stopped by a signal" in (nights.claim / "night.xml").read_text()
 
 
-def test_the_longest_name_and_a_time_zone_are_accepted(nights):
-    suite = Path("suite.yaml").rename("a" * 60 + ".yaml")
-    zone = "--schedule_time_zone=Asia/Tokyo"
-    nights.install(f"--benchmark_config_file={suite}", "--history_db=gs://lab-history/h", zone)
-    zones = [each["spec"]["timeZone"] for each in nights.cluster.admin.list("cronjobs")]
-    assert zones == ["Asia/Tokyo", "Etc/UTC"]
+def test_a_night_with_the_longest_name_keeps_its_history_in_a_bucket(nights, monkeypatch):
+    suite, history = Path("suite.yaml").rename("a" * 60 + ".yaml"), "--history_db=gs://data/history"
+    nights.install(f"--benchmark_config_file={suite}", history, "--schedule_time_zone=Asia/Tokyo")
+    night, _ = nights.cluster.admin.list("cronjobs")
+    with Emulator() as emulator, Proxy(emulator) as proxy:
+        nights.cluster.kubelet.images["accelbench:1"].env = {_ENDPOINT: proxy.endpoint}
+        monkeypatch.setenv(_ENDPOINT, proxy.endpoint)
+        nights.start("night", night["metadata"]["name"])
+        why, log = nights.finish("night")
+        assert why == "CompletionsReached", log
+        assert "SUCCEEDED" in nights.site.pkb("history", "list", history).stdout
+    assert not nights.cluster.admin.list("persistentvolumeclaims")
