@@ -14,6 +14,9 @@ from accelbench.remote.session import Link, LinkLost, pauses, start_agent
 
 _log = logging.getLogger(__name__)
 
+_UNREMARKED_SECONDS = 5
+"""A cut is routine, and a pod that has died takes a moment to be reported."""
+
 
 class FragileRoute(ABC):
     """A route whose connections are cut as a matter of course, while the machine stays up."""
@@ -86,10 +89,11 @@ class ResumingLink(stream.Stream):
     def _reconnect(self, cause: str) -> Link | None:
         """None if the link was closed meanwhile."""
         waits, has_warned = pauses(), False
-        deadline = self.last_heard + self._silence_seconds + self._outage_seconds
-        deadline = min(deadline, time.monotonic() + self._outage_seconds)
+        # An agent that hangs lets connections be made, and so the last word from it counts.
+        began = min(time.monotonic(), self.last_heard + self._silence_seconds)
         while not self.ended.is_set():
-            if time.monotonic() >= deadline:
+            _log.debug("No connection to %s: %s", self._route, cause)
+            if time.monotonic() >= began + self._outage_seconds:
                 raise errors.VirtualMachine.UnreachableError(
                     f"Lost {self._route} for {self._outage_seconds:g} s (--default_timeout): "
                     f"{cause.rstrip('.')}."
@@ -104,8 +108,8 @@ class ResumingLink(stream.Stream):
                 _log.log(level, "Reconnected to %s.", self._route)
                 return link
             self._check_alive()
-            if not has_warned:
-                _log.warning("Lost %s. Its work goes on; reconnecting. %s", self._route, cause)
+            if not has_warned and time.monotonic() >= began + _UNREMARKED_SECONDS:
+                _log.warning("Lost %s (%s). Reconnecting.", self._route, cause.rstrip("."))
                 has_warned = True
             self.ended.wait(next(waits))
         return None

@@ -19,6 +19,7 @@ _MISSING = re.compile(
     r"\b(bash|python3|sh)[\"'`]?:? (executable file )?not found"
     r"|error finding executable \"(bash|python3|sh)\""
 )
+_KILLED = re.compile(r"\b(137|143)$")
 
 
 class ExecLink:
@@ -63,6 +64,7 @@ def failure(status: bytes, stderr: str) -> Exception:
             f"its image has no {missing[1] or missing[3]}. "
             "Give --container_image one that has bash and python3."
         )
-    if last_line := stderr.strip().rpartition("\n")[2]:  # The agent itself never writes there.
+    last_line = stderr.strip().rpartition("\n")[2]  # The agent itself never writes there.
+    if last_line and not _KILLED.search(said):
         return errors.Setup.InvalidSetupError(f"python3 (3.8 or newer) did not start: {last_line}")
     return ConnectionError(" ".join(said.split())[:500])

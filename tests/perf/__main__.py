@@ -7,11 +7,12 @@ from pathlib import Path
 
 from accelbench.cli.reports import table
 from tests.lab import hosts
-from tests.perf import data, dlio, engine, gcp, history, inference, score, serving, tokens, training
+from tests.perf import data, dlio, engine, gcp, history, inference, kubernetes, score, serving, tokens, training
 
+_MODULES = (engine, gcp, kubernetes, score, data, training, tokens, dlio, history, inference, serving)
 MEASUREMENTS = {
     measure.__name__: measure
-    for module in (engine, gcp, score, data, training, tokens, dlio, history, inference, serving)
+    for module in _MODULES
     for measure in module.MEASUREMENTS
 }
 

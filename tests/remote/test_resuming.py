@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from accelbench import errors
-from accelbench.remote import services, transport
+from accelbench.remote import resuming, services, transport
 from accelbench.remote.agent import stream
 from accelbench.remote.resuming import FragileRoute
 from accelbench.remote.session import agent_arguments
@@ -131,8 +131,9 @@ def test_copies_and_commands_outlast_cuts_at_any_byte(route, connect, background
     assert len(route.lines) > 7
 
 
-def test_an_outage_does_not_count_against_a_timeout(route, connect, background, monkeypatch):
+def test_an_outage_does_not_count_against_a_timeout(route, connect, background, monkeypatch, caplog):
     monkeypatch.setattr(transport, "_STOP_SECONDS", 0.5)
+    monkeypatch.setattr(resuming, "_UNREMARKED_SECONDS", 0)
     vm = connect()
     services.start(vm, "server", ["sleep", "300"])
     route.go_down()
@@ -141,6 +142,7 @@ def test_an_outage_does_not_count_against_a_timeout(route, connect, background, 
     time.sleep(2.5)
     route.is_down = False
     assert call.result(60)[0] == "late\n"
+    assert caplog.text.count("Lost the machine (The server is down). Reconnecting.") == 1
     assert services.is_running(vm, "server")
     assert services.end(vm, "server").how == "was stopped (cancelled)"
 
