@@ -76,40 +76,43 @@ class ResumingLink(stream.Stream):
             raise LinkLost(str(error)) from None
         return link
 
-    def _keep_up(self, link: Link | None) -> None:
+    def _keep_up(self, first: Link) -> None:
         try:
-            while link:
-                cause = self.carry(link)
-                link = self._reconnect(cause)
+            cause = self.carry(first)
+            if not self.seconds_connected and not self.ended.is_set():
+                raise EOFError(f"its agent never answered ({cause})")
+            while not self.ended.is_set():
+                cause = self._resume(cause)
         except Exception as error:
             self._failure = error
         finally:
             self.close()
 
-    def _reconnect(self, cause: str) -> Link | None:
-        """None if the link was closed meanwhile."""
-        waits, has_warned = pauses(), False
-        # An agent that hangs lets connections be made, and so the last word from it counts.
-        began = min(time.monotonic(), self.last_heard + self._silence_seconds)
-        while not self.ended.is_set():
+    def _resume(self, cause: str) -> str:
+        """Tries until the agent is heard again. Returns why that connection ended in its turn."""
+        waits, began, heard = pauses(), time.monotonic(), self.last_heard
+        level = logging.DEBUG
+
+        def announce() -> None:
+            _log.log(level, "Reconnected to %s.", self._route)
+
+        while True:
             _log.debug("No connection to %s: %s", self._route, cause)
-            if time.monotonic() >= began + self._outage_seconds:
-                raise errors.VirtualMachine.UnreachableError(
-                    f"Lost {self._route} for {self._outage_seconds:g} s (--default_timeout): "
-                    f"{cause.rstrip('.')}."
-                )
             try:
-                link = self._connect(is_first=False)
-            # Even a refusal may pass: a server that has just started has yet to read its rules.
+                cause = self.carry(self._connect(is_first=False), announce)
+            # Even a refusal may pass, as when the user logs in again.
             except (errors.Error, LinkLost) as error:
-                cause = str(error)
-            else:
-                level = logging.INFO if has_warned else logging.DEBUG
-                _log.log(level, "Reconnected to %s.", self._route)
-                return link
+                cause = str(error).rstrip(".")
+            if self.last_heard != heard or self.ended.is_set():
+                return cause
             self._check_alive()
-            if not has_warned and time.monotonic() >= began + _UNREMARKED_SECONDS:
-                _log.warning("Lost %s (%s). Reconnecting.", self._route, cause.rstrip("."))
-                has_warned = True
-            self.ended.wait(next(waits))
-        return None
+            seconds = time.monotonic() - began
+            if seconds >= self._outage_seconds:
+                raise errors.VirtualMachine.UnreachableError(
+                    f"Lost {self._route} for {seconds:.0f} s (--default_timeout): {cause}."
+                )
+            if seconds >= _UNREMARKED_SECONDS and level == logging.DEBUG:
+                _log.warning("Lost %s (%s). Reconnecting.", self._route, cause)
+                level = logging.INFO
+            if self.ended.wait(next(waits)):
+                return cause

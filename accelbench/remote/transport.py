@@ -35,6 +35,8 @@ KILLED = 128 + signal.SIGKILL
 _STOP_SECONDS = 15
 """How long the agent may take to end a command and say so."""
 _CLEARING_SECONDS = 2 * copying.REMOVAL_SECONDS
+_FIRST_CONTACT_SECONDS = 120
+"""A fragile route may be down just when a stage or a resumed run begins."""
 _TRUSTED_IDLE_SECONDS = 1
 """A connection that has been quiet for longer is tested before it is given a command."""
 
@@ -95,6 +97,7 @@ class Transport:
         self._resuming: ResumingLink | None = None
         self._connect_lock = threading.Lock()
         self._was_unreachable = False
+        self._is_new = True
         self._stopped_threads: set[threading.Thread] = set()
 
     @property
@@ -237,6 +240,8 @@ class Transport:
             except (LinkLost, NoAnswer):
                 self.close()
                 self._open_session(tries=1).call("stop_all", arguments, timeout=limit)
+        if tidy_up and self._resuming:  # It would take the machine's deletion for a cut.
+            self.close()
 
     @contextlib.contextmanager
     def _not_waiting_out_an_outage(self) -> Iterator[None]:
@@ -245,6 +250,7 @@ class Transport:
             link.close()
 
         timer = threading.Timer(_STOP_SECONDS, give_up, [self._resuming])
+        self._is_new = False
         if self._resuming:
             timer.start()
         try:
@@ -305,20 +311,24 @@ class Transport:
     def _open_session(self, tries: int | None = None) -> Session:
         # Once a machine is known to be down, each step of the clean-up tries only once.
         tries_left = tries or (1 if self._was_unreachable else self.timeouts.connect_tries)
-        waits = pauses()
+        waits, patience = pauses(), 0.0
+        if self._is_new and not tries and isinstance(self.route, FragileRoute):
+            patience = min(_FIRST_CONTACT_SECONDS, self.timeouts.outage_seconds)
+        deadline = time.monotonic() + patience
         while True:
             self._refuse_stopped_thread()
             try:
                 with self._connect_lock:
                     if not (self._session and self._session.is_open):
                         self._session = self._connect()
-                    self._was_unreachable = False
+                    self._was_unreachable = self._is_new = False
                     return self._session
             except _Unreachable as error:
                 self._was_unreachable = True
                 self.check_alive()
                 tries_left -= 1
-                if tries_left <= 0:
+                if tries_left <= 0 and time.monotonic() >= deadline:
+                    self._is_new = False
                     raise
                 _log.debug("%s Trying again.", error)
             time.sleep(next(waits))

@@ -136,6 +136,10 @@ class Cluster:
             return reply
         raise self._failure(status, reply)
 
+    def is_starting(self) -> bool:
+        """A server that is starting knows neither its users nor their roles yet."""
+        return self._send("GET", "/readyz")[0] >= 500
+
     def _unless_missing(
         self, method: str, kind: str, name: str, body: Json | None = None
     ) -> Json | None:
@@ -151,8 +155,7 @@ class Cluster:
         said = reply.get("message") if isinstance(reply, dict) else None
         message = " ".join(str(said or f"HTTP {status}").split())
         lacks_right = status == 403 and " cannot " in message and "User " in message
-        # A server that is starting knows neither its users nor their roles yet.
-        is_starting = (status == 401 or lacks_right) and self._send("GET", "/readyz")[0] >= 500
+        is_starting = (status == 401 or lacks_right) and self.is_starting()
         if is_starting or status in (408, 429) or status >= 500:
             return errors.Resource.Busy(f"{self.server} cannot answer now: {message}")
         if status == 401:

@@ -11,6 +11,7 @@ from typing import Any
 
 from accelbench import errors
 from accelbench.providers.kubernetes import exec_socket
+from accelbench.remote.agent import wire
 
 _STDIN, _STDOUT, _STDERR, _STATUS = (bytes([number]) for number in range(4))
 _KEPT_BYTES = 4000
@@ -29,7 +30,7 @@ class ExecLink:
         self._websocket = websocket
         self._socket: exec_socket.SharedSocket = websocket.sock
         self._stdout = io.BytesIO()
-        self._stderr = b""
+        self._stderr: bytes | None = b""
         self.settimeout = self._socket.settimeout
         self.close = self._socket.close
 
@@ -46,10 +47,12 @@ class ExecLink:
             channel, payload = message[:1], message[1:]
             if channel == _STDOUT:
                 self._stdout = io.BytesIO(payload)
-            elif channel == _STDERR:
+                if payload.endswith(wire.GREETING):  # So what the shells warned of did no harm.
+                    self._stderr = None
+            elif channel == _STDERR and self._stderr is not None:
                 self._stderr = (self._stderr + payload)[-_KEPT_BYTES:]
             elif channel == _STATUS and payload:
-                raise failure(payload, self._stderr.decode(errors="replace"))
+                raise failure(payload, (self._stderr or b"").decode(errors="replace"))
         return data
 
 
@@ -64,7 +67,7 @@ def failure(status: bytes, stderr: str) -> Exception:
             f"its image has no {missing[1] or missing[3]}. "
             "Give --container_image one that has bash and python3."
         )
-    last_line = stderr.strip().rpartition("\n")[2]  # The agent itself never writes there.
+    last_line = stderr.strip().rpartition("\n")[2]
     if last_line and not _KILLED.search(said):
         return errors.Setup.InvalidSetupError(f"python3 (3.8 or newer) did not start: {last_line}")
     return ConnectionError(" ".join(said.split())[:500])

@@ -28,17 +28,18 @@ class PodRoute(FragileRoute):
 
     def open(self) -> Link:
         try:
-            try:
-                return ExecLink(self._exec())
-            except exec_socket.Refused as refusal:
-                if refusal.status != 401:
-                    raise
-            self.cluster.forget_credentials()
-            return ExecLink(self._exec())
-        except exec_socket.Refused as refusal:
-            raise self._explained(refusal) from None
+            return ExecLink(self._exec_with_valid_credentials())
         except (OSError, errors.Resource.Busy) as error:
             raise self._unreachable(getattr(error, "strerror", None) or str(error)) from None
+
+    def _exec_with_valid_credentials(self, *, may_renew: bool = True) -> Any:
+        try:
+            return self._exec()
+        except exec_socket.Refused as refusal:
+            if refusal.status != 401 or not may_renew:
+                raise self._explained(refusal) from None
+        self.cluster.forget_credentials()
+        return self._exec_with_valid_credentials(may_renew=False)
 
     def _exec(self) -> Any:
         argv = (*_PYTHON, *agent_arguments(resumable=True))
@@ -52,9 +53,10 @@ class PodRoute(FragileRoute):
         if refusal.status == 401:
             cause = f"{self.cluster.server} does not accept the credentials. Log in to it again"
             return self._unreachable(cause)
-        if refusal.status == 403:
+        if refusal.status == 403 and not self.cluster.is_starting():
+            advice = ROLE_ADVICE if "pods/exec" in said else ""
             return errors.Resource.AccessDenied(
-                f"Cannot run commands in {self}: {said}.", remedy=ROLE_ADVICE
+                f"Cannot run commands in {self}: {said}.", remedy=advice
             )
         return self._unreachable(said)
 

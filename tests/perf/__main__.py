@@ -7,14 +7,34 @@ from pathlib import Path
 
 from accelbench.cli.reports import table
 from tests.lab import hosts
-from tests.perf import data, dlio, engine, gcp, history, inference, kubernetes, score, serving, tokens, training
+from tests.perf import (
+    data,
+    dlio,
+    engine,
+    gcp,
+    history,
+    inference,
+    kubernetes,
+    score,
+    serving,
+    tokens,
+    training,
+)
 
-_MODULES = (engine, gcp, kubernetes, score, data, training, tokens, dlio, history, inference, serving)
-MEASUREMENTS = {
-    measure.__name__: measure
-    for module in _MODULES
-    for measure in module.MEASUREMENTS
-}
+_MODULES = (
+    engine,
+    gcp,
+    kubernetes,
+    score,
+    data,
+    training,
+    tokens,
+    dlio,
+    history,
+    inference,
+    serving,
+)
+MEASUREMENTS = {measure.__name__: measure for module in _MODULES for measure in module.MEASUREMENTS}
 
 
 def rows_of(names):

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
+import shlex
 import statistics
-import subprocess
 import time
 
 from tests.driver import Pkb
@@ -14,7 +14,7 @@ from tests.perf.engine import LAUNCHER
 from tests.perf.measure import Program, limit, medians, ratio
 
 _ROUNDS = 5
-_COPIED_MIB = 128
+_COPIED_MIB = 64
 _NOTES_THE_TIME = """
 def Prepare(spec):
     for vm in spec.vms:
@@ -53,12 +53,16 @@ def _commands(cluster, folder):
 
         large = folder / "large"
         large.write_bytes(os.urandom(_COPIED_MIB << 20))
-        there, back = medians(
+        cat = f"{shlex.join(kubectl)} exec -i {pod.name} -- sh -c"
+        cat_there, cat_back, there, back = medians(
             3,
+            Program("sh", "-c", f"{cat} 'cat >/tmp/large' <{large}"),
+            Program("sh", "-c", f"{cat} 'cat /tmp/large' >{large} </dev/null"),
             lambda: vm.PushFile(large, "/tmp/large"),
             lambda: vm.PullFile(large, "/tmp/large"),
         )
-        print("COPY", _COPIED_MIB / there, _COPIED_MIB / back)
+    for name, ours, theirs in (("PushFile", there, cat_there), ("PullFile", back, cat_back)):
+        yield ratio(f"  {name} of {_COPIED_MIB} MiB, kubectl exec cat", ours, theirs, at_most=2)
 
 
 def _launch(cluster, folder, count):

@@ -131,7 +131,9 @@ def test_copies_and_commands_outlast_cuts_at_any_byte(route, connect, background
     assert len(route.lines) > 7
 
 
-def test_an_outage_does_not_count_against_a_timeout(route, connect, background, monkeypatch, caplog):
+def test_an_outage_does_not_count_against_a_timeout(
+    route, connect, background, monkeypatch, caplog
+):
     monkeypatch.setattr(transport, "_STOP_SECONDS", 0.5)
     monkeypatch.setattr(resuming, "_UNREMARKED_SECONDS", 0)
     vm = connect()
@@ -161,10 +163,28 @@ def test_both_ends_give_up_on_an_outage_that_lasts(route, connect, background, t
     vm = connect(outage_seconds=0.5, silence_seconds=1)
     call, command, agent = start_sleeper(vm, background, tmp_path)
     route.go_down(silently=True)
-    with pytest.raises(errors.VirtualMachine.UnreachableError, match=r"0.5 s .*server is down"):
+    with pytest.raises(errors.VirtualMachine.UnreachableError, match=r"default_timeout.*is down"):
         call.result(60)
     wait_until(lambda: not is_running(command) and not is_running(agent))
     assert route.lines[0].link.has_ended.wait(30)
+
+
+def test_connections_that_carry_nothing_count_as_an_outage(route, connect, background, tmp_path):
+    vm = connect(outage_seconds=0.5, silence_seconds=0.5)
+    call, _, agent = start_sleeper(vm, background, tmp_path)
+    os.kill(agent, signal.SIGSTOP)
+    failure = call.exception(60)
+    for number in (signal.SIGTERM, signal.SIGCONT):
+        os.kill(agent, number)
+    assert isinstance(failure, errors.VirtualMachine.UnreachableError)
+
+
+def test_the_first_connection_waits_for_a_server_that_is_away(route, connect, background):
+    route.is_down = True
+    call = background(connect().RemoteCommand, "echo there")
+    time.sleep(0.3)
+    route.is_down = False
+    assert call.result(60)[0] == "there\n"
 
 
 def test_a_machine_that_is_gone_ends_the_wait(route, connect, background, tmp_path):

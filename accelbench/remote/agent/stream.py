@@ -10,7 +10,7 @@ import contextlib
 import struct
 import threading
 import time
-from typing import Protocol
+from typing import Callable, Protocol
 
 from . import wire
 
@@ -75,14 +75,17 @@ class Stream:
             self._changed.wait_for(lambda: not self._connection, _PARTING_SECONDS)
             self._switch_to(None)
 
-    def carry(self, connection: Connection) -> str:
+    def carry(self, connection: Connection, on_heard: Callable[[], None] = lambda: None) -> str:
         """Uses it, in place of any other, until it fails or the stream ends. Returns the cause."""
         connection.settimeout(self._silence_seconds)
         with self._changed:
             self._switch_to(connection)
         threading.Thread(target=self._write_to, args=(connection,), daemon=True).start()
         try:
-            self._read_from(connection)
+            if self._take_packet(connection):
+                on_heard()
+                while self._take_packet(connection):
+                    pass
         except (OSError, EOFError) as error:
             return str(error) or repr(error)
         finally:
@@ -90,22 +93,23 @@ class Stream:
         self.close()
         return "the other end has left"
 
-    def _read_from(self, connection: Connection) -> None:
-        while True:
-            header = wire.read_exactly(connection.recv, _HEADER.size)
-            if header == END:
-                return
-            offset, confirmed, size = _HEADER.unpack(header)
-            payload = wire.read_exactly(connection.recv, size)
-            with self._changed:
-                now = time.monotonic()
-                self.seconds_connected += min(now - self.last_heard, self._heartbeat_seconds)
-                self.last_heard = now
-                self._inbox += payload[self._read + len(self._inbox) - offset :]
-                if confirmed > self._confirmed:
-                    del self._outbox[: confirmed - self._confirmed]
-                    self._confirmed = confirmed
-                self._changed.notify_all()
+    def _take_packet(self, connection: Connection) -> bool:
+        """False if it is the last."""
+        header = wire.read_exactly(connection.recv, _HEADER.size)
+        if header == END:
+            return False
+        offset, confirmed, size = _HEADER.unpack(header)
+        payload = wire.read_exactly(connection.recv, size)
+        with self._changed:
+            now = time.monotonic()
+            self.seconds_connected += min(now - self.last_heard, self._heartbeat_seconds)
+            self.last_heard = now
+            self._inbox += payload[self._read + len(self._inbox) - offset :]
+            if confirmed > self._confirmed:
+                del self._outbox[: confirmed - self._confirmed]
+                self._confirmed = confirmed
+            self._changed.notify_all()
+        return True
 
     def _write_to(self, connection: Connection) -> None:
         sent, reported = 0, -WINDOW  # So the first packet goes out at once.

@@ -13,5 +13,5 @@ from tests.machines import open_vm
 def open_pod(folder, kubeconfig, pod):
     route = PodRoute(Cluster.of({"kubeconfig": str(kubeconfig)}), pod.name, "main")
     with open_vm(folder) as vm:
-        vm.transport = Transport(route, "runs/test", Timeouts.of(Ssh(retries=1)))
+        vm.transport = Transport(route, "runs/test", Timeouts.of(Ssh(retries=1, outage_seconds=1)))
         yield vm
