@@ -18,8 +18,8 @@ class ExecError(Exception):
     pass
 
 
-def timestamp():
-    return time.strftime("%FT%TZ", time.gmtime())
+def timestamp(seconds=None):
+    return time.strftime("%FT%TZ", time.gmtime(seconds))
 
 
 def confine(verb, settings_file, *words, pass_fds=(), **streams):
@@ -99,8 +99,7 @@ class Container:
                 signal.pidfd_send_signal(self._pidfd, number)
 
     def exec(self, words, **streams):
-        if self.is_running:
-            pidfd = self._pidfd
+        if self.is_running and (pidfd := self._pidfd):
             process, report = confine(
                 "exec", self._settings, str(pidfd), *words, pass_fds=[pidfd], **streams
             )

@@ -121,6 +121,7 @@ class ControlPlane:
             "kube-controller-manager",
             *common,
             f"--controllers={','.join(_CONTROLLERS)}",
+            "--pvclaimbinder-sync-period=1s",  # A claim that it sees before its volume waits so long.
             f"--root-ca-file={self.certificate}",
             f"--flex-volume-plugin-dir={self.folder}/memory",
         )
@@ -151,8 +152,7 @@ class ControlPlane:
             self._running[name] = subprocess.Popen(
                 command,
                 cwd=self.folder,
-                # Collecting garbage less often takes a third off the time to start.
-                env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "GOGC": "400"},
+                env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

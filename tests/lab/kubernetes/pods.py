@@ -1,10 +1,7 @@
 """A pod's life on its node, and what a test can do to it."""
 
 import contextlib
-import json
 import math
-import secrets
-import shutil
 import signal
 import subprocess
 import time
@@ -12,10 +9,9 @@ from pathlib import Path
 
 import requests
 
-from tests.lab.hosts import CONTROLLER_ADDRESS
-from tests.lab.kubernetes import images, settings
+from tests.lab.kubernetes import images, statuses
 from tests.lab.kubernetes.api import ApiError
-from tests.lab.kubernetes.containers import Container, confine, timestamp
+from tests.lab.kubernetes.sandbox import Sandbox
 from tests.lab.kubernetes.settings import Waiting
 from tests.lab.waiting import wait_until
 
@@ -43,17 +39,13 @@ class Pod:
         self.containers, self.streams = {}, set()
         self.reported = {}
         """The status that the API server was last told."""
-        self.is_deleted = False
+        self.waiting, self.verdict = {}, {}
+        """Why each container has not started, and why the node ends the pod."""
+        self.is_over = self.is_deleted = False
 
         self._spec = manifest["spec"]
-        self._folder = kubelet.folder / self.uid
-        self._endpoint = kubelet.lab.new_endpoint()
-        self.address = self._endpoint.address
-        self._pause = None
-        self._start_time = timestamp()
-        self._waiting, self._volumes = {}, {}
-        self._verdict = {}
-        self._is_over = False
+        self._sandbox = Sandbox(kubelet, manifest)
+        self.address = self._sandbox.address
         self._quiet_until = 0
 
     # For tests.
@@ -107,18 +99,18 @@ class Pod:
         message = f"The node was low on resource: {resource}. Threshold quantity: 10Gi. "
         disruption = {"type": "DisruptionTarget", "status": "True", "message": message}
         conditions = [disruption | {"reason": "TerminationByKubelet"}]
-        self._verdict = {"reason": "Evicted", "message": message, "conditions": conditions}
+        self.verdict = {"reason": "Evicted", "message": message, "conditions": conditions}
 
     def evict_for_full_volume(self, name):
         """The pod's own fault, and so no disruption."""
         [volume] = (each for each in self._spec["volumes"] if each["name"] == name)
         limit = volume["emptyDir"]["sizeLimit"]
         message = f'Usage of EmptyDir volume "{name}" exceeds the limit "{limit}". '
-        self._verdict = {"reason": "Evicted", "message": message}
+        self.verdict = {"reason": "Evicted", "message": message}
 
     def preempt(self):
         """The real scheduler does it, for a more important pod that cannot bear this one."""
-        if self._is_to_be_deleted or self._is_over:
+        if self.is_to_be_deleted or self.is_over:
             return
         elsewhere, host = self._api.within("default"), "kubernetes.io/hostname"
         term = {"topologyKey": host, "labelSelector": {}, "namespaces": [self._api.namespace]}
@@ -131,7 +123,7 @@ class Pod:
             "containers": [{"name": "urgent", "image": "urgent"}],
         }
         elsewhere.create({"kind": "Pod", "metadata": {"name": self.uid}, "spec": spec})
-        wait_until(lambda: self._is_to_be_deleted or self._is_over)
+        wait_until(lambda: self.is_to_be_deleted or self.is_over)
         elsewhere.delete("pods", self.uid, gracePeriodSeconds=0)
         elsewhere.close()
 
@@ -144,9 +136,9 @@ class Pod:
                 self._wait(lambda: not any(c.is_running for c in self.containers.values()))
                 self._check_that_nothing_would_restart()
             self._stop_containers()
-            self._is_over = True
+            self.is_over = True
             self._report()
-            while not (self._is_to_be_deleted or self._kubelet.is_closing):
+            while not (self.is_to_be_deleted or self._kubelet.is_closing):
                 time.sleep(_TICK)
             self._call(self._api.delete, "pods", self.name, gracePeriodSeconds=0)
         except _StopError:
@@ -159,7 +151,7 @@ class Pod:
         return self.containers[self._spec["containers"][0]["name"]]
 
     @property
-    def _is_to_be_deleted(self):
+    def is_to_be_deleted(self):
         return self.is_deleted or "deletionTimestamp" in self.manifest["metadata"]
 
     def _wait(self, condition):
@@ -169,8 +161,8 @@ class Pod:
             deadline = self.seen_at + self.manifest["spec"].get("activeDeadlineSeconds", math.inf)
             if time.time() >= deadline:
                 message = "Pod was active on the node longer than the specified deadline"
-                self._verdict = {"reason": "DeadlineExceeded", "message": message}
-            if self._verdict or self._is_to_be_deleted or self._kubelet.is_closing:
+                self.verdict = {"reason": "DeadlineExceeded", "message": message}
+            if self.verdict or self.is_to_be_deleted or self._kubelet.is_closing:
                 raise _StopError
             time.sleep(_TICK)
 
@@ -197,61 +189,41 @@ class Pod:
         self.started_at = time.time()
 
     def _make_sandbox(self):
-        self._folder.mkdir()
         for volume in self._spec.get("volumes", ()):
-            name = volume["name"]
-            while name not in self._volumes:
-                try:
-                    arguments = (self._api, self.manifest, volume, self._folder / "volumes" / name)
-                    self._volumes[name] = self._call(settings.make_volume, *arguments)
-                except Waiting as waiting:
-                    failure = f'MountVolume.SetUp failed for volume "{name}" : {waiting.args[1]}'
-                    self._note("Warning", "FailedMount", failure)
-                    self._sleep(_RETRY_SECONDS)
+            self._add_volume(volume)
         while failure := self.node.sandbox_failure:
             failure = f"Failed to create pod sandbox: rpc error: code = Unknown desc = {failure}"
             self._note("Warning", "FailedCreatePodSandBox", failure)
             self._sleep(_RETRY_SECONDS)
+        self._sandbox.open(self.node.boot_id)
 
-        self._hostname = self._spec.get("hostname", self.name[:63])
-        domain = f"{self._api.namespace}.svc.cluster.local"
-        subdomain = self._spec.get("subdomain")
-        names = f"{self._hostname}.{subdomain}.{domain}\t" if subdomain else ""
-        files = {
-            "hosts": f"127.0.0.1\tlocalhost\n{self.address}\t{names}{self._hostname}\n",
-            "hostname": f"{self._hostname}\n",
-            "resolv.conf": f"search {domain} svc.cluster.local cluster.local\n"
-            f"nameserver {CONTROLLER_ADDRESS}\noptions ndots:5\n",
-            "boot_id": f"{self.node.boot_id}\n",
-        }
-        memory = {str(folder): tmpfs for folder, _, tmpfs in self._volumes.values() if tmpfs}
-        pause = {"network": self._endpoint.network, "hostname": self._hostname, "memory": memory}
-        for name, text in (files | {"pause.json": json.dumps(pause)}).items():
-            (self._folder / name).write_text(text)
-        self._endpoint.connect()
-        self._pause, _ = confine("pause", self._folder / "pause.json")
-
-    def _start_container(self, spec):
-        name = spec["name"]
+    def _add_volume(self, volume):
         while True:
             try:
+                return self._call(self._sandbox.add_volume, volume)
+            except Waiting as waiting:
+                failure = f'MountVolume.SetUp failed for volume "{volume["name"]}"'
+                self._note("Warning", "FailedMount", f"{failure} : {waiting.args[1]}")
+                self._sleep(_RETRY_SECONDS)
+
+    def _start_container(self, spec):
+        while spec["name"] not in self.containers:
+            try:
                 image = self._pull(spec["image"])
-                found = self._call(self._settings, spec, image)
+                if self.is_to_be_deleted:
+                    raise _StopError
+                self.containers[spec["name"]] = self._call(self._sandbox.start, spec, image)
             except Waiting as waiting:
                 self._wait_out(spec, *waiting.args)
-                continue
-            if self._is_to_be_deleted:
-                raise _StopError
-            self.containers[name] = Container(self._folder / "containers" / name, image, found)
-            return self.containers[name]
+        return self.containers[spec["name"]]
 
     def _wait_out(self, spec, reason, message):
-        self._waiting[spec["name"]] = {"reason": reason, "message": message}
+        self.waiting[spec["name"]] = {"reason": reason, "message": message}
         self._note("Warning", "Failed", message)
         self._sleep(_RETRY_SECONDS)
         if reason == "ErrImagePull":
             message = f'Back-off pulling image "{spec["image"]}": {reason}: {message}'
-            self._waiting[spec["name"]] = {"reason": "ImagePullBackOff", "message": message}
+            self.waiting[spec["name"]] = {"reason": "ImagePullBackOff", "message": message}
             self._sleep(3 * _RETRY_SECONDS)
 
     def _pull(self, name):
@@ -270,33 +242,6 @@ class Pod:
         self._note("Normal", "Pulled", f'Successfully pulled image "{name}"')
         self.node.pulled.add(name)
         return image
-
-    def _settings(self, spec, image):
-        addresses = {"podIP": self.address, "hostIP": CONTROLLER_ADDRESS}
-        defined = settings.variables(self._api, self.manifest | {"status": addresses}, spec)
-        identity, home = settings.identity(self.manifest, spec, image)
-        mounts = [
-            (f"/etc/{n}", self._folder / n, False) for n in ("hosts", "hostname", "resolv.conf")
-        ]
-        mounts += [("/proc/sys/kernel/random/boot_id", self._folder / "boot_id", True)]
-        shared = self._kubelet.lab.shared_by_all | dict(image.shared)
-        mounts += [(path, folder, False) for path, folder in shared.items()]
-        for mount in spec.get("volumeMounts", ()):
-            folder, is_read_only, _ = self._volumes[mount["name"]]
-            source = folder / mount.get("subPath", "")
-            if not source.exists():
-                source.mkdir(parents=True)
-                source.chmod(folder.stat().st_mode)
-            mounts.append((mount["mountPath"], source, is_read_only or "readOnly" in mount))
-        return identity | {
-            "pause": self._pause.pid,
-            "words": settings.command(spec, image, defined),
-            "env": {"HOME": home, "HOSTNAME": self._hostname} | image.variables | defined,
-            "workdir": spec.get("workingDir", image.workdir),
-            "mounts": mounts,
-            "termination_log": spec["terminationMessagePath"],
-            "reports_log": spec["terminationMessagePolicy"] == "FallbackToLogsOnError",
-        }
 
     def _check_that_nothing_would_restart(self):
         policy = self._spec["restartPolicy"]
@@ -323,53 +268,11 @@ class Pod:
         for container in self.containers.values():
             container.remove()
         self.cut_streams()
-        if self._pause:
-            self._pause.communicate()
-            self._endpoint.disconnect()
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _container_status(self, spec, reason):
-        name, container = spec["name"], self.containers.get(spec["name"])
-        status = {"name": name, "image": spec["image"], "imageID": "", "restartCount": 0}
-        status |= {"ready": False, "started": False}
-        if container:
-            state = container.state()
-            status |= {"ready": "running" in state, "started": "running" in state}
-            status |= {"image": images.full_name(spec["image"]), "state": state}
-            identity = {"containerID": f"containerd://{container.id}"}
-            return status | identity | {"imageID": images.image_id(spec["image"])}
-        if self._is_over and (self._verdict or self._is_to_be_deleted):
-            message = "The container could not be located when the pod was terminated"
-            lost = {"exitCode": 137, "reason": "ContainerStatusUnknown", "message": message}
-            return status | {"state": {"terminated": lost}}
-        return status | {"state": {"waiting": self._waiting.get(name, {"reason": reason})}}
-
-    def _status(self):
-        inits = self._spec.get("initContainers", ())
-        reason = "PodInitializing" if inits else "ContainerCreating"
-        first = [self._container_status(spec, reason) for spec in inits]
-        others = [self._container_status(spec, reason) for spec in self._spec["containers"]]
-
-        def have_succeeded(statuses):
-            return all(s["state"].get("terminated", {}).get("exitCode") == 0 for s in statuses)
-
-        phase = "Running" if self.started_at else "Pending"
-        if self._is_over:
-            phase = "Succeeded" if have_succeeded(others) and not self._verdict else "Failed"
-        is_ready = all(status["ready"] for status in others)
-        truths = {"Initialized": have_succeeded(first), "Ready": is_ready}
-        truths |= {"ContainersReady": is_ready, "PodReadyToStartContainers": bool(self.containers)}
-        conditions = [{"type": name, "status": str(truth)} for name, truth in truths.items()]
-        status = {"phase": phase, "startTime": self._start_time, "hostIP": CONTROLLER_ADDRESS}
-        status |= {"initContainerStatuses": first, "containerStatuses": others}
-        if self.containers or self._waiting:
-            status |= {"podIP": self.address, "podIPs": [{"ip": self.address}]}
-        verdict = self._verdict if self._is_over else {}
-        return status | verdict | {"conditions": conditions + verdict.get("conditions", [])}
+        self._sandbox.remove()
 
     def _report(self):
         self._wait_for_node()
-        if (status := self._status()) != self.reported:
+        if (status := statuses.of_pod(self)) != self.reported:
             while time.monotonic() < self._quiet_until and not self._kubelet.is_closing:
                 time.sleep(_TICK)
             changes = {"metadata": {"uid": self.uid}, "status": status}
@@ -377,19 +280,7 @@ class Pod:
             self.reported = status
 
     def _note(self, level, reason, message):
-        about = {"kind": "Pod", "name": self.name, "uid": self.uid, "apiVersion": "v1"}
-        event = {
-            "kind": "Event",
-            "metadata": {"name": f"{self.name}.{secrets.token_hex(8)}"},
-            "involvedObject": about | {"namespace": self._api.namespace},
-            "source": {"component": "kubelet", "host": self.node.name},
-            "type": level,
-            "reason": reason,
-            "message": message,
-            "count": 1,
-            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
-        }
-        self._call(self._api.create, event)
+        self._call(self._api.create, statuses.event(self, level, reason, message))
 
     def _wait_for_node(self):
         while self.node.is_silent and not self._kubelet.is_closing:

@@ -180,6 +180,7 @@ class Stream:
                     protocol.send(channel, data)
                 else:
                     del self._outputs[pipe]
+                    protocol.has_input_ended = True  # containerd ends it with either output.
         if self._is_open:
             self._exchange()
         if not self._is_open:

@@ -12,10 +12,10 @@ LONG_RUN = """
         note("Run")
         spec.vms[0].RobustRemoteCommand("sleep 600")
 """
-SHORT_WAIT = "--k8s_wait_minutes=0.05"
+BRIEF = ("--k8s_wait_minutes=0.05", "--timeout_minutes=0.1")
 
 
-def test_a_run_goes_whether_its_pods_were_pending_starting_or_running(
+def test_a_run_goes_whether_its_pods_were_queued_pending_or_running(
     tmp_path, lab, kubernetes, front
 ):
     """All in one test, as each has to wait for its deadline."""
@@ -24,29 +24,31 @@ def test_a_run_goes_whether_its_pods_were_pending_starting_or_running(
     pkb = ForkedPkb(tmp_path, lab, [*front.flags, "--k8s_ttl_seconds=0", "--num_vms=2"])
     module = pkb.module(LONG_RUN)
 
-    def kill_at(call, run_uri, *flags):
-        front.after = lambda made: made.endswith(call) and process.kill()
-        process = pkb.start(*module, f"--run_uri={run_uri}", "--timeout_minutes=0.1", *flags)
-        pkb.finish(process, status=-9)
-        front.after = lambda made: None
-
     def phases(run_uri):
         pods = kubernetes.admin.list("pods")
         return [p["status"]["phase"] for p in pods if f"-{run_uri}-" in p["metadata"]["name"]]
 
+    def kill_at(call, run_uri, phase, *flags, **clock):
+        front.after = lambda made: made.endswith(call) and process.kill()
+        process = pkb.start(*module, f"--run_uri={run_uri}", *flags, **clock)
+        pkb.finish(process, status=-9)
+        wait_until(lambda: phases(run_uri) == ([phase] * 2 if phase else []))
+
     # It might have waited an hour for its pods. That hour must not be added to its life.
-    process = pkb.start(*module, "--run_uri=running", "--timeout_minutes=0.25")
+    process = pkb.start(*module, "--run_uri=running", "--timeout_minutes=0.3")
     wait_until(lambda: "Run" in pkb.notes() or process.poll() is not None, seconds=60)
     process.kill()
     pkb.finish(process, status=-9)
     assert phases("running") == ["Running"] * 2
 
-    kill_at("create services", "pending", SHORT_WAIT, "--k8s_node_selector=pool=none")
-    kill_at("create services", "pulling", SHORT_WAIT, "--container_image=huge")
-    kill_at("create jobs", "unseen", SHORT_WAIT)
-    wait_until(lambda: phases("pending") == phases("pulling") == ["Pending"] * 2)
-    wait_until(lambda: phases("unseen") == ["Running"] * 2)
-    assert len(front.created("Service")) == 3
+    kill_at("create jobs", "unseen", "Running", *BRIEF)
+    kill_at("create services", "unplaced", "Pending", *BRIEF, "--k8s_node_selector=pool=none")
+    kill_at("create services", "pulling", "Pending", *BRIEF, "--container_image=huge")
+    # No deadline runs in a queue. Admitted a day late, it must not hold its nodes for hours.
+    kill_at("create services", "queued", None, "--k8s_queue=team", seconds_ahead=-86400)
+    assert len(front.created("Service")) == 4
+    [queued] = (job for job in kubernetes.admin.list("jobs") if job["spec"]["suspend"])
+    kubernetes.admin.patch("jobs", queued["metadata"]["name"], {"spec": {"suspend": False}})
 
     calls = len(front.calls)
     wait_until(lambda: kubernetes.holdings() == [], seconds=120)

@@ -1,5 +1,7 @@
 """The stand-in for the kubelet is as strict as a real one, as others' clients see it."""
 
+import subprocess
+
 import pytest
 
 from tests.lab.waiting import wait_until
@@ -46,6 +48,18 @@ def test_a_pod_has_what_its_spec_gives_it_and_no_more(kubernetes):
     done = run("pod", "cat /memory/note -; id -u >&2; exit 3", input="x" * 10**6, check=False)
     assert (done.returncode, done.stdout) == (3, "hush 1\n" + "x" * 10**6)
     assert "1234\n" in done.stderr
+    command = [
+        *kubernetes.kubectl_command(),
+        "exec",
+        "-i",
+        "pod",
+        "--",
+        "sh",
+        "-c",
+        "exec 2>&-; cat",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as deaf:
+        assert deaf.wait(30) == 0  # Its input has ended with its stderr, as under containerd.
     wait_until(lambda: pod.address in other.run("getent hosts one.all", check=False))
     script = "grep CapEff /proc/self/status; command -v sudo sshd; ls /var/run/secrets/*/*"
     listed = ["CapEff:", "00000000a80425fb", "ca.crt", "namespace", "token"]
