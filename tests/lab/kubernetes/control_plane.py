@@ -121,7 +121,7 @@ class ControlPlane:
             "kube-controller-manager",
             *common,
             f"--controllers={','.join(_CONTROLLERS)}",
-            "--pvclaimbinder-sync-period=1s",  # A claim that it sees before its volume waits so long.
+            "--pvclaimbinder-sync-period=1s",  # A claim seen before its volume waits so long.
             f"--root-ca-file={self.certificate}",
             f"--flex-volume-plugin-dir={self.folder}/memory",
         )

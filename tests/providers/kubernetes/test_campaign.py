@@ -22,7 +22,7 @@ _START = [
     *first("create jobs", "after create: list pods", "after create: get jobs", "list events"),
     *[("after create: list pods", 2), ("get nodes", 1), ("patch jobs", 1), ("exec pods", 1)],
 ]
-_TEARDOWN = first("after patch: get jobs", "delete jobs", "after delete: get jobs")
+_TEARDOWN = first("after patch: get jobs", "delete jobs", "after delete: get jobs", "get services")
 SCENARIOS = {
     "one pod": (["--k8s_ttl_seconds=0"], [*_CHECKS, *_START, *WORK, *_TEARDOWN]),
     "two GPU pods with volumes": (
@@ -52,8 +52,9 @@ def pkb(tmp_path, lab, kubernetes, front):
 
 
 def test_the_steps_cover_every_call_that_a_run_makes(pkb, front):
-    # A link that outlasts its pod asks why it broke. Whether one does is down to timing.
-    assert set(CAMPAIGN.calls_left_out(pkb, front)) <= {"after delete: list pods"}
+    # These race with the cluster: a link may outlast its pod, and the Service its Job's deletion.
+    by_chance = {"after delete: list pods", "after delete: delete services"}
+    assert set(CAMPAIGN.calls_left_out(pkb, front)) <= by_chance
 
 
 @pytest.mark.parametrize(("scenario", "step", "fault"), CAMPAIGN.cases(sample=6), ids=str)
@@ -71,5 +72,6 @@ def test_nothing_is_left_and_nothing_is_made_twice(pkb, kubernetes, front, scena
 
     work = Counter(call for call in front.calls if call.startswith("/step/"))
     assert max(work.values(), default=0) <= len(front.created("Job"))
-    if fault == "lost reply":
-        assert (len(front.created("Job")), pkb.values("answer")) == (1, [42])
+    if fault in ("lost reply", "preemption"):
+        assert pkb.values("answer") == [42]
+        assert len(front.created("Job")) <= (2 if fault == "preemption" else 1)
