@@ -11,20 +11,24 @@ WORKING_FOLDER = "ACCELBENCH_IMAGE_FOLDER"
 """The variable in which a pod keeps the image's working folder, as its commands start at home."""
 
 _IN_WORKING_FOLDER = f'cd -- "${{{WORKING_FOLDER}:-.}}" && exec "$@"'
-# Only what the image brought is moved aside. A volume outlasts the pod, and is the user's.
+# What was there is moved aside. Files on a volume are not, since nothing would put them back if
+# the pod were killed.
 _LINK = """
-source=$0 target=$1
-test ! "$source" -ef "$target" || exit 0
+source=$0 target=$1 aside=$1.before-accelbench
 test -e "$source" || { echo "There is no $source." >&2; exit 1; }
-if test -e "$target" && test ! -L "$target" && ! rmdir "$target" 2>/dev/null; then
-    test "$(stat -c %m "$target")" = / || { echo "That is on a volume, and in use." >&2; exit 1; }
-    mv -T "$target" "$target.of-the-image" || exit
+if test -L "$target" || test -e "$target" && test ! -L "$aside" && test ! -e "$aside"; then
+    if test ! -L "$target" && test "$(ls -A "$target")" && test "$(stat -c %m "$target")" != /; then
+        echo "That is on a volume, and not empty." >&2
+        exit 1
+    fi
+    mv -T "$target" "$aside" || exit
 fi
 mkdir -p "${target%/*}/" && ln -sfT "$source" "$target"
 """
 _UNLINK = """
-test ! -L "$0" || rm "$0" || exit
-test ! -e "$0.of-the-image" || mv -T "$0.of-the-image" "$0"
+source=$0 target=$1 aside=$1.before-accelbench
+test "$(readlink "$target")" != "$source" || rm "$target" || exit
+test ! -L "$aside" && test ! -e "$aside" || mv -T "$aside" "$target"
 """
 
 
@@ -57,7 +61,9 @@ class Pod(Container):
 
     def _link(self, mount: Mount) -> None:
         """It is undone at teardown, since the next run may be given the same pod."""
-        vm, undo = self.vm, ["sh", "-c", _UNLINK, mount.target]
+        vm, undo = self.vm, ["sh", "-c", _UNLINK, *mount]
+        if vm.TryRemoteCommand(["test", mount.source, "-ef", mount.target]):
+            return
         vm.set_undo(f"the link {mount.target}", undo, removes_files=True)
         try:
             vm.RemoteCommand(["sh", "-c", _LINK, *mount])

@@ -4,6 +4,7 @@ They come with all their libraries and their own loader, so they start whatever 
 """
 
 import glob
+import importlib.util
 import os
 import re
 import shutil
@@ -23,11 +24,14 @@ exec {loader} --library-path "{folder}/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 def lend(folder: str) -> None:
     for part in ("bin", "lib", "libexec"):
         os.makedirs(f"{folder}/{part}", exist_ok=True)
-    unneeded = shutil.ignore_patterns("test", "idlelib", "*tkinter*", "config-*")
+    unneeded = shutil.ignore_patterns("test", "idlelib", "*tkinter*", "config-*", "site-packages")
     for part, name in (("lib", "stdlib"), ("include", "include")):
         if os.path.isdir(source := sysconfig.get_path(name)):
             copy = f"{folder}/{part}/{os.path.basename(source)}"
             shutil.copytree(source, copy, ignore=unneeded, dirs_exist_ok=True)
+    if (pip := importlib.util.find_spec("pip")) and pip.origin:  # It fetches uv, if need be.
+        packages = sysconfig.get_path("purelib", "posix_prefix", {"base": folder})
+        shutil.copytree(os.path.dirname(pip.origin), f"{packages}/pip", dirs_exist_ok=True)
     if os.path.exists(_CERTIFICATES):
         shutil.copy(_CERTIFICATES, f"{folder}/certificates")
 

@@ -93,15 +93,22 @@ def check_paths(run: RunSpec, *, is_default_image: bool) -> None:
         above = (each for each in claims if PurePosixPath(path).is_relative_to(each.path))
         return max(above, key=lambda each: len(each.path.parts), default=None)
 
-    for name, location in run.datasets.items():
-        path = (location or "").removeprefix(ON_MACHINE)
-        if path != (location or "") and is_default_image and not claim_of(path):
+    texts = {flag: value for flag, value in run.flags.items() if isinstance(value, str)}
+    for flag, text in texts.items():
+        path = text.removeprefix(ON_MACHINE)
+        is_read_there = path != text or flag == "from_checkpoint"
+        if is_read_there and path.startswith("/") and is_default_image and not claim_of(path):
             raise _Invalid(
-                f"{name} is said to be in {path}, which a new pod will not have. Mount it with "
-                "--k8s_volume_claims=CLAIM:/PATH, or give a bucket."
+                f"--{flag}: {path} is on no claim, and a new pod will not have it. Mount one with "
+                "--k8s_volume_claims=CLAIM:/PATH."
             )
+    if texts.get("dlio_data_dir", "").startswith("gs://"):
+        raise _Invalid(
+            "--dlio_data_dir: a pod may not start gcsfuse. Give a folder on a claim of GKE's "
+            "Cloud Storage FUSE driver, with --k8s_volume_claims=CLAIM:/PATH."
+        )
     for flag in ("data_root", "checkpoint_dir"):
-        if not (path := str(run.flags.get(flag) or "")).startswith("/"):
+        if not (path := texts.get(flag, "")).startswith("/"):
             continue
         if not (claim := claim_of(path)):
             _log.warning("--%s: %s is on no claim, so it is deleted with the pods.", flag, path)

@@ -46,9 +46,10 @@ def test_a_mount_is_a_link_until_teardown_and_hides_nothing_on_a_volume(host, vm
     host.run("""
         mkdir -p /opt/mine/{work,ours,volume} && cd /opt/mine && mount -t tmpfs none volume
         mkdir volume/{full,empty} && touch work/of-the-image ours/copy volume/full/kept
-        chown -R bench . && mkdir /opt/of-root
+        ln -s full volume/link && chown -hR bench . && mkdir /opt/of-root
     """)
-    targets = [f"/opt/mine/{name}" for name in ("work", "new folder/deep", "volume/empty")]
+    names = "work", "new folder/deep", "volume/empty", "volume/link"
+    targets = [f"/opt/mine/{name}" for name in names]
     mounts = [Mount("/opt/mine/ours", target) for target in targets]
     for _ in range(2):
         said = contract.output(runtime, "find", "-H", *targets, "-type", "f", writes=mounts)
@@ -66,8 +67,10 @@ def test_a_mount_is_a_link_until_teardown_and_hides_nothing_on_a_volume(host, vm
     assert sorted(host.run("cd /opt/mine; find ! -type d").split()) == [
         "./ours/copy",
         "./volume/full/kept",
+        "./volume/link",
         "./work/of-the-image",
     ]
+    assert host.run("cd /opt/mine/volume; readlink link; ls") == "full\nempty\nfull\nlink\n"
 
 
 def test_its_own_server_is_not_taken_for_a_stranger_by_the_id_that_it_has_on_the_node(vm, runtime):

@@ -24,6 +24,7 @@ _EQUIPMENT = re.compile(
     r"(^|_)(data_disk_(count|\d+_(type|size|iops|throughput|num_stripes|interface))"
     r"|boot_disk_(type|size)|gce_local_ssd_count|nic_type|aws_efa|placement_group_style"
     r"|k8s_(cpus|memory|resources|node_selector|pods_share_nodes|gpu_sharing)"
+    r"|k8s_(volume_claims|cache_claim|scratch_class)"
     r"|slurm_exclusive|config_name|workload_python|container_base_image)$"
 )
 """What else the user set up, in our samples, whether or not `series_keys` lists it."""

@@ -125,7 +125,10 @@ def test_checkpoints_that_would_go_with_the_pods_are_warned_of(pkb):
         (["--k8s_volume_claims=a:/accelbench/cache"], "is taken"),
         (["--k8s_volume_claims=a:/data,b:/data/"], "cannot both be at /data"),
         (["--k8s_scratch_class=fast"], "needs a --k8s_scratch_size"),
-        (["--scale=full", "--imagenet_data_dir=vm:/data"], "which a new pod will not have"),
+        (["--scale=full", "--imagenet_data_dir=vm:/data"], "a new pod will not have it"),
+        (["--from_checkpoint=/results/a"], "a new pod will not have it"),
+        ([SERVING, "--llm_serving_model=vm:/model"], "a new pod will not have it"),
+        (["--benchmarks=dlio", "--dlio_data_dir=gs://bucket"], "may not start gcsfuse"),
         (
             ["--k8s_volume_claims=a:/x,b:/x/y:ro", "--checkpoint_dir=/x/y/z"],
             "b, which is read-only",

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from accelbench.results.history import labels as history_labels
 from tests.datasets import made
 from tests.datasets.conftest import s3  # noqa: F401
 from tests.datasets.test_runs import READER, SHARDS, SUM, fetched, sums
@@ -23,7 +24,8 @@ FACTS = """
     setup: echo "$ACCELBENCH_HOST_INDEX" >~/set-up
     command: |
       [[ $(id -u) = 1234 && $USER && $OF_THE_IMAGE = kept && ! $KUBERNETES_SERVICE_HOST ]] || exit
-      test "$(stat -f -c %T /dev/shm)" = tmpfs && touch "$ACCELBENCH_SCRATCH/file" "$(mktemp)"
+      test "$(stat -f -c %T /dev/shm)" = tmpfs
+      touch "$ACCELBENCH_SCRATCH/file" "$(mktemp)"
       python3 -c 'import ssl, sys; assert ssl.create_default_context().get_ca_certs()'
       echo "index: $(cat ~/set-up)"
     metrics:
@@ -102,6 +104,7 @@ def test_data_comes_from_a_bucket_once_and_from_a_claim(pkb, kubernetes, s3):  #
     pkb(*flags, "--imagenet_data_dir=vm:/data/imagenet", "--k8s_volume_claims=sets:/data:ro")
     assert (sums(pkb), fetched(pkb)[2:]) == ([SUM] * 4, [0, 0])
     assert pkb.samples("read")[-1]["labels"]["folder"] == "/data/imagenet"
+    assert history_labels.identity(pkb.samples("read")[-1]["labels"], "")["k8s_volume_claims"]
 
     signature = s3.fetches[0].args["X-Amz-Signature"]
     assert_cluster_never_saw(kubernetes, s3_lab.SECRET, signature)
