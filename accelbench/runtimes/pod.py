@@ -55,7 +55,8 @@ class Pod(Container):
     def command_within(self, program: Program) -> list[str]:
         env = dict(program.env)
         if self.gpus is not None:
-            env.setdefault("CUDA_VISIBLE_DEVICES", ",".join(self.gpus))
+            env.setdefault("CUDA_VISIBLE_DEVICES", uuids := ",".join(self.gpus))
+            env.setdefault("NVIDIA_VISIBLE_DEVICES", uuids or "void")  # NVIDIA's scripts read it.
         start: Sequence[str] = () if program.cwd else (*self._SHELL, _IN_WORKING_FOLDER, "sh")
         return [*start, *super().command_within(replace(program, env=env))]
 

@@ -187,11 +187,16 @@ def test_pnetcdf_mnist_on_two_pods(pkb, kubernetes, pods):
 @pytest.mark.long
 def test_nvidias_harness_runs_from_its_copy_with_no_mount(pkb, kubernetes, corpus, tmp_path):
     shutil.copytree(harness.STAND_IN, tmp_path / "layer/work")
-    files = {"/work/build/harness/built": ""}
+    files = {"/work/build/harness/built": "", "/in-the-image": ""}
     files["/work/configs/ssd-mobilenet/SingleStream/config.json"] = '{"A10x1": {}}'
     (tmp_path / "layer/usr/bin").mkdir(parents=True)
     shutil.copy(shutil.which("make"), tmp_path / "layer/usr/bin")
-    image = kubernetes.add_image("team/harness", layers=[tmp_path / "layer"], files=files)
+    image = kubernetes.add_image(
+        "team/harness",
+        layers=[tmp_path / "layer"],
+        files=files,
+        env={"NVIDIA_VISIBLE_DEVICES": "all"},
+    )
     scratch = kubernetes.add_claim("scratch")
     replay = corpus / "inference/v1.0" / harness.REPLAYS["SingleStream"]
     shutil.copytree(replay, scratch / "lab/SingleStream")
@@ -205,24 +210,24 @@ def test_nvidias_harness_runs_from_its_copy_with_no_mount(pkb, kubernetes, corpu
     assert pkb.samples("latency")[0]["labels"]["total_gpus"] == "2"
 
 
-def wheels_of(workload, python, tmp_path_factory):
+def wheels_of(workloads, python, tmp_path_factory):
     """Pods reach no index, so this is for a fixture that comes before the lab is entered."""
     folder = tmp_path_factory.mktemp("wheels")
-    pins = python_environment.requirements(workload, "cpu")
     fetch = [python, "-m", "pip", "wheel", "--quiet", "--no-deps", f"--wheel-dir={folder}"]
-    subprocess.run([*fetch, "-r", pins], check=True)
+    for name in workloads:
+        subprocess.run([*fetch, "-r", python_environment.requirements(name, "cpu")], check=True)
     return f"--workload_wheels={folder}"
 
 
 @pytest.fixture(scope="module")
 def for_inference(tmp_path_factory):
     graph = f"--mlperf_inference_onnx={inference.graph('small')}"
-    return graph, wheels_of("inference", sys.executable, tmp_path_factory)
+    return graph, wheels_of(["inference", "data"], sys.executable, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
 def for_torchtitan(tmp_path_factory):
-    return wheels_of("titan", sys.executable, tmp_path_factory)
+    return wheels_of(["titan"], sys.executable, tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +235,7 @@ def for_maxtext(tmp_path_factory):
     """With the Python 3.12 that the real default image has."""
     require_programs("micromamba")
     conda.create(prefix := tmp_path_factory.mktemp("python") / "3.12", "python=3.12", "pip")
-    return prefix, wheels_of("maxtext", prefix / "bin/python", tmp_path_factory)
+    return prefix, wheels_of(["maxtext"], prefix / "bin/python", tmp_path_factory)
 
 
 @pytest.mark.long

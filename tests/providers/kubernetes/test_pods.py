@@ -10,7 +10,7 @@ from tests.datasets import made
 from tests.datasets.conftest import s3  # noqa: F401
 from tests.datasets.test_runs import READER, SHARDS, SUM, fetched, sums
 from tests.lab import s3 as s3_lab
-from tests.lab.image import DEBS, WHEELS
+from tests.lab.image import DEBS, MPIS, WHEELS
 from tests.lab.kubernetes.images import image_id
 from tests.lab.waiting import wait_until
 
@@ -30,6 +30,17 @@ FACTS = """
       echo "index: $(cat ~/set-up)"
     metrics:
       index: {pattern: 'index: (\\d+)'}
+"""
+RANKS = """
+    name: ranks
+    image: team/mpi:1
+    launcher: mpi
+    command: |
+      python3 -c 'from mpi4py import MPI; import os
+      hosts = MPI.COMM_WORLD.gather(os.uname().nodename)
+      hosts and print("hosts:", len(set(hosts)))'
+    metrics:
+      hosts: {pattern: 'hosts: (\\d+)'}
 """
 IN_THE_IMAGE = """
     from accelbench import launch, runtimes
@@ -74,6 +85,16 @@ def test_a_yaml_benchmark_in_an_image_with_no_root_python_bash_or_writable_folde
     pkb.temp_dir = pkb.folder / "without tools"
     said = pkb(*kubernetes.flags, *flags, "--k8s_tools_image=", status=1).stderr
     assert "python3: not found" in said
+
+
+def test_an_images_own_mpi_spans_the_pods(pkb, kubernetes):
+    kubernetes.add_nodes(2)
+    mpi = "/opt/mpi/mpich"
+    env = {"PATH": f"{mpi}/bin:/usr/bin", "PYTHONPATH": mpi, "LD_LIBRARY_PATH": f"{mpi}/lib"}
+    kubernetes.add_image("team/mpi:1", shared={"/opt/mpi": MPIS}, env=env, user=1234)
+    flags = [f"--benchmark_modules={pkb.write('ranks.yaml', RANKS)}", "--benchmarks=ranks"]
+    pkb(*kubernetes.flags, *flags, "--num_vms=2")
+    assert pkb.values("hosts") == [2]
 
 
 def test_a_module_runs_in_the_users_image_stage_by_stage(pkb, kubernetes):

@@ -26,8 +26,8 @@ asked = parser.parse_args()
 visible = os.environ["NVIDIA_VISIBLE_DEVICES"]
 with (SCRATCH / "lab/calls").open("a") as calls:
     print(json.dumps({"gpus": visible, **vars(asked)}), file=calls)
-assert os.getcwd() == "/work"
-assert os.getuid() or Path("/in-the-image").exists()  # The stand-in for Enroot maps to root.
+assert Path.cwd().samefile("/work")
+assert os.getuid() or Path("/in-the-image").exists()  # In Enroot and in a pod it is root.
 assert getpass.getuser()
 
 
