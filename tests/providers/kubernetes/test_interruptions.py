@@ -48,6 +48,13 @@ def Run(spec):
     return [Sample(name, value, "") for name, value in zip(("answer", "starts"), said.split())]
 Resume = Run
 """
+KILLS_ITSELF = """
+def Prepare(spec):
+    try:
+        spec.vms[0].RemoteCommand("kill -KILL $$")
+    except errors.CommandError as error:
+        note(error)
+"""
 
 
 @pytest.fixture
@@ -136,8 +143,10 @@ def test_a_command_that_is_killed_for_memory_in_a_living_pod_says_so(kubernetes,
         printf 'oom 1\\noom_kill %d\\n' {} | tee memory.events memory/memory.oom_control"""
     mount = "mount -t tmpfs tmpfs /sys/fs/cgroup; "
     kubernetes.kubelet.on_start = lambda pod: pod.run(mount + count.format(3))
+    pkb.module(WAITS + KILLS_ITSELF)
     process = pkb.start(*flags)
     pod = pod_at_work(kubernetes, process)
+    assert pkb.notes()[0].endswith("failed with exit status 137.")
     pod.run(count.format(4) + "; pkill -KILL -f '^bash --norc -c echo started'")
     pkb.finish(process, status=1)
     assert "was killed by the kernel for want of memory" in pkb.statuses()[0]["status_detail"]
