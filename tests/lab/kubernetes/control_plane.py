@@ -28,7 +28,7 @@ _CONTROLLERS = (
     *("job", "cronjob", "ttl-after-finished", "garbagecollector", "podgc", "namespace"),
     *("serviceaccount", "root-ca-cert-publisher", "resourcequota", "endpointslice", "disruption"),
     *("persistentvolume-binder", "pvc-protection", "pv-protection", "ephemeral-volume"),
-    *("taint-eviction-controller", "clusterrole-aggregation"),
+    *("node-lifecycle-controller", "taint-eviction-controller", "clusterrole-aggregation"),
 )
 
 
@@ -104,7 +104,7 @@ class ControlPlane:
             "--allow-privileged",  # As on most clusters, it is left to Pod Security to refuse.
             # Some clusters, such as OpenShift's, ask for more rights to set an owner.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            # Only the node life-cycle controller, which needs heartbeats, lifts its taint.
+            # Or a new node would take no pod until a controller has lifted its taint.
             "--disable-admission-plugins=TaintNodesByCondition",
         )
         wait_until(self._is_ready, 180)
@@ -122,6 +122,11 @@ class ControlPlane:
             *common,
             f"--controllers={','.join(_CONTROLLERS)}",
             "--pvclaimbinder-sync-period=1s",  # A claim seen before its volume waits so long.
+            # The nodes send no heartbeats. Eviction by taints needs that controller's index.
+            *(
+                f"--node-{name}-period=24h"
+                for name in ("monitor", "monitor-grace", "startup-grace")
+            ),
             f"--root-ca-file={self.certificate}",
             f"--flex-volume-plugin-dir={self.folder}/memory",
         )

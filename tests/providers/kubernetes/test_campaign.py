@@ -52,9 +52,8 @@ def pkb(tmp_path, lab, kubernetes, front):
 
 
 def test_the_steps_cover_every_call_that_a_run_makes(pkb, front):
-    # These race with the cluster: a link may outlast its pod, and the Service its Job's deletion.
-    by_chance = {"after delete: list pods", "after delete: delete services"}
-    assert set(CAMPAIGN.calls_left_out(pkb, front)) <= by_chance
+    # That one is made only if it wins a race with the cluster's garbage collector.
+    assert set(CAMPAIGN.calls_left_out(pkb, front)) <= {"after delete: delete services"}
 
 
 @pytest.mark.parametrize(("scenario", "step", "fault"), CAMPAIGN.cases(sample=6), ids=str)

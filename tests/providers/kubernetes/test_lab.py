@@ -85,6 +85,8 @@ def test_pods_end_as_on_a_real_node(kubernetes):
     kubernetes.start_pod("missing", {"command": ["nosuch"]})
     kubernetes.start_pod("greedy").run_out_of_memory(0)
     kubernetes.start_pod("crowded").evict_for_pressure()
+    small = [{"name": "small", "emptyDir": {"sizeLimit": "5Mi"}}]
+    kubernetes.start_pod("full", volumes=small).evict_for_full_volume("small")
     kubernetes.start_pod("drained").evict()
 
     def reason(name):
@@ -94,8 +96,33 @@ def test_pods_end_as_on_a_real_node(kubernetes):
             status.get("reason") or status["containerStatuses"][0]["state"]["terminated"]["reason"]
         )
 
-    reasons = list(map(reason, ("late", "missing", "greedy", "crowded")))
-    assert reasons == ["DeadlineExceeded", "StartError", "OOMKilled", "Evicted"]
+    reasons = list(map(reason, ("late", "missing", "greedy", "crowded", "full")))
+    assert reasons == ["DeadlineExceeded", "StartError", "OOMKilled", "Evicted", "Evicted"]
     wait_until(lambda: not kubernetes.admin.get("pods", "drained"))
     kubernetes.start_pod("humble").preempt()
     wait_until(lambda: not kubernetes.admin.get("pods", "humble"))
+
+
+def test_a_pod_waits_for_its_network_and_its_image_and_outlasts_a_lost_node(kubernetes):
+    node, admin = kubernetes.nodes[kubernetes.add_node()], kubernetes.admin
+    node.sandbox_failure = "no address is free"
+    private = {"name": "main", "image": kubernetes.add_image("private", pull_secret="login")}
+    admin.create(
+        {"kind": "Pod", "metadata": {"name": "stranger"}, "spec": {"containers": [private]}}
+    )
+    wait_until(lambda: "no address is free" in str(admin.list("events")))
+    node.sandbox_failure = None
+    wait_until(lambda: "pull access denied" in str(admin.get("pods", "stranger")["status"]))
+
+    impatient = {"key": "node.kubernetes.io/unreachable", "operator": "Exists"}
+    pod = kubernetes.start_pod(
+        container=private,
+        imagePullSecrets=[{"name": "login"}],
+        tolerations=[impatient | {"effect": "NoExecute", "tolerationSeconds": 0}],
+    )
+    node.lose()
+    wait_until(lambda: pod.is_to_be_deleted)
+    assert kubernetes.kubectl("exec", "pod", "--", "true", check=False).returncode == 1
+    assert pod.is_running
+    node.is_silent = False
+    wait_until(lambda: not admin.get("pods", "pod"))
