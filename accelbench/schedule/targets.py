@@ -122,6 +122,10 @@ def _hosted(
         raise errors.Config.InvalidValue(
             f"The files for {runner} log in to GCP alone. For {min(others)}, use systemd or cron."
         )
+    if any(each.abilities.is_pod for run in plan.runs for each in run.machines):
+        raise errors.Config.InvalidValue(
+            f"The files for {runner} log in to no cluster. Use pkb schedule kubernetes."
+        )
     if not flags.history_bucket:
         raise errors.Config.MissingOption(
             f"{runner} keeps no disk from night to night. Give --history_db=gs://BUCKET/PREFIX."

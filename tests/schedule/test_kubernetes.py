@@ -171,6 +171,7 @@ def test_suites_that_a_cron_job_cannot_take(site):
         return site.schedule("kubernetes", IMAGE, status=1)
 
     assert "Give --schedule_image" in site.schedule("kubernetes", status=1)
+    assert "Use pkb schedule kubernetes" in site.schedule("github", status=1)
     assert "only with pkb schedule kubernetes" in site.schedule("cron", IMAGE, status=1)
     site.suite(cloud="Kubernetes", benchmark_modules=str(Path("probe.py").absolute()))
     assert "benchmark_modules in the suite: the runner has no /" in refusal()
