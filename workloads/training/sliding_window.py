@@ -47,7 +47,7 @@ def fitted(volume: Array, tile: int, filling: float) -> Array:
 class SlidingWindow:
     def compile(self, task: Task, variables: Variables, mesh: Mesh) -> None:
         self._task, self._tile = task, task.dataset.blank()[1].shape[0] // 2
-        self._add_window = jax.jit(self._window)
+        self._add_window = jax.jit(self._window, compiler_options=task.compiler_options)
         self._overlaps = jax.jit(_overlaps)
         blank = np.zeros((2 * self._tile,) * 3, np.float32)
         zeros = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), variables)

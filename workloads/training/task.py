@@ -61,6 +61,12 @@ class Task:
     """None has them counted from the model's program."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """For the run's samples."""
+    gpu_options: Mapping[str, bool] = field(default_factory=dict)
+    """For XLA's compiler."""
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        return dict(self.gpu_options) if self.mesh.devices.flat[0].platform == "gpu" else {}
 
     def is_met_by(self, accuracy: float) -> bool:
         if self.target is None:

@@ -74,7 +74,10 @@ class Trainer:
         """The state's shapes and shardings."""
         self.batch = [outline(self.mesh, task.batch_size, part) for part in blank]
         results = self._shardings, on_every_device(self.mesh)
-        self.step_function = jax.jit(self._step, out_shardings=results, donate_argnums=0)
+        options = task.compiler_options
+        self.step_function = jax.jit(
+            self._step, out_shardings=results, donate_argnums=0, compiler_options=options
+        )
         self._draw: Any = jax.jit(
             lambda key: nn.unbox(self._initial_state(key)), out_shardings=self._shardings
         )

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from .initializers import he_normal
+from .normalization import normalize, rescale
+from .pooling import max_pool
 
 BLOCKS_BY_DEPTH = {
     18: (2, 2, 2, 2),
@@ -21,7 +23,7 @@ IMAGENET_MEAN = (123.68, 116.78, 103.94)
 
 _EXPANSION = 4
 _Conv = partial(nn.Conv, use_bias=False, kernel_init=he_normal)
-_MOMENTUM, _EPSILON = 0.9, 1e-5
+_MOMENTUM = 0.9
 
 
 class BatchNorm(nn.Module):
@@ -37,15 +39,12 @@ class BatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, shape)
         usual_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         usual_variance = self.variable("batch_stats", "var", jnp.ones, shape)
-        x, mean, variance = inputs.astype(jnp.float32), usual_mean.value, usual_variance.value
-        if self.training:
-            x = x.reshape(self.groups, -1, *x.shape[1:])
-            mean, square = (each.mean((1, 2, 3), keepdims=True) for each in (x, x * x))
-            variance = jnp.maximum(square - mean * mean, 0)
-            for usual, now in ((usual_mean, mean), (usual_variance, variance)):
-                usual.value = _MOMENTUM * usual.value + (1 - _MOMENTUM) * now.mean((0, 1, 2, 3))
-        x = (x - mean) * (jax.lax.rsqrt(variance + _EPSILON) * scale) + bias
-        return jnp.asarray(x.reshape(inputs.shape), inputs.dtype)
+        if not self.training:
+            return rescale(inputs, usual_mean.value, usual_variance.value, scale, bias)
+        values, mean, variance = normalize(self.groups, inputs, scale, bias)
+        for usual, now in ((usual_mean, mean), (usual_variance, variance)):
+            usual.value = _MOMENTUM * usual.value + (1 - _MOMENTUM) * now.mean((0, 1, 2))
+        return values
 
 
 class Block(nn.Module):
@@ -87,8 +86,7 @@ class ResNet(nn.Module):
     def __call__(self, images: jax.Array, *, training: bool) -> jax.Array:
         x = (images - jnp.array(self.mean, jnp.float32)) / jnp.array(self.deviation, jnp.float32)
         x = _Conv(self.width, (7, 7), 2, padding=3, dtype=self.dtype)(x)
-        x = nn.relu(BatchNorm(self.norm_groups, training)(x))
-        x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        x = max_pool(nn.relu(BatchNorm(self.norm_groups, training)(x)))
         for stage, blocks in enumerate(self.blocks_per_stage):
             for block in range(blocks):
                 stride = 2 if stage > 0 and block == 0 else 1

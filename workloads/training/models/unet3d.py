@@ -8,6 +8,15 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from .initializers import uniform
+from .normalization import normalize
+
+
+class InstanceNorm(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return normalize(len(x), x, scale, bias).values
 
 
 class Stage(nn.Module):
@@ -20,7 +29,7 @@ class Stage(nn.Module):
         conv = partial(nn.Conv, self.width, (3, 3, 3), padding=1, use_bias=False, dtype=self.dtype)
         for stride in (self.stride, 1):
             x = conv(strides=stride, kernel_init=uniform(27 * x.shape[-1]))(x)
-            x = nn.relu(nn.InstanceNorm(epsilon=1e-5, dtype=self.dtype)(x))
+            x = nn.relu(InstanceNorm()(x))
         return x
 
 
@@ -35,8 +44,10 @@ class Enlarge(nn.Module):
         start, (count, *sides, channels) = uniform(8 * self.width), x.shape
         kernel = self.param("kernel", start, (channels, 2, 2, 2, self.width), jnp.float32)
         bias = self.param("bias", start, (self.width,), jnp.float32)
-        x = jnp.einsum("ndhwc,cijko->ndihjwko", x, kernel.astype(self.dtype))
-        return x.reshape(count, *(2 * side for side in sides), -1) + bias.astype(self.dtype)  # type: ignore[no-any-return]
+        # With einsum, XLA moves the channels to the front for the product, and then back.
+        x = x.reshape(-1, channels) @ kernel.reshape(channels, -1).astype(self.dtype)
+        x = (x + jnp.tile(bias, 8).astype(self.dtype)).reshape(count, *sides, 2, 2, -1)
+        return x.transpose(0, 1, 4, 2, 5, 3, 6).reshape(count, *(2 * side for side in sides), -1)
 
 
 class UNet3D(nn.Module):

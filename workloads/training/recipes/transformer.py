@@ -36,8 +36,9 @@ def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 def loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    to_uniform = jax.nn.logsumexp(logits, -1) - logits.mean(-1)
-    each = (1 - _SMOOTHING) * _cross_entropy(logits, labels) + _SMOOTHING * to_uniform
+    """With a mask for a gather, the gradient is one pass over the logits."""
+    wanted = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), _SMOOTHING)
+    each = jax.nn.logsumexp(logits, -1) - (wanted * logits).sum(-1)
     return each.mean(where=labels != PAD)
 
 

@@ -86,6 +86,8 @@ def recipe(request: Request) -> Task:
             "validation_input_shape": [side] * 3,
             "validation_overlap": 0.5,
         },
+        # In 3D, XLA would put the channels first, and cuDNN move them for its tensor cores.
+        gpu_options={"xla_gpu_force_conv_nhwc": model.dtype == jnp.bfloat16},
     )
 
 
