@@ -47,7 +47,7 @@ class Enlarge(nn.Module):
         # With einsum, XLA moves the channels to the front for the product, and then back.
         x = x.reshape(-1, channels) @ kernel.reshape(channels, -1).astype(self.dtype)
         x = (x + jnp.tile(bias, 8).astype(self.dtype)).reshape(count, *sides, 2, 2, -1)
-        return x.transpose(0, 1, 4, 2, 5, 3, 6).reshape(count, *(2 * side for side in sides), -1)
+        return jnp.reshape(x.transpose(0, 1, 4, 2, 5, 3, 6), (count, *(2 * n for n in sides), -1))
 
 
 class UNet3D(nn.Module):
