@@ -201,5 +201,8 @@ def _describe(machine: MachineSpec) -> str:
     spec = machine.vm_spec
     gpus = None
     if spec.gpu_type or spec.gpu_count:
-        gpus = f"with {spec.gpu_count or 1} {spec.gpu_type or 'GPUs'}"
+        count = spec.gpu_count or 1
+        gpus = f"with {count} {spec.gpu_type or ('GPUs' if count > 1 else 'GPU')}"
+    elif machine.abilities.is_pod:  # Whatever its node has.
+        gpus = "with no GPU"
     return " ".join(filter(None, (machine.cloud, spec.machine_type, gpus)))

@@ -17,7 +17,7 @@ class Abilities:
     assigns_gpus: bool = False
     """A scheduler gives the run the GPUs of --gpu_count and --gpu_type. The rest are others'."""
     selects_nodes: bool = False
-    """Its scheduler also takes a --machine_type, and an --image to start there."""
+    """Its scheduler also takes a --machine_type and a --zone, and an --image to start there."""
     shares_folders: bool = False
     """The machines of a run may see the same home and data folders."""
     container_engine: Literal["docker", "enroot", "pod"] | None = "docker"

@@ -178,6 +178,8 @@ class Planner:
                 f"Changing a GPU's settings takes root, which --cloud={rootless} does not use."
             )
         used = {"gpu_count"}.union(*(scheduled_by(machine.abilities) for machine in run.machines))
+        if any(machine.abilities.selects_nodes for machine in run.machines):
+            used.add("zone")
         unused = sorted(run.flags.keys() & HARDWARE_FLAGS - used)
         if unused and not run.rents_machines:
             names = ", ".join(f"--{name}" for name in unused)

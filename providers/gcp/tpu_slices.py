@@ -104,6 +104,8 @@ def tpu_slice(tpu_type: str, topology: str | None) -> Slice:
     """From `v6e-8`, or from `v6e` and `2x4`."""
     prefix, _, size = tpu_type.lower().partition("-")
     generation = BY_SPELLING.get(prefix)
+    if generation and re.fullmatch(r"[0-9]+(x[0-9]+)+", size):  # As xpk spells it.
+        raise errors.Config.InvalidValue(f"Give --tpu_type={prefix} --tpu_topology={size}.")
     if generation is None or not re.fullmatch(r"([1-9][0-9]{0,4})?", size):
         known = [f"{each.type_prefix}-8" for each in GENERATIONS]
         raise errors.Config.InvalidValue(

@@ -79,9 +79,9 @@ class Cluster:
         """The official client's, with credentials that have not expired."""
         return self._session.current()[0].configuration
 
-    def headers(self) -> dict[str, str]:
+    def headers(self) -> tuple[tuple[str, str], ...]:
         """Those that say who asks."""
-        return dict(self._session.current()[0].headers)
+        return self._session.current()[0].headers
 
     def forget_credentials(self) -> None:
         """After a 401. The kubeconfig is read again, and its plug-in asked again."""
@@ -178,12 +178,14 @@ class Cluster:
         import urllib3
 
         kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = urllib3.HTTPHeaderDict(login.headers)
+        headers.update(_HEADERS | {"Content-Type": f"application/{kind}"})
         try:
             reply = client.pool_manager.request(
                 method,
                 self.server + target,
                 body=None if body is None else json.dumps(body),
-                headers=_HEADERS | login.headers | {"Content-Type": f"application/{kind}"},
+                headers=headers,
                 timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=_READ_SECONDS),
                 redirect=False,
             )
@@ -250,8 +252,8 @@ class _Session:
             return login, RESTClientObject(login.configuration)
         except (ImportError, ValueError):
             raise errors.Setup.InvalidSetupError(
-                f"Cannot use the proxy for {cluster.server}. It must begin with http:// or "
-                "https://, or with socks5:// once PySocks is installed."
+                f"Cannot use the proxy for {cluster.server}. It must begin with http://, or "
+                "with socks5:// once PySocks is installed."
             ) from None
 
 

@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from accelbench import errors
 from accelbench.config import secrets
@@ -31,7 +31,8 @@ _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 class Credentials(NamedTuple):
     configuration: Any
     """A `kubernetes.client.Configuration`."""
-    headers: dict[str, str]
+    headers: tuple[tuple[str, str], ...]
+    """A name may come several times."""
     good_until: float
 
 
@@ -66,8 +67,8 @@ def load(context: Context, files: Sequence[str]) -> Credentials:
         secrets.learn_whole(login.partition(" ")[2])
         if not (login.isascii() and login.isprintable()):
             raise _Denied(f"The token of {_called(context)} is not one line of plain text.")
-        headers["Authorization"] = login
-    return Credentials(configuration, headers, good_until)
+        headers.append(("Authorization", login))
+    return Credentials(configuration, tuple(headers), good_until)
 
 
 def _called(context: Context) -> str:
@@ -99,14 +100,24 @@ def _in_memory(content: bytes) -> str:
     return f"/proc/self/fd/{descriptor}"
 
 
-def _impersonation(context: Context) -> dict[str, str]:
+def _impersonation(context: Context) -> list[tuple[str, str]]:
     """The client leaves this out, and would act with more rights than the user chose."""
-    if any(context.user.get(key) for key in ("as-groups", "as-user-extra")):
+    user, extra = context.user, context.user.get("as-user-extra") or {}
+    lists = {name: [user[key]] for key, name in (("as", "User"), ("as-uid", "Uid")) if key in user}
+    lists["Group"] = user.get("as-groups") or []
+    if isinstance(extra, dict):
+        lists |= {f"Extra-{quote(str(key), '')}": values for key, values in extra.items()}
+    if not isinstance(extra, dict) or not all(isinstance(each, list) for each in lists.values()):
         raise _Denied(
-            f"Cannot use {_called(context)}: as-groups and as-user-extra are unsupported."
+            f"Cannot use {_called(context)}: as-groups must be a list, and as-user-extra a map "
+            "of lists."
         )
-    names = {"as": "Impersonate-User", "as-uid": "Impersonate-Uid"}
-    return {header: str(context.user[key]) for key, header in names.items() if key in context.user}
+    headers = [(f"Impersonate-{name}", str(each)) for name in lists for each in lists[name]]
+    if headers and "as" not in user:
+        raise _Denied(f"Cannot use {_called(context)}: it impersonates, and names no user in `as`.")
+    if not all(value.isascii() and value.isprintable() for _, value in headers):
+        raise _Denied(f"Cannot use {_called(context)}: whom it acts as is not plain text.")
+    return headers
 
 
 def _resolved_user(context: Context) -> tuple[dict[str, Any], float]:

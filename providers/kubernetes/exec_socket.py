@@ -9,7 +9,7 @@ import socket
 import ssl
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -89,7 +89,7 @@ def as_os_errors() -> Iterator[None]:
         raise ConnectionError(str(error)) from None
 
 
-def connect(url: str, configuration: Any, headers: Mapping[str, str]) -> Any:
+def connect(url: str, configuration: Any, headers: Iterable[tuple[str, str]]) -> Any:
     """Returns a `websocket.WebSocket` on a `SharedSocket`. Raises `Refused` or `OSError`."""
     import websocket
 
@@ -103,7 +103,7 @@ def connect(url: str, configuration: Any, headers: Mapping[str, str]) -> Any:
         opened.connect(
             "ws" + url.removeprefix("http"),
             socket=SharedSocket(connection),
-            header={**headers, "User-Agent": "accelbench"},
+            header=[*(f"{name}: {value}" for name, value in headers), "User-Agent: accelbench"],
             subprotocols=[_PROTOCOL],
             redirect_limit=0,  # The credentials would go along.
         )
@@ -124,13 +124,25 @@ def _tls(configuration: Any) -> ssl.SSLContext:
     return context
 
 
-def _dial(url: str, configuration: Any) -> socket.socket:
+def proxy_for(url: str, configuration: Any) -> str | None:
+    """Raises for one that the client's other calls could pass, and exec could not."""
     from kubernetes.client.rest import should_bypass_proxies
 
+    if not configuration.proxy or should_bypass_proxies(url, configuration.no_proxy or ""):
+        return None
+    if (scheme := urlsplit(configuration.proxy).scheme) not in ("http", "socks5", "socks5h"):
+        raise errors.Setup.InvalidSetupError(
+            f"Commands cannot reach a pod through a proxy whose address begins with {scheme}://.",
+            remedy="Give an http:// or socks5:// one as `proxy-url` or HTTPS_PROXY.",
+        )
+    return str(configuration.proxy)
+
+
+def _dial(url: str, configuration: Any) -> socket.socket:
     server = urlsplit(url)
     address = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
-    if configuration.proxy and not should_bypass_proxies(url, configuration.no_proxy or ""):
-        connection = _tunnel(configuration.proxy, address)
+    if proxy := proxy_for(url, configuration):
+        connection = _tunnel(proxy, address)
     else:
         connection = socket.create_connection(address, _CONNECT_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -152,10 +164,6 @@ def _tunnel(proxy_url: str, address: tuple[str, int]) -> socket.socket:
             address, _CONNECT_SECONDS, proxy_type=socks.SOCKS5, **through, **login
         )
         return tunnel
-    if proxy.scheme != "http":
-        raise errors.Setup.InvalidSetupError(
-            f"exec cannot pass a {proxy.scheme}:// proxy. Use an http:// or socks5:// one."
-        )
     token = base64.b64encode(f"{user}:{password or ''}".encode()).decode()
     client = http.client.HTTPConnection(proxy.hostname or "", proxy.port, _CONNECT_SECONDS)
     client.set_tunnel(*address, headers={"Proxy-Authorization": f"Basic {token}"} if user else {})

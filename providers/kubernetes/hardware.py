@@ -14,6 +14,7 @@ from accelbench.providers.kubernetes.options import LABEL_VALUE, Options
 from accelbench.remote.vm import Accelerators
 
 TPU = "google.com/tpu"
+ZONE = "topology.kubernetes.io/zone"
 _Invalid = errors.Config.InvalidValue
 _TPU_ACCELERATORS = {
     "v4": "tpu-v4-podslice",
@@ -34,28 +35,28 @@ class Hardware:
     gpu_count: int = 0
     tpu: Slice | None = None
     """With its topology."""
+    zones: tuple[str, ...] = ()
+    """Any of them will do."""
 
     @classmethod
     def of(cls, run: RunSpec) -> "Hardware":
         first = run.machines[0]
         if first.tpu:
             tpu = _slice(first)
-            return cls(_hosts(run, tpu), tpu=tpu)
+            return cls(_hosts(run, tpu), tpu=tpu, zones=_zones(run))
         spec = first.vm_spec
         for flag, value in (("gpu_type", spec.gpu_type), ("machine_type", spec.machine_type)):
-            if value and not re.fullmatch(LABEL_VALUE, value):
-                raise _Invalid(
-                    f"--{flag}: '{value}' cannot be the label of a node, which holds only "
-                    "letters, digits, -, _ and dots."
-                )
+            _check_label(flag, value)
         if tpu_host := slice_of_instance_type(spec.machine_type or ""):
             raise _Invalid(
                 f"{spec.machine_type} is a TPU's host. Give --tpu_type={tpu_host.accelerator_type}."
             )
+        if re.match(r"ct[0-9]\w*-(hightpu|standard)-", spec.machine_type or ""):
+            raise _Invalid(f"{spec.machine_type} is a TPU's host. Give its slice as --tpu_type.")
         if spec.gpu_type and spec.gpu_count == 0:
             raise _Invalid("--gpu_type cannot go with --gpu_count=0.")
         count = _gpus_asked_for(first)
-        return cls(len(run.machines), spec.machine_type, spec.gpu_type, count)
+        return cls(len(run.machines), spec.machine_type, spec.gpu_type, count, zones=_zones(run))
 
     def devices(self, options: Options) -> dict[str, str]:
         """The extended resources of each pod."""
@@ -71,13 +72,14 @@ class Hardware:
         return found
 
     def selector(self) -> dict[str, str]:
-        """But for --gpu_type, which is a choice among labels."""
+        """But for --gpu_type and several zones, which are choices."""
+        found = {ZONE: self.zones[0]} if len(self.zones) == 1 else {}
         if self.tpu:
-            return {
+            return found | {
                 "cloud.google.com/gke-tpu-accelerator": _TPU_ACCELERATORS[self.tpu.generation.name],
                 "cloud.google.com/gke-tpu-topology": self.tpu.topology or "",
             }
-        return {gpu_labels.INSTANCE_TYPE: self.machine_type} if self.machine_type else {}
+        return found | ({gpu_labels.INSTANCE_TYPE: self.machine_type} if self.machine_type else {})
 
     def accelerators(self) -> Accelerators | None:
         """Of one pod."""
@@ -115,6 +117,24 @@ def gpus_of_type(machine_type: str | None) -> OrderedGpus | None:
         memory = aws.GPU_MEMORY_GIB.get(machine_type.partition(".")[0])
         return OrderedGpus(of_aws.model, of_aws.gpus, share=of_aws.share, memory_gib=memory)
     return None
+
+
+def _zones(run: RunSpec) -> tuple[str, ...]:
+    machine, flags = run.machines[0], run.placement
+    is_listed = flags.zone and not (machine.tpu and flags.tpu_zone)
+    first = flags.zone if is_listed else tuple(filter(None, [machine.vm_spec.zone]))
+    zones = tuple(dict.fromkeys((*first, *flags.failover_zones))) if first else ()
+    for zone in zones:
+        _check_label("zone", zone)
+    return zones
+
+
+def _check_label(flag: str, value: str | None) -> None:
+    if value and not re.fullmatch(LABEL_VALUE, value):
+        raise _Invalid(
+            f"--{flag}: '{value}' cannot be the label of a node, which holds only letters, "
+            "digits, -, _ and dots."
+        )
 
 
 def _gpus_asked_for(machine: MachineSpec) -> int:

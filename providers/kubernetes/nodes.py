@@ -7,16 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 from accelbench import errors
+from accelbench.config.spelling import counted
 from accelbench.parallel import in_parallel
 from accelbench.providers.aws import hardware as aws
 from accelbench.providers.base import Charge, Share
 from accelbench.providers.kubernetes import gpu_labels
 from accelbench.providers.kubernetes.cluster import Cluster, Json
-from accelbench.providers.kubernetes.hardware import Hardware, gpus_of_type
+from accelbench.providers.kubernetes.hardware import ZONE, Hardware, gpus_of_type
 from accelbench.providers.kubernetes.options import Options
 
 _FRESH_SECONDS = 60
-_ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+_REGION = "topology.kubernetes.io/region"
 _NOT_TYPES = ("k3s", "rke2")
 """These distributions give every node their own name as its instance type."""
 _SPOT = {
@@ -74,16 +75,40 @@ def sample_labels(nodes: Sequence[Json], asked: Hardware, options: Options) -> d
 def _described(node: Json, asked: Hardware, options: Options) -> dict[str, str | None]:
     labels, system = labels_of(node), node.get("status", {}).get("nodeInfo", {})
     kind = labels.get(gpu_labels.INSTANCE_TYPE) or asked.machine_type
+    model = _sold_as(labels) or ("standard" if _REGION in labels else None)
     of_gpus = labels if asked.gpu_count else {}
     return {
         "machine_type": None if kind in _NOT_TYPES else kind,
-        "zone": labels.get(_ZONE),
+        "k8s_node_share": _part_taken(node, kind, asked, options),
+        "zone": labels.get(ZONE) or asked.selector().get(ZONE),
+        "provisioning_model": model and model.upper(),
         "k8s_kubelet_version": system.get("kubeletVersion"),
         "k8s_container_runtime_version": system.get("containerRuntimeVersion"),
         "k8s_node_gpu": gpu_labels.named_by(of_gpus, options.gpu_label),
         "k8s_gpu_sharing": gpu_labels.sharing(of_gpus),
         "k8s_node_driver_version": of_gpus.get("nvidia.com/cuda.driver-version.full"),
     }
+
+
+def _part_taken(node: Json, kind: str | None, asked: Hardware, options: Options) -> str | None:
+    """If the node's type alone would pass for more than the pod had."""
+    if not kind or kind in _NOT_TYPES or asked.tpu:
+        return None
+    has = node.get("status", {}).get("capacity", {})
+    if gpu_labels.sharing(labels_of(node)) or "/mig-" in options.gpu_resource:
+        return f"{counted(asked.gpu_count, 'part')} of a GPU" if asked.gpu_count else "no GPU"
+    known = gpus_of_type(kind)
+    count = known.number if known else _number(has.get(options.gpu_resource))
+    if asked.gpu_count >= count:
+        return None
+    return f"{asked.gpu_count} of {count:g} GPUs" if asked.gpu_count else "no GPU"
+
+
+def _sold_as(labels: Mapping[str, str]) -> str | None:
+    """None if it is on demand, or does not say."""
+    pairs = labels.items()
+    model = next((how for pair, how in _SOLD_OTHERWISE.items() if pair in pairs), None)
+    return model or ("spot" if _SPOT & pairs else None)
 
 
 def _joined(values: Iterable[str | None]) -> str:
@@ -97,9 +122,7 @@ def share_of(node: Json, asked: Hardware, options: Options) -> Share | None:
     cloud = _CLOUDS.get(node.get("spec", {}).get("providerID", "").partition(":")[0])
     if not kind or not (cloud := cloud or _cloud_by_name(node, kind)):
         return None
-    pairs = labels.items()
-    model = next((how for pair, how in _SOLD_OTHERWISE.items() if pair in pairs), None)
-    model = model or ("spot" if _SPOT & pairs else "on_demand")
+    model = _sold_as(labels) or "on_demand"
     if asked.tpu:
         chips = asked.tpu.chips // asked.pods
         return Share(cloud, region, Charge(f"tpu-{asked.tpu.generation.name}", model, chips))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from accelbench import errors
 from accelbench.providers.kubernetes import placement
 from accelbench.providers.kubernetes.cluster import Json
+from accelbench.providers.kubernetes.hardware import TPU
 from accelbench.providers.kubernetes.options import Options
 from accelbench.providers.kubernetes.snapshot import (
     Snapshot,
@@ -64,12 +65,23 @@ def of_refusal(message: str, options: Options) -> Obstacle:
     if "exceeded quota" in text:
         patience = _patience(options, _SETTLING_SECONDS, may_come=bool(options.queue))
         return Obstacle(text, errors.Benchmarks.QuotaFailure, patience, _WAIT_ANYWAY)
+    if "autogke-" in text:
+        return Obstacle(text, _Invalid, 0, advice_for(text))
     if "must specify" in text:
         advice = "Give --k8s_cpus and --k8s_memory, and anything else in --k8s_pod_patch."
         return Obstacle(text, _Invalid, 0, advice)
     if re.search("PodSecurity|is invalid|not found|denied|no PriorityClass", text):
         return Obstacle(text, _Invalid, 0)
     return Obstacle(text, errors.Resource.CreationError, _HICCUP_SECONDS)
+
+
+def advice_for(refusal: str) -> str:
+    if not re.search("autogke-(gpu|node-affinity-selector)-limitation", refusal):
+        return ""
+    return (
+        "Autopilot takes only its own labels. Name a GPU by one, as in "
+        "--k8s_node_selector=cloud.google.com/gke-accelerator=nvidia-h100-80gb."
+    )
 
 
 def _patience(options: Options, seconds: float, *, may_come: bool) -> float:
@@ -98,9 +110,7 @@ def _all(seen: Snapshot, options: Options) -> Iterator[Obstacle]:
 def _queued(seen: Snapshot, options: Options) -> Obstacle:
     queue = f"the queue {options.queue}" if options.queue else "a queue"
     text = f"Job {seen.resource.name} waits in {queue}"
-    if (workload := seen.workload()) is None:
-        return Obstacle(f"{text}, but the cluster has no Kueue that would start it.")
-    if not (held := condition(workload, "QuotaReserved", "False")):
+    if not (held := condition(seen.workload(), "QuotaReserved", "False")):
         return Obstacle(f"{text}.")
     if re.search(r"LocalQueue \S* doesn't exist", words(held)):
         return Obstacle(f"{text}: {words(held)}.", _Invalid, 0, "Name another with --k8s_queue.")
@@ -129,7 +139,7 @@ def _unplaced(seen: Snapshot, pod: Json, options: Options) -> Obstacle:
         or pod["spec"].get("schedulerName", "default-scheduler") != "default-scheduler"
     )
     patience = _patience(options, _seconds_for_an_autoscaler(pod, seen.nodes), may_come=may_come)
-    return Obstacle(text, _NoRoom, patience, " ".join([*_ways_out(said), _WAIT_ANYWAY]))
+    return Obstacle(text, _NoRoom, patience, " ".join([*_ways_out(said, pod), _WAIT_ANYWAY]))
 
 
 def _seconds_for_an_autoscaler(pod: Json, nodes: list[Json]) -> float:
@@ -145,7 +155,10 @@ def _taints_in_the_way(pod: Json, nodes: list[Json]) -> list[str]:
     return sorted({t for node in nodes for t in placement.taints_in_the_way(pod["spec"], node)})
 
 
-def _ways_out(said: str) -> Iterator[str]:
+def _ways_out(said: str, pod: Json) -> Iterator[str]:
+    limits = pod["spec"]["containers"][0].get("resources", {}).get("limits", {})
+    if f"Insufficient {TPU}" in said and limits.get(TPU) == "8":
+        yield "If the slice has two hosts, as xpk's do, give --k8s_tpu_chips_per_node=4."
     if "untolerated taint" in said:
         yield "To put up with a taint, give --k8s_tolerations."
     if "anti-affinity" in said:

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from accelbench import errors
 from accelbench.providers.kubernetes import gpu_labels
 from accelbench.providers.kubernetes.cluster import Json
-from accelbench.providers.kubernetes.hardware import Hardware
+from accelbench.providers.kubernetes.hardware import ZONE, Hardware
 from accelbench.providers.kubernetes.options import Options
 
 _NODE_POOL = "cloud.google.com/gke-nodepool"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _ON_ARM_HOSTS = ("gb200", "gb300", "gh200")
 
 
@@ -27,8 +28,9 @@ def fields(
             raise errors.Config.InvalidValue(
                 f"--k8s_node_selector: the run already asks for {key}={selector[key]}."
             )
+    terms = _gpu_terms(hardware.gpu_type, options, selector, nodes)
     affinity: Json = {}
-    if terms := _without(avoided_nodes, _gpu_terms(hardware.gpu_type, options, nodes)):
+    if terms := _without(avoided_nodes, _within(hardware.zones, terms)):
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
     peers = {"labelSelector": {"matchLabels": dict(own_labels)}}
     if hardware.pods > 1 and options.anti_affinity:
@@ -36,6 +38,9 @@ def fields(
         affinity["podAntiAffinity"] = {_REQUIRED: [apart]}
     if hardware.pods > 1 and hardware.tpu:  # Each slice is a node pool.
         affinity["podAffinity"] = {_REQUIRED: [peers | {"topologyKey": _NODE_POOL}]}
+    elif hardware.pods > 1 and ZONE not in selector:  # Not required, as a node may have no zone.
+        together = {"weight": 100, "podAffinityTerm": peers | {"topologyKey": ZONE}}
+        affinity["podAffinity"] = {_PREFERRED: [together]}
     tolerations = _tolerations(hardware, options)
     return {"nodeSelector": selector, "affinity": affinity, "tolerations": tolerations}
 
@@ -85,9 +90,11 @@ def _tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
     )
 
 
-def _gpu_terms(gpu_type: str | None, options: Options, nodes: Sequence[Json]) -> list[Json]:
-    """A node must match one of them."""
-    if not gpu_type:
+def _gpu_terms(
+    gpu_type: str | None, options: Options, selector: Mapping[str, str], nodes: Sequence[Json]
+) -> list[Json]:
+    """A node must match one of them. GKE Autopilot refuses them, and wants a selector."""
+    if not gpu_type or gpu_labels.is_of(gpu_type, gpu_labels.named_by(selector) or ""):
         return []
     seen = (node["metadata"].get("labels", {}) for node in nodes)
     whole = [] if options.gpu_label else gpu_labels.not_shared(gpu_type)
@@ -95,6 +102,14 @@ def _gpu_terms(gpu_type: str | None, options: Options, nodes: Sequence[Json]) ->
         {"matchExpressions": [{"key": key, "operator": "In", "values": values}, *whole]}
         for key, values in gpu_labels.choices(gpu_type, options.gpu_label, seen).items()
     ]
+
+
+def _within(zones: Sequence[str], terms: list[Json]) -> list[Json]:
+    if len(zones) < 2:  # One is in the selector.
+        return terms
+    any_zone = {"key": ZONE, "operator": "In", "values": list(zones)}
+    lists = [term["matchExpressions"] for term in terms] or [[]]
+    return [{"matchExpressions": [*each, any_zone]} for each in lists]
 
 
 def _without(avoided_nodes: Sequence[str], terms: list[Json]) -> list[Json]:

@@ -16,7 +16,11 @@ _MERGE_KEYS = {
     "volumeMounts": "mountPath",
 }
 """Items of these lists are merged with ours of the same key. Other lists replace ours."""
-_ADDED_TO = ("tolerations", "requiredDuringSchedulingIgnoredDuringExecution")
+_ADDED_TO = (
+    "tolerations",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "preferredDuringSchedulingIgnoredDuringExecution",
+)
 _MAPS_OF_TEXT = ("labels", "annotations", "nodeSelector")
 _DEADLINE = "it keeps the run's deadline"
 _MACHINE = ("spec", "containers", 0)
@@ -160,7 +164,9 @@ def _undone(ours: Json, result: Json) -> Iterator[tuple[tuple[str | int, ...], s
 def _holds(whole: Any, part: Any) -> bool:
     if isinstance(part, dict):
         return isinstance(whole, dict) and all(_holds(whole.get(k), v) for k, v in part.items())
-    if isinstance(part, list) and part and "topologyKey" in part[0]:  # All of these must hold.
+    if (
+        isinstance(part, list) and part and part[0].keys() & {"topologyKey", "weight"}
+    ):  # They add up.
         return isinstance(whole, list) and whole[: len(part)] == part
     return part is None or bool(whole == part)
 

@@ -1,10 +1,12 @@
 """One Indexed Job holds all the pods of a run, and each pod is one of its machines."""
 
 import contextlib
+import logging
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from accelbench import errors
@@ -32,8 +34,15 @@ from accelbench.providers.kubernetes.options import KUBERNETES, Options
 from accelbench.providers.kubernetes.snapshot import Snapshot, machine_status
 from accelbench.providers.kubernetes.startup import Started, Startup
 from accelbench.remote.transport import Timeouts, Transport
+from accelbench.runtimes import pod_image
 
+_log = logging.getLogger(__name__)
+_warn_once = cache(_log.warning)
 _API = "kubernetes"
+_FOR_RENTING = (
+    *("gce_preemptible_vms", "gce_provisioning_model", "gce_reservation_id"),
+    *("aws_spot_instances", "aws_efa"),
+)
 _STOPPING_SECONDS = 60
 """A pod that still runs this long after its deletion is on a node that does not answer."""
 
@@ -67,6 +76,8 @@ class KubernetesProvider(Allocator):
             )
         pod.validate(run)
         job.body(rehearsal.placeholder_order(run), None, 0)
+        for warning in _surprises(run):
+            _warn_once(warning)
 
     def check(self, runs: Sequence[RunSpec]) -> None:
         ours = (run for run in runs if run.machines and run.machines[0].cloud == KUBERNETES)
@@ -119,6 +130,12 @@ class KubernetesProvider(Allocator):
         if asked.tpu and asked.pods > 1:
             names = {n: f"{slot.name}-w{n}" for n in range(asked.pods)}
         shared = _labels(started, asked, build(Options, order.run.flags))
+        if "," in shared.get("zone", "") and slot == order.slots[0]:
+            _log.warning(
+                "The pods are in several zones (%s), which slows all that passes between them. "
+                "To keep them in one, give --zone.",
+                shared["zone"],
+            )
         return [
             Machine(
                 name,
@@ -190,6 +207,27 @@ def _cluster(resource: Resource) -> Cluster:
     return Cluster.restore(resource.account, resource.endpoint)
 
 
+def _surprises(run: RunSpec) -> Iterator[str]:
+    if unused := [f"--{name}" for name in _FOR_RENTING if run.flags.get(name)]:
+        yield (
+            f"On Kubernetes these have no effect: {', '.join(unused)}. Choose nodes with "
+            "--k8s_node_selector, and devices with --k8s_resources."
+        )
+    options, asked = build(Options, run.flags), Hardware.of(run)
+    if asked.pods == 1 or not asked.gpu_count or options.pod_patch:
+        return
+    if not options.resources and run.placement.fast_network:
+        yield (
+            "The pods ask for no RDMA or EFA device, so GPUs of different pods talk over plain "
+            "TCP. Give --k8s_resources, or --nofast_network if that is meant."
+        )
+    elif options.resources and run.machines[0].vm_spec.image == pod_image.default():
+        yield (
+            f"{pod_image.default()} has no RDMA or EFA libraries, so NCCL will use plain TCP "
+            "whatever --k8s_resources gives it. Give an --image that has them."
+        )
+
+
 def _ensure(cluster: Cluster, kind: str, body: Mapping[str, Any]) -> Json:
     """The name is this attempt's own, so one that exists means that only an answer was lost."""
     try:
@@ -234,7 +272,7 @@ def _labels(started: Started, asked: Hardware, options: Options) -> dict[str, An
         "k8s_cache_claim": options.cache_claim,
         "k8s_scratch_class": options.scratch_class,
         "k8s_pod_patch": options.pod_patch and pod_patch.digest(options.pod_patch),
-        "gpu_type": asked.gpu_type,
+        "gpu_type": asked.gpu_type and asked.gpu_type.lower(),
         "gpu_count": asked.gpu_count,
         "tpu_type": asked.tpu and asked.tpu.accelerator_type,
         "tpu_topology": asked.tpu and asked.tpu.topology,

@@ -1,5 +1,6 @@
 """Asks the API server whether a run could work, and makes nothing. For preflight and `doctor`."""
 
+import contextlib
 import time
 import uuid
 from collections import Counter
@@ -14,11 +15,19 @@ from accelbench.config.spelling import counted
 from accelbench.findings import Finding
 from accelbench.parallel import in_parallel
 from accelbench.providers.base import Order, Slot
-from accelbench.providers.kubernetes import gpu_labels, job, nodes, obstacles, placement
+from accelbench.providers.kubernetes import (
+    exec_socket,
+    gpu_labels,
+    job,
+    nodes,
+    obstacles,
+    placement,
+)
 from accelbench.providers.kubernetes.cluster import ROLE_ADVICE, Cluster, Forbidden, Json, Refused
-from accelbench.providers.kubernetes.hardware import Hardware
+from accelbench.providers.kubernetes.hardware import ZONE, Hardware
 from accelbench.providers.kubernetes.obstacles import Obstacle
 from accelbench.providers.kubernetes.options import Options
+from accelbench.providers.kubernetes.snapshot import kueue_api
 
 _Invalid = errors.Config.InvalidValue
 _TRIES = 4
@@ -51,7 +60,7 @@ _OPTIONAL = (
 
 def check(run: RunSpec) -> None:
     """A full quota is left to the run, whose failure says so and can be retried."""
-    cluster = Cluster.of(run.flags)
+    cluster = _reachable(run)
     for attempt in range(_TRIES):
         try:
             body = _rehearse_job(cluster, run)
@@ -69,7 +78,7 @@ def check(run: RunSpec) -> None:
 def diagnose(run: RunSpec) -> Iterator[Finding]:
     subject = "cluster"
     try:
-        cluster = Cluster.of(run.flags)
+        cluster = _reachable(run)
         version = cluster.call("GET", "/version").get("gitVersion")
         yield Finding(
             subject, True, f"{version} at {cluster.server}, namespace {cluster.namespace}"
@@ -90,6 +99,12 @@ def diagnose(run: RunSpec) -> Iterator[Finding]:
 def placeholder_order(run: RunSpec) -> Order:
     slots = tuple(Slot("-", "-", machine) for machine in run.machines)
     return Order(slots, run, f"check-{uuid.uuid4()}", Path(), 60, is_dry_run=True)
+
+
+def _reachable(run: RunSpec) -> Cluster:
+    cluster = Cluster.of(run.flags)
+    exec_socket.proxy_for(cluster.server, cluster.configuration())
+    return cluster
 
 
 def _lacking(cluster: Cluster, rights: tuple[Right, ...]) -> list[Right]:
@@ -139,7 +154,13 @@ def _rehearse_job(cluster: Cluster, run: RunSpec) -> Json:
             ) from None
         if "exceeded quota" not in refusal.cause and "dry run" not in refusal.cause:
             said = refusal.cause.rpartition("strict decoding error: ")[2]
-            raise _Invalid(f"The cluster refuses the Job: {said}.") from None
+            advice = obstacles.advice_for(said)
+            raise _Invalid(f"The cluster refuses the Job: {said}.", remedy=advice) from None
+    with contextlib.suppress(errors.Resource.AccessDenied, Refused):  # A gateway may not say.
+        if build(Options, run.flags).queue and not kueue_api(cluster):
+            raise _Invalid(
+                f"--k8s_queue: {cluster.server} has no Kueue, so nothing would start the Job."
+            )
     return body
 
 
@@ -184,6 +205,7 @@ def _kind(node: Json, options: Options) -> str:
     labels, has = nodes.labels_of(node), node.get("status", {}).get("allocatable", {})
     parts = [
         labels.get(gpu_labels.INSTANCE_TYPE),
+        labels.get(ZONE),
         gpu_labels.named_by(labels, options.gpu_label),
         *(value for key, value in labels.items() if "gke-tpu-" in key),
         *(f"{name}={count}" for name, count in has.items() if "/" in name and count != "0"),

@@ -11,7 +11,7 @@ from accelbench.providers.kubernetes import job, nodes
 from accelbench.providers.kubernetes.cluster import Cluster, Json, Refused
 from accelbench.providers.kubernetes.pod import CONTAINER
 
-_KUEUE_VERSIONS = ("v1beta2", "v1beta1")
+_KUEUE = "kueue.x-k8s.io"
 
 
 @dataclass(frozen=True)
@@ -51,22 +51,23 @@ class Snapshot:
             return []
         return sorted(found, key=_time_of, reverse=True)
 
-    def workload(self) -> Json | None:
-        """Kueue's record of the Job. Empty if there is none to read, and None with no Kueue."""
+    def workload(self) -> Json:
+        """Kueue's record of the Job. Empty if there is none to read."""
         assert self.job is not None
         owner = f"kueue.x-k8s.io/job-uid={self.job['metadata']['uid']}"
-        for version in _KUEUE_VERSIONS:
-            path = f"/apis/kueue.x-k8s.io/{version}"
-            try:
-                self.cluster.call("GET", path)
-            except (errors.Resource.AccessDenied, Refused):
-                continue
-            try:
-                path += f"/namespaces/{self.cluster.namespace}/workloads"
-                return next(iter(self.cluster.call("GET", path, labelSelector=owner)["items"]), {})
-            except errors.Resource.AccessDenied:
+        try:
+            if not (api := kueue_api(self.cluster)):
                 return {}
-        return None
+            path = f"{api}/namespaces/{self.cluster.namespace}/workloads"
+            return next(iter(self.cluster.call("GET", path, labelSelector=owner)["items"]), {})
+        except (errors.Resource.AccessDenied, Refused):
+            return {}
+
+
+def kueue_api(cluster: Cluster) -> str | None:
+    """The path of the version that the cluster prefers. None if it has no Kueue."""
+    ours = (each for each in cluster.call("GET", "/apis")["groups"] if each["name"] == _KUEUE)
+    return next((f"/apis/{each['preferredVersion']['groupVersion']}" for each in ours), None)
 
 
 def is_running(pod: Json) -> bool:

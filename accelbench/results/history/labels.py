@@ -16,7 +16,7 @@ VALID, PROBLEMS = "valid", "problems"
 
 _HARDWARE = re.compile(
     r"(^|_)(cloud|machine_type|vm_count|cpu_arch|gpu_(type|count|name)|num_gpus"
-    r"|tpu_(type|topology)|slurm_partition)$"
+    r"|tpu_(type|topology)|slurm_partition|k8s_node_share)$"
 )
 _OWN_HARDWARE = re.compile(r"(^|_)(cpu_model|num_cpus)$")
 """All that tells the user's own machines apart. A cloud's machine type may come with several."""
@@ -126,6 +126,8 @@ def machine(labels: Mapping[str, str]) -> str:
         return kind
     if kind.startswith("n1-") and (gpu := labels.get("gpu_type")):  # It takes several kinds.
         kind += f" with {labels.get('gpu_count', 1)} {gpu}"
+    if share := labels.get("k8s_node_share"):
+        kind += f" ({share})"
     many = labels.get("vm_count", "1")
     return f"{many} \N{MULTIPLICATION SIGN} {kind}" if kind and many != "1" else kind
 

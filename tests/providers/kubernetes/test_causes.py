@@ -12,6 +12,7 @@ from accelbench.providers.kubernetes.cluster import Forbidden
 from accelbench.providers.kubernetes.hardware import Hardware, tpu_slice
 from accelbench.providers.kubernetes.options import Options
 from accelbench.providers.kubernetes.snapshot import Snapshot
+from accelbench.results.history import labels as series
 
 NO_GPU = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu. preemption: 0/3 nodes are free."
 
@@ -33,7 +34,8 @@ class Records:
         ]
 
     def call(self, method, path, **_):
-        return {"items": [self._workload]}
+        kueue = {"name": "kueue.x-k8s.io", "preferredVersion": {"groupVersion": "kueue/v1"}}
+        return {"groups": [kueue]} if path == "/apis" else {"items": [self._workload or {}]}
 
 
 def job(conditions=(), **spec):
@@ -228,4 +230,39 @@ def test_a_pod_pays_for_its_share_and_nothing_is_guessed(found, asked, cpus, pri
 
 def test_mixed_nodes_do_not_pass_for_the_first_ones_kind():
     found = [node("b", labels=SLICED), node("a", labels=SLICED), node("k3s")]
-    assert nodes.sample_labels(found, NO_GPUS, Options()) == {"machine_type": "a,b"}
+    assert nodes.sample_labels(found, NO_GPUS, Options())["machine_type"] == "a,b"
+
+
+@pytest.mark.parametrize(
+    ("found", "count", "name"),
+    [
+        (node("a3-highgpu-8g"), 8, "a3-highgpu-8g"),
+        (node("a3-highgpu-8g"), 2, "a3-highgpu-8g (2 of 8 GPUs)"),
+        (node("p5.48xlarge"), 0, "p5.48xlarge (no GPU)"),
+        (node("own", **{"nvidia.com/gpu": "4"}), 1, "own (1 of 4 GPUs)"),
+        (node("g2-standard-4", labels=SLICED), 1, "g2-standard-4 (1 part of a GPU)"),
+        (node("n2-standard-8"), 0, "n2-standard-8"),
+    ],
+)
+def test_a_part_of_a_node_is_not_named_as_the_whole(found, count, name):
+    labels = nodes.sample_labels([found], Hardware(1, gpu_count=count), Options())
+    assert series.machine(series.hardware(labels)) == name
+
+
+def test_a_spot_node_is_labelled_as_a_spot_machine_is():
+    labels = nodes.sample_labels([node("p5.48xlarge", labels=SPOT)], TWO_GPUS, Options())
+    assert labels["provisioning_model"] == "SPOT"
+    both = [node("a", labels=each) for each in (SPOT, {"topology.kubernetes.io/region": "r"})]
+    assert nodes.sample_labels(both, NO_GPUS, Options())["provisioning_model"] == "SPOT,STANDARD"
+
+
+def test_autopilots_refusal_is_answered_with_the_flags_that_it_takes():
+    said = "[denied by autogke-gpu-limitation] you must specify either node selector"
+    assert "--k8s_node_selector=cloud.google.com/" in obstacles.of_refusal(said, Options()).remedy
+
+
+def test_a_slice_whose_hosts_are_smaller_names_the_flag():
+    asking = unplaced()
+    asking["spec"]["containers"][0]["resources"]["limits"] = {"google.com/tpu": "8"}
+    asking["status"]["conditions"][0]["message"] = "0/2 nodes: 2 Insufficient google.com/tpu."
+    assert "--k8s_tpu_chips_per_node=4" in obstacles.worst(seen(asking), Options()).remedy

@@ -15,6 +15,7 @@ LONG_RUN = """
 BRIEF = ("--k8s_wait_minutes=0.05", "--timeout_minutes=0.1")
 
 
+@pytest.mark.usefixtures("workloads")
 def test_a_run_goes_whether_its_pods_were_queued_pending_or_running(
     tmp_path, lab, kubernetes, front
 ):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from accelbench import errors
 from accelbench.config import secrets
-from accelbench.providers.kubernetes import credentials, kubeconfig
+from accelbench.providers.kubernetes import credentials, exec_socket, kubeconfig
 from accelbench.providers.kubernetes.cluster import Cluster, Forbidden, Refused
 from tests.lab import require_programs
 
@@ -121,6 +121,19 @@ def test_a_context_that_now_leads_elsewhere_is_not_taken_for_the_old_cluster(tmp
     assert not server.asked
 
 
+def test_each_group_to_act_as_has_a_header_of_its_own(tmp_path, server):
+    user = {"as": "ada", "as-groups": ["ml", "perf"], "as-user-extra": {"acme.com/team": ["a"]}}
+    cluster = cluster_of(tmp_path, server, user=user)
+    cluster.call("GET", "/version")
+    with pytest.raises(exec_socket.Refused):
+        exec_socket.connect(f"{server.url}/exec", cluster.configuration(), cluster.headers())
+    assert len(server.asked) == 2
+    for _, headers in server.asked:
+        assert headers.get_all("Impersonate-Group") == ["ml", "perf"]
+        assert headers["Impersonate-User"] == "ada"
+        assert headers["Impersonate-Extra-acme.com%2Fteam"] == "a"
+
+
 def test_a_tokens_file_is_read_again_after_a_401(tmp_path, server):
     write(tmp_path / "token", "first\n")
     cluster = cluster_of(tmp_path, server, user={"tokenFile": "token", "as": "robot"})
@@ -222,7 +235,7 @@ def test_in_a_pod_its_own_account_is_used(tmp_path, monkeypatch):
         write(tmp_path / name, f"my-{name}")
     context = kubeconfig.read(kubeconfig.files_meant(None), None)
     assert (context.server, context.namespace) == ("https://[::1]:1", "my-namespace")
-    assert credentials.load(context, ()).headers == {"Authorization": "Bearer my-token"}
+    assert credentials.load(context, ()).headers == (("Authorization", "Bearer my-token"),)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +283,11 @@ def test_a_list_is_read_to_its_last_page(tmp_path, server):
         (config(cluster={"certificate-authority-data": "hunter2"}), "malformed"),
         (config(cluster={"proxy-url": "ftp://127.0.0.1:1"}), "Cannot use the proxy"),
         (config(user={"token": "hunter2\nhunter2"}), "one line"),
-        (config(user={"as": "a", "as-groups": ["b"]}), "as-groups"),
+        (config(cluster={"proxy-url": "https://a:hunter2@127.0.0.1:1"}), "begins with https://"),
+        (config(user={"as": "a", "as-groups": "b"}), "as-groups must be a list"),
+        (config(user={"as": "a", "as-user-extra": ["b"]}), "a map of lists"),
+        (config(user={"as": "a", "as-groups": ["b\nc"]}), "not plain text"),
+        (config(user={"as-groups": ["b"]}), "names no user"),
     ],
 )
 def test_a_bad_kubeconfig_is_refused_in_words_that_quote_no_credential(pkb, content, cause):

@@ -139,6 +139,7 @@ def test_a_slice_is_one_group_whose_pods_know_each_other(pkb, kubernetes):
     assert pkb.samples("cost")[0]["labels"]["priced_as"] == "4 x tpu-v5p (on_demand)"
 
 
+@pytest.mark.usefixtures("workloads")
 def test_a_queue_that_takes_its_place_back_interrupts_the_run(pkb, kubernetes):
     def set_suspended(value):
         [job] = wait_until(lambda: kubernetes.admin.list("jobs"))

@@ -49,6 +49,7 @@ def test_a_dry_run_shows_the_job_and_its_service_and_needs_no_kubeconfig(pkb):
     assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
     assert service["metadata"]["ownerReferences"][0]["name"] == job["metadata"]["name"]
     assert len(bodies(pkb)) == 1
+    assert "1 x Kubernetes with no GPU" in pkb(*DRY_RUN[:2], "--benchmarks=mlperf").stdout
 
 
 def test_a_dry_run_does_not_import_the_client(tmp_path):
@@ -57,6 +58,62 @@ def test_a_dry_run_does_not_import_the_client(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "accelbench.providers.kubernetes.job" in imported
     assert not imported & {"kubernetes", "websocket", "boto3", "google.cloud.compute_v1"}
+
+
+ZONE = "topology.kubernetes.io/zone"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--zone=z1",
+        "--zone=z1 --tpu_type=v6e-8",
+        "--zone=z2 --tpu_zone=z1 --tpu_type=v6e-8",
+        "--config_override=cluster_boot.vm_groups.default.vm_spec.Kubernetes.zone=z1",
+    ],
+)
+def test_a_zone_selects_nodes(pkb, flags):
+    assert pod_of(pkb, *flags.split())["nodeSelector"][ZONE] == "z1"
+    assert "no effect" not in pkb(*DRY_RUN, *flags.split()).stderr
+
+
+def test_of_several_zones_any_will_do_and_the_pods_prefer_the_same(pkb):
+    flags = ["--zone=a,b", "--failover_zones=c", "--num_vms=2"]
+    for more in [], ["--gpu_type=h100"]:
+        affinity = pod_of(pkb, *flags, *more)["affinity"]
+        for term in affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]:
+            assert {"key": ZONE, "operator": "In", "values": [*"abc"]} in term["matchExpressions"]
+        [[together]] = affinity["podAffinity"].values()
+        assert together["podAffinityTerm"]["topologyKey"] == ZONE
+    assert "nodeSelector" not in pod_of(pkb, "--failover_zones=c")
+
+
+def test_a_selector_that_names_the_gpu_stands_alone_as_autopilot_demands(pkb):
+    key = "cloud.google.com/gke-accelerator"
+    selector = f"--k8s_node_selector={key}=nvidia-h100-80gb"
+    assert "affinity" in pod_of(pkb, "--gpu_type=l4", selector)
+    pod = pod_of(pkb, "--gpu_type=h100", selector)
+    assert (pod["nodeSelector"], "affinity" in pod) == ({key: "nvidia-h100-80gb"}, False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--gce_provisioning_model=SPOT", "no effect: --gce_provisioning_model"),
+        ("--gpu_count=8", "ask for no RDMA"),
+        ("--gpu_count=8 --k8s_resources=vpc.amazonaws.com/efa=32", "has no RDMA or EFA libraries"),
+        ("--gpu_count=8 --k8s_resources=vpc.amazonaws.com/efa=32 --image=efa:1", ""),
+        ("--gpu_count=8 --nofast_network", ""),
+    ],
+)
+def test_what_a_rented_machine_would_have_had_is_warned_of(pkb, flags, warning):
+    said = pkb(*DRY_RUN, "--num_vms=2", *flags.split()).stderr
+    assert warning in said if warning else not said
+
+
+@pytest.mark.parametrize("flag", ["--k8s_node_selector=pool=a", "--k8s_cache_claim=cache"])
+def test_a_forgotten_cloud_rents_nothing(pkb, flag):
+    assert "needs --cloud=Kubernetes" in pkb.refusal("--dry_run", flag)
 
 
 def test_each_flag_reaches_the_pod(pkb):
@@ -168,6 +225,9 @@ def test_the_nodes_add_spellings_that_no_table_has():
         ("--machine_type=ct6e-standard-4t", "--tpu_type=v6e-4"),
         ("--machine_type=a --k8s_node_selector=node.kubernetes.io/instance-type=b", "already"),
         ("--tpu_type=v3-8", "not v3"),
+        ("--tpu_type=v6e-4x4", "--tpu_type=v6e --tpu_topology=4x4"),
+        ("--machine_type=ct5lp-hightpu-4t", "is a TPU's host"),
+        ("--zone=a/b", "cannot be the label of a node"),
         ("--tpu_type=v6e-8 --k8s_tpu_chips_per_node=3", "must divide"),
         ("--tpu_type=v6e-8 --gpu_count=1", "One Job holds all the machines"),
         ("--k8s_pod_patch=nowhere.yaml", "Cannot read nowhere.yaml"),

@@ -45,29 +45,6 @@ def set_quota(kubernetes, hard):
     wait_until(lambda: kubernetes.admin.get("resourcequotas", "team")["status"].get("used"))
 
 
-@pytest.fixture
-def workloads(kubernetes):
-    """The path of Kueue's kind of object, in an older version, with no Kueue to act on it."""
-    group, definitions = "kueue.x-k8s.io", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"plural": "workloads", "kind": "Workload"},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
-    }
-
-    def is_served():
-        return group in kubernetes.admin.request("GET", "/apis").text
-
-    definition = {"metadata": {"name": f"workloads.{group}"}, "spec": spec}
-    kubernetes.admin.request("POST", definitions, json=definition)
-    wait_until(is_served)
-    yield f"/apis/{group}/v1beta1/namespaces/{kubernetes.namespace}/workloads"
-    kubernetes.admin.request("DELETE", f"{definitions}/workloads.{group}")
-    wait_until(lambda: not is_served())
-
-
 def test_a_pod_that_fits_no_node_gives_the_schedulers_reason(pkb, kubernetes):
     kubernetes.add_node(taints=["nvidia.com/gpu=present:NoSchedule"], **GPU)
     kind, line = failure(pkb, kubernetes, "full", "--gpu_count=2", AT_ONCE)
@@ -98,6 +75,7 @@ def test_the_dry_run_refuses_before_a_job_exists(pkb, kubernetes):
     assert 'serviceaccount "nobody" not found' in pkb.refusal("--k8s_service_account=nobody")
     assert 'RuntimeClass "nvidia" not found' in pkb.refusal("--k8s_runtime_class=nvidia")
     assert "configs/kubernetes/role.yaml" in pkb.refusal("--k8s_namespace=default")
+    assert "has no Kueue" in pkb.refusal("--k8s_queue=team")
     kubernetes.user.revoke("jobs", "delete")
     assert "you may not: delete jobs." in pkb.refusal()
     assert not kubernetes.holdings()
@@ -132,13 +110,14 @@ def test_doctor_and_a_run_both_name_a_full_quota(pkb, kubernetes):
     assert "exceeded quota: team, requested: requests.nvidia.com/gpu=1" in line
 
 
+@pytest.mark.usefixtures("workloads")
 def test_a_job_that_a_queue_holds_is_swept_and_ends_by_itself_if_it_starts_late(pkb, kubernetes):
     kubernetes.add_node()
     flags = ["--k8s_queue=team", "--k8s_ttl_seconds=0", "--k8s_wait_minutes=0.05"]
     kind, line = failure(pkb, kubernetes, "never", *flags)
     assert kind == "INSUFFICIENT_CAPACITY"
     assert "(--k8s_wait_minutes)" in line
-    assert "waits in the queue team, but the cluster has no Kueue" in line
+    assert "waits in the queue team." in line
 
     def abandoned(name):
         """By a controller that died a day ago."""
