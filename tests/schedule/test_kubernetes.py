@@ -137,7 +137,8 @@ def test_installing_builds_the_image_if_it_is_given_a_source(site):
     (build, _), (push, _) = site.calls("docker")
     assert (clone[1], checkout[-1]) == ("https://git.invalid/a", "v1")
     dockerfile, image = site.out / "accelbench-suite.Dockerfile", IMAGE.partition("=")[2]
-    assert build == ["build", f"--file={dockerfile}", f"--tag={image}", clone[2]]
+    assert build[:2] == ["build", "--platform=linux/amd64"]
+    assert build[2:] == [f"--file={dockerfile}", f"--tag={image}", clone[2]]
     assert (push, dockerfile.is_file()) == (["push", image], True)
 
 
