@@ -16,6 +16,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 from io import BufferedReader
 
 _HEADER = struct.Struct("!BI")
@@ -34,7 +35,11 @@ def serve(key_file: str, address: str, port_file: str) -> None:
         file.write(str(server.getsockname()[1]))
     os.replace(file.name, port_file)
     while True:
-        threading.Thread(target=_answer, args=(server.accept()[0], key_file), daemon=True).start()
+        try:
+            caller, _ = server.accept()
+            threading.Thread(target=_answer, args=(caller, key_file), daemon=True).start()
+        except (OSError, RuntimeError):  # Strangers hold all its files or threads, for a while.
+            time.sleep(0.1)
 
 
 def _answer(connection: socket.socket, key_file: str) -> None:

@@ -62,6 +62,15 @@ def test_a_line_runs_only_for_the_key_and_ends_with_its_client(pair, vms):
     assert first.RemoteCommandWithReturnCode([*ask, "true"], ignore_failure=True)[2] == 255
 
 
+def test_more_callers_than_it_has_files_for_do_not_end_the_listener(pair, vms):
+    first, second = vms
+    ask = peer_shell.open_to(first, [second])[second]
+    second.RemoteCommand("pgrep -f 'program.py [s]erve' | xargs -I{} prlimit -p {} --nofile=32")
+    call = "for _ in {1..40}; do exec {fd}<>/dev/tcp/$0/$1; done; sleep 0.3"
+    first.RemoteCommand(["bash", "-c", call, *ask[-2:]])
+    wait_until(lambda: first.TryRemoteCommand([*ask, "true"]), seconds=10)
+
+
 def test_an_address_that_is_not_the_machines_is_reported(vms):
     vms[1].internal_ip = vms[0].internal_ip
     with pytest.raises(errors.Setup.InvalidSetupError, match=r"(?s)cannot listen.*Cannot assign"):
