@@ -93,6 +93,7 @@ class ControlPlane:
             "--permit-address-sharing",
             f"--tls-cert-file={self.certificate}",
             f"--tls-private-key-file={self.key}",
+            f"--client-ca-file={self.certificate}",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--endpoint-reconciler-type=none",

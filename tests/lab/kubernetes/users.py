@@ -1,5 +1,8 @@
 """A user whose only rights are the Role that we ship."""
 
+import base64
+import subprocess
+
 import yaml
 
 from tests.driver import ROOT
@@ -71,6 +74,19 @@ class User:
         plug_in.chmod(0o755)
         version = {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never"}
         self.credentials = {"exec": version | {"command": str(plug_in)}}
+        self.connect_to(self._server)
+
+    def use_certificate(self):
+        """The kubeconfig holds a client certificate and its key, as kubeadm's does."""
+        plane = self._cluster.control_plane
+        request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-keyout", "key"]
+        request += ["-subj", f"/CN=system:serviceaccount:{_HOME}:{self._name}"]
+        request += ["-CA", plane.certificate, "-CAkey", plane.key, "-out", "certificate"]
+        subprocess.run(request, cwd=self._folder, capture_output=True, check=True)
+        self.credentials = {
+            f"client-{name}-data": base64.b64encode((self._folder / name).read_bytes()).decode()
+            for name in ("certificate", "key")
+        }
         self.connect_to(self._server)
 
     @property
