@@ -29,7 +29,8 @@ class FragileRoute(ABC):
 class ResumingLink(stream.Stream):
     """It starts an agent, which replaces any other of that `folder`, and keeps coming back to it.
 
-    Once `check_alive` raises, or the outage has lasted too long, so does `recv`.
+    Once `check_alive` raises, or the outage has lasted too long, so does `recv`. `on_return` is
+    given the seconds of each outage that has passed.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class ResumingLink(stream.Stream):
         route: FragileRoute,
         folder: str | None,
         check_alive: Callable[[], None],
+        on_return: Callable[[float], None],
         *,
         heartbeat_seconds: float,
         silence_seconds: float,
@@ -46,6 +48,7 @@ class ResumingLink(stream.Stream):
         self._route = route
         self._outage_seconds = outage_seconds
         self._check_alive = check_alive
+        self._on_return = on_return
         self._failure: Exception | None = None
         name = uuid.uuid4().hex
         self._terms = {
@@ -94,6 +97,8 @@ class ResumingLink(stream.Stream):
         level = logging.DEBUG
 
         def announce() -> None:
+            # A stream that went silent was lost from the first heartbeat that did not come.
+            self._on_return(time.monotonic() - min(began, heard + self._heartbeat_seconds))
             _log.log(level, "Reconnected to %s.", self._route)
 
         while True:
@@ -102,7 +107,7 @@ class ResumingLink(stream.Stream):
                 cause = self.carry(self._connect(is_first=False), announce)
             # Even a refusal may pass, as when the user logs in again.
             except (errors.Error, LinkLost) as error:
-                cause = str(error).rstrip(".")
+                cause = str(error).removeprefix(f"Cannot reach {self._route}: ").rstrip(".")
             if self.last_heard != heard or self.ended.is_set():
                 return cause
             self._check_alive()

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import signal
 import threading
 import time
@@ -37,6 +38,8 @@ _STOP_SECONDS = 15
 _CLEARING_SECONDS = 2 * copying.REMOVAL_SECONDS
 _FIRST_CONTACT_SECONDS = 120
 """A fragile route may be down just when a stage or a resumed run begins."""
+_HARMLESS_OUTAGE_SECONDS = 2
+"""A stream that was merely cut is back sooner."""
 _TRUSTED_IDLE_SECONDS = 1
 """A connection that has been quiet for longer is tested before it is given a command."""
 
@@ -91,6 +94,8 @@ class Transport:
         self.timeouts = timeouts
         self.check_alive: Callable[[], None] = lambda: None
         """Called when the machine cannot be reached. Raises if it is known to be gone for good."""
+        self.seconds_lost = 0.0
+        """In outages that calls have waited out. What was timed here across one is too long."""
         self._folder = folder
         self._hello: dict[str, Any] = {}
         self._session: Session | None = None
@@ -192,12 +197,15 @@ class Transport:
                     self._refuse_stopped_thread()
                     _log.warning("Lost %s (%s). The job goes on; reconnecting.", self.route, cause)
                 outage = self.timeouts.outage_seconds
+                next_beat = session.last_heard + (self.timeouts.heartbeat_seconds or math.inf)
+                lost_at = min(time.monotonic(), next_beat)
                 try:
                     session = self.wait_for_session(min(outage, _seconds_until(deadline) or outage))
                 except _Unreachable:
                     if deadline is not None and time.monotonic() >= deadline:
                         return Outcome(None, "timeout")
                     raise
+                self._count_outage(time.monotonic() - lost_at)
                 _log.info("Reconnected to %s.", self.route)
 
     def _outcome(self, session: Session, answer: dict[str, Any]) -> Outcome:
@@ -359,11 +367,16 @@ class Transport:
             self.route,
             self._folder,
             lambda: self.check_alive(),  # The runner replaces it.
+            self._count_outage,
             heartbeat_seconds=self.timeouts.heartbeat_seconds or Ssh.server_alive_interval,
             silence_seconds=self.timeouts.silence_seconds or ANSWER_SECONDS,
             outage_seconds=self.timeouts.outage_seconds,
         )
         return Session(link, None, lambda: link.seconds_connected)
+
+    def _count_outage(self, seconds: float) -> None:
+        if seconds > _HARMLESS_OUTAGE_SECONDS:
+            self.seconds_lost += seconds
 
     def _from_hello(self, key: str) -> str:
         if not self._hello:

@@ -15,6 +15,8 @@ from accelbench.runner import journal, orders, polling
 
 _log = logging.getLogger(__name__)
 _QUIET_SECONDS = 60
+_UNANSWERED_SECONDS = 5
+_UNANSWERED = "Cannot delete %s yet. Trying for up to %g s (--default_timeout): %s"
 
 
 def delete_all(
@@ -31,13 +33,20 @@ def delete_all(
         entry = journal.entry_for(resource)
         answers: list[bool] = []
         mention_at = time.monotonic() + _QUIET_SECONDS
+        warn_at = time.monotonic() + _UNANSWERED_SECONDS
 
         def step() -> bool:
-            nonlocal mention_at
+            nonlocal mention_at, warn_at
             if time.monotonic() > mention_at:
                 _log.info("Still waiting for the deletion of %s.", resource)
                 mention_at = math.inf
-            answers.append(providers.allocator(resource.cloud).delete(resource))
+            try:
+                answers.append(providers.allocator(resource.cloud).delete(resource))
+            except errors.Resource.Busy as busy:
+                if time.monotonic() >= warn_at and not isinstance(busy, errors.Resource.NotYet):
+                    _log.warning(_UNANSWERED, resource, seconds, busy)
+                    warn_at = math.inf
+                raise
             return answers[-1]
 
         try:

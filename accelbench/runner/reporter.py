@@ -8,6 +8,7 @@ from typing import Any
 from accelbench import errors
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.config.specs import RunSpec
+from accelbench.remote.outages import Outages
 from accelbench.results.highlights import Highlights
 from accelbench.results.records import LAST_CALL, RUN_FAILED, UNFINISHED_CALL, Record
 from accelbench.results.status import RunResult
@@ -31,6 +32,7 @@ class Reporter:
         self.collector = Collector(run, self._benchmark, context.publisher, result)
         self.highlights = Highlights(self._benchmark.main_metrics)
         self.spec: BenchmarkSpec[object] | None = None
+        self._outages = Outages()
         self._drafted: Counter[str] = Counter()
         self._inherited: dict[str, Record] = {}
         """By `sample_uri`: the drafts of a controller that was killed."""
@@ -43,8 +45,9 @@ class Reporter:
         samples = [sample for vm in self._fleet.vms for sample in vm.pending_samples]
         for vm in self._fleet.vms:
             vm.pending_samples = []
+        warning, self._outages = self._outages.warning(self._fleet.vms), Outages(self._fleet.vms)
         if samples:
-            self.publish(samples, {"outside_run": True})
+            self.publish(samples, {"outside_run": True} | ({"warning": warning} if warning else {}))
 
     # The call of Run that is open
 

@@ -12,6 +12,7 @@ from accelbench.accelerators.telemetry import Reading, Summary
 from accelbench.benchmark_spec import BenchmarkSpec
 from accelbench.packages import devices, nvidia_driver
 from accelbench.parallel import in_parallel
+from accelbench.remote.outages import Outages
 from accelbench.remote.vm import Vm
 from accelbench.runner.gpu_checks import GpuChecks
 from accelbench.runner.network_checks import NetworkChecks
@@ -42,6 +43,7 @@ class Watch:
         self._flags = spec.config.gpus
         self._checks = GpuChecks(spec, is_shipped=is_shipped)
         self._network = NetworkChecks(spec)
+        self._outages = Outages(spec.vms)
         self._samplers: dict[Vm, Sampler] = {}
         self._kinds: dict[Vm, str] = {}
 
@@ -132,6 +134,7 @@ class Watch:
     def _verdict(self, more_warnings: list[str]) -> dict[str, Any]:
         faults = list(filter(None, [self._checks.fault, self._network.fault]))
         warnings = [*faults, *self._checks.warnings, *self._network.warnings, *more_warnings]
+        warnings += filter(None, [self._outages.warning(self._spec.vms)])
         labels: dict[str, Any] = {"warning": "; ".join(warnings)} if warnings else {}
         return labels | self._network.labels() | ({"valid": False} if faults else {})
 

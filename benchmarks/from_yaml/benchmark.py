@@ -19,6 +19,7 @@ from accelbench.config.user_config import benchmark_defaults
 from accelbench.packages.devices import kind_of
 from accelbench.parallel import in_parallel
 from accelbench.registry import EntryPoint
+from accelbench.remote.outages import Outages
 from accelbench.remote.ranks import Host
 from accelbench.remote.vm import Vm
 from accelbench.runtimes import Program, Runtime
@@ -115,6 +116,7 @@ class YamlBenchmark(ModuleType):
         defined, training = self._definition, self._definition.trains
         # After a break the lines come all at once, so their times say nothing.
         steps = trains.StepTimes(training.speed) if training and not rejoins else None
+        outages = Outages(spec.vms)
         outputs = self._launch(spec, steps.read if steps else None)
         speed = [training.speed] if training else []
         found = readings.find([*defined.readings, *speed], outputs)
@@ -126,7 +128,8 @@ class YamlBenchmark(ModuleType):
             found, [node for n, node in block.entries() if n not in labels], outputs[0]
         )
         if training and (used := devices.chosen(spec)):
-            spec.timed = steps.timed(spec.vms[0]) if steps else None
+            was_broken = outages.seconds(spec.vms[:1])
+            spec.timed = steps.timed(spec.vms[0]) if steps and not was_broken else None
             training.check_shape(labels, spec.run_labels["scale"])
             values = options.variables(defined.options, spec.config.flags) | labels
             yield training.samples(spec, found[-1], values, used.devices)

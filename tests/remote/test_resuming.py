@@ -144,6 +144,7 @@ def test_an_outage_does_not_count_against_a_timeout(
     time.sleep(2.5)
     route.is_down = False
     assert call.result(60)[0] == "late\n"
+    assert vm.transport.seconds_lost >= 2.5
     assert caplog.text.count("Lost the machine (The server is down). Reconnecting.") == 1
     assert services.is_running(vm, "server")
     assert services.end(vm, "server").how == "was stopped (cancelled)"

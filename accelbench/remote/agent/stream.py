@@ -82,8 +82,7 @@ class Stream:
             self._switch_to(connection)
         threading.Thread(target=self._write_to, args=(connection,), daemon=True).start()
         try:
-            if self._take_packet(connection):
-                on_heard()
+            if self._take_packet(connection, on_heard):
                 while self._take_packet(connection):
                     pass
         except (OSError, EOFError) as error:
@@ -93,13 +92,16 @@ class Stream:
         self.close()
         return "the other end has left"
 
-    def _take_packet(self, connection: Connection) -> bool:
-        """False if it is the last."""
+    def _take_packet(
+        self, connection: Connection, on_heard: Callable[[], None] = lambda: None
+    ) -> bool:
+        """False if it is the last. `on_heard` comes before anyone can read its bytes."""
         header = wire.read_exactly(connection.recv, _HEADER.size)
         if header == END:
             return False
         offset, confirmed, size = _HEADER.unpack(header)
         payload = wire.read_exactly(connection.recv, size)
+        on_heard()
         with self._changed:
             now = time.monotonic()
             self.seconds_connected += min(now - self.last_heard, self._heartbeat_seconds)

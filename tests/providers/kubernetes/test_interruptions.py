@@ -111,6 +111,7 @@ def test_cuts_an_expired_token_and_a_restart_lose_nothing_and_repeat_nothing(kub
     assert pkb.values("starts") == [2]
     assert len(kubernetes.kubelet.execs) >= 6
     assert pkb.values("gpu_utilization")
+    assert "A machine was out of reach for" in pkb.samples("starts")[0]["labels"]["warning"]
 
 
 def test_an_evicted_or_preempted_pod_is_interrupted_and_tried_again(kubernetes, pkb, flags):
@@ -153,6 +154,7 @@ def test_a_command_that_is_killed_for_memory_in_a_living_pod_says_so(kubernetes,
 
 
 def test_stages_and_a_resumed_run_come_back_to_the_pod_and_its_job(kubernetes, pkb, flags):
+    kubernetes.user.use_certificate()
     pkb(*flags, "--run_stage=provision,prepare")
     [pod] = kubernetes.pods
     wait_until(lambda: not agents_in(pod))
