@@ -132,6 +132,11 @@ def _exited(pod: Json) -> Iterator[errors.Error]:
             yield errors.VirtualMachine.MachineLostError(
                 f"{_called(pod)} was lost, as when its node restarts."
             )
+        elif name == CONTAINER and "python3: not found" in words(ended):
+            yield errors.Resource.CreationError(
+                f"{_called(pod)} has failed: its image has no python3.",
+                remedy="Give --k8s_tools_image one that can lend it, as the default does.",
+            )
         else:
             yield errors.Resource.CreationError(
                 f"{_called(pod)} has failed: its container {name} exited with "

@@ -175,6 +175,12 @@ def test_an_end_is_retried_only_if_it_was_not_the_runs_own_doing(snapshot, subst
     assert (cause.substatus, words in str(cause)) == (substatus, True), cause
 
 
+def test_an_image_with_no_python_is_told_where_to_get_one():
+    last_words = {"exitCode": 127, "message": "accelbench: 11: exec: python3: not found\n"}
+    failed = pod({"terminated": last_words}, phase="Failed")
+    assert "--k8s_tools_image" in str(endings.why_ended(seen(failed), has_started=False))
+
+
 def test_a_disruption_that_did_not_come_ends_nothing():
     marked = pod({"running": {}}, phase="Running", conditions=DRAINED)
     assert endings.why_ended(seen(marked), has_started=True) is None
