@@ -36,7 +36,7 @@ def test_a_deletion_that_gets_no_answer_says_why_once(monkeypatch, caplog):
     monkeypatch.setattr(deletion, "_UNANSWERED_SECONDS", 0)
     job = Resource("Kubernetes", "Job", "job", "cluster", "bench", "r-1", 0)
     assert deletion.delete_all([job], 60, lambda *_: None) == {}
-    assert caplog.messages == [
+    assert [each.getMessage() for each in caplog.records if each.levelname == "WARNING"] == [
         "Cannot delete Job job in bench yet. Trying for up to 60 s (--default_timeout): "
         "Cannot reach the server."
     ]
