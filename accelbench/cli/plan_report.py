@@ -38,7 +38,9 @@ def render(plans: Sequence[Plan], rotations: Sequence[turns.Rotation], flags: In
         reuse = {"enabled": reuses, **saving._asdict()}
         return as_json({"runs": list(map(_document, plans)), **costs, "reuse_machines": reuse})
     cost = "at an unknown cost" if most is None else f"for at most ${most:,.2f}"
-    if expected:
+    if not any(machine.abilities.is_rented for plan in plans for machine in plan.run.machines):
+        cost = "with nothing to rent"  # Which is not to say that a cluster's machines are free.
+    elif expected:
         cost = f"for about ${expected:,.2f} and at most ${most:,.2f}"
     if most and any(r.slot and not r.protection for plan in plans for r in plan.requests):
         cost += " if this process lives to delete them"

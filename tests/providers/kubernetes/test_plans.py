@@ -49,7 +49,9 @@ def test_a_dry_run_shows_the_job_and_its_service_and_needs_no_kubeconfig(pkb):
     assert service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
     assert service["metadata"]["ownerReferences"][0]["name"] == job["metadata"]["name"]
     assert len(bodies(pkb)) == 1
-    assert "1 x Kubernetes with no GPU" in pkb(*DRY_RUN[:2], "--benchmarks=mlperf").stdout
+    said = pkb(*DRY_RUN[:2], "--benchmarks=mlperf").stdout
+    assert "1 x Kubernetes with no GPU" in said
+    assert "1 run planned, with nothing to rent." in said
 
 
 def test_a_dry_run_does_not_import_the_client(tmp_path):
