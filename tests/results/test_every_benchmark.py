@@ -64,7 +64,9 @@ def record_cases(replay, cube):
                 assert follow(*flags, f"--scale={scale}") == scale
         if name in OTHER_RESULTS:
             follow(*flags, *OTHER_RESULTS[name])
-    for config in sorted(ROOT.glob("configs/*/*.yaml")):
+    for config in sorted(
+        [*ROOT.glob("configs/examples/*.yaml"), *ROOT.glob("configs/nightly/*.yaml")]
+    ):
         follow(f"--benchmark_config_file={config}")
     return cases
 

@@ -84,7 +84,7 @@ def test_a_yaml_benchmark_in_an_image_with_no_root_python_bash_or_writable_folde
 
     pkb.temp_dir = pkb.folder / "without tools"
     said = pkb(*kubernetes.flags, *flags, "--k8s_tools_image=", status=1).stderr
-    assert "python3: not found" in said
+    assert "its image has no python3.\nGive --k8s_tools_image" in said
 
 
 def test_an_images_own_mpi_spans_the_pods(pkb, kubernetes):
