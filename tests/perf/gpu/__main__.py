@@ -1,6 +1,7 @@
 """`python -m tests.perf.gpu RESULTS WHEELS [MODEL...]`. It needs no .venv and no network."""
 
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ def main(results, wheel_folder, *names):
         sys.exit("This needs an NVIDIA GPU, and there is no nvidia-smi on the PATH.")
     from tests.perf.gpu import wheels  # An older Python could not import it.
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A time limit keeps the report too.
     with tempfile.TemporaryDirectory() as scratch:
         wheels.supply(Path(wheel_folder), Path(scratch, "packages"))
         from tests.perf.gpu import check  # These import what was just supplied.
