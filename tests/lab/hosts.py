@@ -55,6 +55,19 @@ def join(namespace_file):
         raise OSError(ctypes.get_errno(), "setns failed")
 
 
+def run_script(entrance, script, check):
+    """In whatever the words of `entrance` enter, and with none of this process's variables."""
+    done = subprocess.run(
+        [*entrance, "/bin/bash", "-ec", script],
+        env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert not (check and done.returncode), done.stderr
+    return done.stdout
+
+
 class Lab:
     def __init__(self, folder):
         self.folder = folder
@@ -224,15 +237,7 @@ class Host(Endpoint):
 
     def run(self, script, check=True):
         """Runs a script in the host as root, without SSH. Returns what it printed."""
-        done = subprocess.run(
-            [*self.entrance(), "/bin/bash", "-ec", script],
-            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        assert not (check and done.returncode), done.stderr
-        return done.stdout
+        return run_script(self.entrance(), script, check)
 
     def has_process(self, command_line):
         return command_line in self.run("ps -eo args").splitlines()

@@ -3,12 +3,12 @@
 import contextlib
 import math
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import requests
 
+from tests.lab.hosts import run_script
 from tests.lab.kubernetes import images, statuses
 from tests.lab.kubernetes.api import ApiError
 from tests.lab.kubernetes.sandbox import Sandbox
@@ -53,15 +53,7 @@ class Pod:
     def run(self, script, check=True):
         """Runs a script in the first container, as root and with every capability."""
         enter = ["nsenter", f"--target={self._first.pid}", "--all", "--root", "--wd"]
-        done = subprocess.run(
-            [*enter, "/bin/bash", "-ec", script],
-            env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        assert not (check and done.returncode), done.stderr
-        return done.stdout
+        return run_script(enter, script, check)
 
     def path(self, name):
         return Path(f"/proc/{self._first.pid}/root{name}")
